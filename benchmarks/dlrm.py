@@ -1,0 +1,137 @@
+"""One DLRM training step, beside TorchRec and beside the step's matrix products alone."""
+
+import argparse
+import functools
+
+import numpy as np
+
+import one_embedding as flow
+from one_embedding.train.models import DLRM
+
+from .harness import STEPS, WARM_UP, contest, isolated, median_ms, print_header, print_row
+from .workload import Tables, oe
+
+BATCH, DIM, DENSE, RATE, EPSILON = 4096, 16, 13, 0.01, 1e-4
+TABLES = Tables(2_000_000)
+SPARSE = len(TABLES.sizes)
+
+
+def batch(number):
+    random = np.random.default_rng([1, number])
+    dense = random.standard_normal((BATCH, DENSE), np.float32)
+    return dense, TABLES.rows(BATCH, number), (dense[:, 0] + random.standard_normal(BATCH) > 1).astype(np.float32)
+
+
+def our_batches(count, first=0):
+    batches = map(batch, range(first, first + count))
+    return [tuple(map(flow.from_numpy, (dense, TABLES.keys(rows), labels))) for dense, rows, labels in batches]
+
+
+def our_model(store_options):
+    flow.manual_seed(0)
+    return DLRM(TABLES.make_table(DIM, store_options), DENSE, SPARSE)
+
+
+def our_trainer(store_options):
+    """Return a model with a filled table, its step function and the list of its losses."""
+    model, losses, log_loss = our_model(store_options), [], flow.nn.BCEWithLogitsLoss()
+    optimizer = flow.optim.Adagrad(model.parameters(), lr=RATE, eps=EPSILON)
+    TABLES.fill(model.embedding, optimizer)
+
+    def step(inputs, coming_ids=None):
+        dense, ids, labels = inputs
+        if coming_ids is not None:
+            model.embedding.prefetch(coming_ids)
+        loss = log_loss(model(dense, ids), labels)
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad(set_to_none=True)
+        losses.append(loss.item())
+
+    return model, step, losses
+
+
+def ours(folder):
+    _, step, losses = our_trainer(oe.make_device_mem_store_options(folder, TABLES.total))
+    return median_ms(step, our_batches(WARM_UP + STEPS)), losses
+
+
+def _copy_dense_weights(source, target):
+    import torch
+
+    weights = [parameter.numpy() for name, parameter in source.named_parameters() if "shadow" not in name]
+    # TorchRec lists the pairs column by column, and we list them row by row.
+    later, earlier = np.triu_indices(SPARSE + 1, 1)[::-1]
+    weights[8] = weights[8][:, np.r_[:DIM, DIM + later * (later - 1) // 2 + earlier]]
+    dense = [*target.dense_arch.parameters(), *target.over_arch.parameters()]
+    for parameter, values in zip(dense, weights, strict=True):
+        parameter.data.copy_(torch.from_numpy(values))
+    return dense
+
+
+def torchrec(folder):
+    import torch
+    from torchrec import EmbeddingBagConfig, KeyedJaggedTensor
+    from torchrec.models.dlrm import DLRM as TorchRecDLRM
+    from torchrec.modules.fused_embedding_modules import FusedEmbeddingBagCollection
+
+    names = [f"c{number}" for number in range(SPARSE)]
+    configs = [
+        EmbeddingBagConfig(name=name, embedding_dim=DIM, num_embeddings=size, feature_names=[name])
+        for name, size in zip(names, TABLES.sizes, strict=True)
+    ]
+    bags = FusedEmbeddingBagCollection(configs, torch.optim.Adagrad, {"lr": RATE, "eps": EPSILON}, torch.device("cpu"))
+    for name, weights in zip(
+        names, torch.from_numpy(TABLES.initial_weights(DIM, folder)).split(TABLES.sizes), strict=True
+    ):
+        bags.embedding_bags[name].weight.data.copy_(weights)
+    model = TorchRecDLRM(bags, DENSE, [512, 256, 64, DIM], [512, 256, 1])
+    dense_parameters = _copy_dense_weights(our_model(oe.make_device_mem_store_options(folder, 1)), model)
+    optimizer, losses = torch.optim.Adagrad(dense_parameters, lr=RATE, eps=EPSILON), []
+
+    def inputs(number):
+        dense, rows, labels = map(torch.from_numpy, batch(number))
+        return (
+            dense,
+            KeyedJaggedTensor.from_offsets_sync(names, rows.T.reshape(-1), torch.arange(rows.numel() + 1)),
+            labels,
+        )
+
+    def step(inputs):
+        dense, ids, labels = inputs
+        loss = torch.nn.functional.binary_cross_entropy_with_logits(model(dense, ids).squeeze(1), labels)
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        losses.append(loss.item())
+
+    return median_ms(step, list(map(inputs, range(WARM_UP + STEPS)))), losses
+
+
+def products(folder):
+    model = our_model(oe.make_device_mem_store_options(folder, 1))
+    weights = [parameter.numpy() for parameter in model.parameters() if parameter.ndim == 2]
+    layers = [(w, *(np.ones((BATCH, size), np.float32) for size in (*w.shape, *w.shape))) for w in weights]
+
+    def step(_):
+        for number, (weight, g, x, y, to_x) in enumerate(layers):
+            np.dot(x, weight.T, out=y)
+            np.dot(g.T, x)
+            if number:
+                np.dot(g, weight, out=to_x)
+
+    return median_ms(step, range(WARM_UP + STEPS))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=3)
+    same_losses = functools.partial(np.testing.assert_allclose, rtol=0.01)
+    own, peer = contest({"ours": ours, "TorchRec": torchrec}, (), parser.parse_args().rounds, same_losses).values()
+    floor = isolated(products)
+    print_header("ms per step", "one-embedding", "TorchRec", "times TorchRec's speed", "matrix products alone")
+    print_row("DLRM", own, peer, peer / own, floor)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,52 @@
+"""The `doctor` command."""
+
+import importlib.metadata
+import platform
+from pathlib import Path
+from typing import Any
+
+from ..version import __version__
+from .output import AsJson, show
+
+_LIBRARIES = ("numpy", "numba", "scipy", "pyarrow", "safetensors", "xxhash")
+
+
+def _version(package: str) -> str | None:
+    try:
+        return importlib.metadata.version(package)
+    except importlib.metadata.PackageNotFoundError:
+        return None
+
+
+def _devices() -> dict[str, Any]:
+    import llvmlite.binding
+    import threadpoolctl
+
+    from ..kernels import arrays, threads
+
+    blas = [f"{pool['internal_api']} ({pool.get('architecture')})" for pool in threadpoolctl.threadpool_info()]
+    cpu = {"kind": llvmlite.binding.get_host_cpu_name(), "threads": threads.get_num_threads(), "blas": blas}
+    return {"cpu": cpu, "gpus": arrays.gpu_count()}
+
+
+def _kernels() -> dict[str, Any]:
+    """Run a kernel, which shows that the compiler works, and look at the cache that it went to."""
+    import xxhash
+
+    from ..embedding.keys import hash_keys
+    from ..kernels import backend
+
+    expected = xxhash.xxh64_intdigest(b"value", xxhash.xxh64_intdigest(b"feature"))
+    works = int(hash_keys("feature", ["value"])[0]) % 2**64 == expected
+    cache = Path(backend("cpu").hash_texts.stats.cache_path)
+    return {"work": works, "cache": str(cache), "cached": len(list(cache.glob("*.nbc")))}
+
+
+def doctor(as_json: AsJson = False) -> None:
+    """Show the devices, libraries and kernel cache that this installation uses."""
+    kernels = _kernels()
+    libraries = {name: _version(name) for name in _LIBRARIES}
+    versions = {"version": __version__, "python": platform.python_version()}
+    show({**versions, "devices": _devices(), "libraries": libraries, "kernels": kernels}, as_json)
+    if not kernels["work"]:
+        raise OSError(f"A kernel gave a wrong result. Delete {kernels['cache']}, and reinstall numba.")

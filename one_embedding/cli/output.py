@@ -1,0 +1,86 @@
+"""What commands show: progress on standard error, and results on standard output."""
+
+import json
+import re
+from typing import Annotated, Any, Self
+
+import typer
+
+from ..store.progress import Progress
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
+
+
+def printable(text: str) -> str:
+    """Keep names from users' files from acting as terminal commands."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
+
+
+def comma_list(text: str | None) -> list[str]:
+    return [name.strip() for name in (text or "").split(",") if name.strip()]
+
+
+def show(result: dict[str, Any], as_json: bool, indent: str = "") -> None:
+    if as_json:
+        print(json.dumps(result, allow_nan=False))
+        return
+    width = max(map(len, result), default=0)
+    for name, value in result.items():
+        if isinstance(value, list) and value and isinstance(value[0], dict):
+            value = {str(number): entry for number, entry in enumerate(value, 1)}
+        if isinstance(value, dict):
+            print(printable(f"{indent}{name}"))
+            show(value, False, indent + "  ")
+        else:
+            print(printable(f"{indent}{name:<{width}}  {_text(value)}"))
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return ", ".join(map(_text, value)) or "none"
+    if isinstance(value, bool) or value is None:
+        return {True: "yes", False: "no", None: "none"}[value]
+    return f"{value:.4f}" if isinstance(value, float) else f"{value:,}" if isinstance(value, int) else str(value)
+
+
+class ProgressBar(Progress):
+    def __init__(self) -> None:
+        from rich import console, progress
+
+        self._bars = progress.Progress(
+            progress.TextColumn("{task.description}", markup=False),
+            progress.BarColumn(bar_width=24),
+            progress.TaskProgressColumn(),
+            progress.TimeRemainingColumn(elapsed_when_finished=True),
+            progress.TextColumn("{task.fields[status]}", markup=False),
+            console=console.Console(stderr=True),
+            redirect_stdout=False,
+            refresh_per_second=4,
+        )
+        self._task: Any = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error_type: object, *error: object) -> None:
+        self._end(completed=error_type is None)
+
+    def _end(self, completed: bool) -> None:
+        if self._task is not None:
+            if completed:
+                self._bars.update(self._task, completed=self._bars.tasks[-1].total)
+            self._bars.stop()
+            self._bars.remove_task(self._task)
+            self._task = None
+
+    def start(self, title: str, total: float) -> None:
+        self._end(completed=True)
+        self._task = self._bars.add_task(printable(title), total=max(total, 1), status="")
+        self._bars.start()
+
+    def advance(self, amount: float, status: str = "") -> None:
+        self._bars.update(self._task, advance=amount, status=status)
+
+    def note(self, message: str) -> None:
+        self._end(completed=True)
+        self._bars.console.print(printable(message), markup=False, highlight=False, emoji=False, soft_wrap=True)

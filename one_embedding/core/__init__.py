@@ -1,0 +1,1 @@
+"""What operators are built on: dtypes, devices, the data of a tensor, and the autograd engine."""

@@ -1,0 +1,164 @@
+"""The backward pass."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from ..kernels.arrays import namespace
+from .base import TensorBase, wrap
+from .grad_mode import GradMode
+from .graph import Edge, Node
+
+if TYPE_CHECKING:
+    from .._tensor import Tensor
+
+
+def _listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _roots(tensors: Any, gradients: Any) -> list[tuple[Edge, Tensor]]:
+    tensors = _listed(tensors)
+    gradients = [None] * len(tensors) if gradients is None else _listed(gradients)
+    if len(gradients) != len(tensors):
+        raise RuntimeError(f"backward: got {len(gradients)} gradients for {len(tensors)} tensors.")
+    roots = []
+    for tensor, gradient in zip(tensors, gradients, strict=True):
+        edge = tensor._differentiable_edge("backward")
+        if gradient is None:
+            if tensor._array.size != 1:
+                raise RuntimeError(f"backward: a tensor of shape {tuple(tensor.shape)} needs a gradient, or a sum().")
+            gradient = wrap(namespace(tensor._array).ones_like(tensor._array))
+        elif not isinstance(gradient, TensorBase) or gradient.shape != tensor.shape:
+            raise RuntimeError(f"backward: the gradient must be a tensor of shape {tuple(tensor.shape)}.")
+        else:
+            gradient._storage.borrowed = True
+        roots.append((edge, gradient))
+    return roots
+
+
+def _in_order(roots: list[Edge]) -> list[Edge]:
+    """Return all that the roots lead to, each after everything that sends it a gradient."""
+    distinct = list({id(root): root for root in roots}.values())
+    senders: Counter[int] = Counter()
+    stack, seen = list(distinct), set(map(id, distinct))
+    while stack:
+        for edge in _edges(stack.pop()):
+            senders[id(edge)] += 1
+            if id(edge) not in seen:
+                seen.add(id(edge))
+                stack.append(edge)
+    order, ready = [], [root for root in distinct if not senders[id(root)]]
+    while ready:
+        order.append(ready.pop())
+        for edge in _edges(order[-1]):
+            senders[id(edge)] -= 1
+            if not senders[id(edge)]:
+                ready.append(edge)
+    return order
+
+
+def _edges(edge: Edge) -> list[Edge]:
+    return [target for target in edge.edges if target is not None] if isinstance(edge, Node) else []
+
+
+def _fit(gradient: Tensor, edge: Edge) -> Tensor:
+    if gradient._array.shape != edge.shape:
+        gradient = gradient.sum_to_size(edge.shape)
+    return gradient if gradient.dtype is edge.dtype else gradient.to(edge.dtype)
+
+
+def _through_hooks(gradient: Tensor, edge: Edge) -> Tensor:
+    for hook in list(((edge.hooks if isinstance(edge, Node) else edge._hooks) or {}).values()):
+        replacement = hook(gradient)
+        gradient = gradient if replacement is None else _fit(replacement, edge)
+        gradient._storage.borrowed = True
+    return gradient
+
+
+def _propagate(
+    roots: list[tuple[Edge, Tensor]],
+    order: list[Edge],
+    should_run: Callable[[Node], bool],
+    deliver: Callable[[Edge, Tensor], None],
+    keep_graph: bool,
+) -> None:
+    if any(isinstance(edge, Node) and should_run(edge) and edge.backward is None for edge in order):
+        raise RuntimeError("backward: this graph was freed by an earlier pass. Give that one retain_graph=True.")
+    waiting: dict[int, Tensor] = {}
+
+    def send(edge: Edge | None, gradient: Tensor | None) -> None:
+        if edge is not None and gradient is not None:
+            gradient = _fit(gradient, edge)
+            waiting[id(edge)] = waiting[id(edge)] + gradient if id(edge) in waiting else gradient
+
+    for root in roots:
+        send(*root)
+    for edge in order:
+        if id(edge) in waiting:
+            gradient = _through_hooks(waiting.pop(id(edge)), edge)
+            deliver(edge, gradient)
+            if isinstance(edge, Node) and edge.backward is not None and should_run(edge):
+                for target, part in zip(edge.edges, edge.backward(gradient), strict=True):
+                    send(target, part)
+                if not keep_graph:
+                    edge.backward = None
+
+
+def _accumulate(edge: Edge, gradient: Tensor) -> None:
+    tensor = (edge.retainer() if edge.retainer else None) if isinstance(edge, Node) else edge
+    if tensor is None:
+        return
+    if tensor._grad is None:
+        tensor._grad = gradient.clone()  # it may be shared with other tensors, or be a broadcast
+    elif gradient.requires_grad or tensor._grad.requires_grad:
+        tensor._grad = tensor._grad + gradient
+    else:
+        tensor._grad._array += gradient._array
+        tensor._grad._storage.version += 1
+
+
+def backward(
+    tensors: Tensor | Sequence[Tensor],
+    grad_tensors: Tensor | Sequence[Tensor | None] | None = None,
+    retain_graph: bool = False,
+    create_graph: bool = False,
+) -> None:
+    """Add the gradients of `tensors` to the `grad` of the leaves that they were computed from."""
+    roots = _roots(tensors, grad_tensors)
+    with GradMode(create_graph):
+        order = _in_order([edge for edge, _ in roots])
+        _propagate(roots, order, lambda node: True, _accumulate, retain_graph or create_graph)
+
+
+def grad(
+    outputs: Tensor | Sequence[Tensor],
+    inputs: Tensor | Sequence[Tensor],
+    grad_outputs: Tensor | Sequence[Tensor | None] | None = None,
+    retain_graph: bool = False,
+    create_graph: bool = False,
+    allow_unused: bool = False,
+) -> tuple[Any, ...]:
+    """Return the gradients of `outputs` with respect to `inputs`, and leave every `grad` and table alone."""
+    roots = _roots(outputs, grad_outputs)
+    if any(tensor._rows is not None for tensor in _listed(inputs)):
+        raise RuntimeError("grad: a table's shadow has no gradient to return. Ask for that of a lookup's result.")
+    targets = [id(tensor._differentiable_edge("grad")) for tensor in _listed(inputs)]
+    order = _in_order([edge for edge, _ in roots])
+    found: dict[int, Tensor | None] = dict.fromkeys(targets)
+    on_the_way: set[int] = set()
+    for edge in reversed(order):
+        if any(id(target) in found or id(target) in on_the_way for target in _edges(edge)):
+            on_the_way.add(id(edge))
+
+    def collect(edge: Edge, gradient: Tensor) -> None:
+        if id(edge) in found:
+            found[id(edge)] = gradient.clone()
+
+    with GradMode(create_graph):
+        _propagate(roots, order, lambda node: id(node) in on_the_way, collect, retain_graph or create_graph)
+    if not allow_unused and any(gradient is None for gradient in found.values()):
+        raise RuntimeError("grad: one of the inputs was not used to compute the outputs. Pass allow_unused=True.")
+    return tuple(found[target] for target in targets)

@@ -1,0 +1,71 @@
+"""What operators use to enter the graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from ..kernels.arrays import Array
+from .base import TensorBase, wrap
+from .grad_mode import is_grad_enabled
+from .graph import Backward, Node, Storage, View
+
+if TYPE_CHECKING:
+    from .._tensor import Tensor
+
+
+class Operand:
+    """An operator's input: a tensor or a Python number. Gradient rules read it through `saved`."""
+
+    __slots__ = ("_version", "array", "value")
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+        is_tensor = isinstance(value, TensorBase)
+        self.array: Array = value._array if is_tensor else value
+        self._version = value._storage.version if is_tensor else None
+
+    @property
+    def saved(self) -> Any:
+        if self._version is not None and self._version != self.value._storage.version:
+            raise RuntimeError(
+                f"A tensor of shape {tuple(self.array.shape)} that backward needs was modified by an in-place "
+                "operation or an optimizer step. Use the out-of-place form, or clone() it first."
+            )
+        return self.value
+
+
+def needs_grad(value: Any) -> bool:
+    """Say whether an operator on `value` would be recorded."""
+    return is_grad_enabled() and isinstance(value, TensorBase) and value.requires_grad
+
+
+def record_joint(
+    name: str, array: Array, inputs: Sequence[Any], backward: Backward, storage: Storage | None = None
+) -> Tensor:
+    """Wrap a result whose inputs' gradients are computed together, in their order."""
+    output = wrap(array, storage)
+    if is_grad_enabled() and output._array.dtype.kind == "f":
+        edges = [value._edge() if isinstance(value, TensorBase) else None for value in inputs]
+        if any(edge is not None for edge in edges):
+            output._node = Node(name, backward, edges, output)
+    return output
+
+
+def record(name: str, array: Array, *rules: tuple[Any, Callable[[Tensor], Tensor]]) -> Tensor:
+    """Wrap a result, with a gradient rule for each input. The engine restores shapes and dtypes."""
+    pairs = [(source.value if isinstance(source, Operand) else source, rule) for source, rule in rules]
+    inputs = [value for value, _ in pairs if needs_grad(value)]
+    needed = [rule for value, rule in pairs if needs_grad(value)]
+    return record_joint(name, array, inputs, lambda gradient: [rule(gradient) for rule in needed])
+
+
+def record_view(
+    name: str, source: Tensor, array: Array, redo: Callable[[Tensor], Tensor], rule: Callable[[Tensor], Tensor]
+) -> Tensor:
+    """Wrap a result that shares `source`'s memory. `redo` cuts the same view from another tensor of that shape."""
+    output = record_joint(name, array, [source], lambda gradient: [rule(gradient)], source._storage)
+    if is_grad_enabled():
+        base, steps = (source, ()) if source._view is None else (source._view.base, source._view.steps)
+        output._view = View(base, (*steps, redo), source._storage.version)
+    return output

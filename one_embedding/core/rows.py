@@ -1,0 +1,19 @@
+"""How optimizers reach an embedding table: through its `shadow` parameter."""
+
+from collections.abc import Mapping
+from typing import Protocol
+
+from ..kernels.arrays import Array
+
+
+class TableRows(Protocol):
+    def expect_state(self, fields: tuple[str, ...]) -> None:
+        """Learn which state fields the optimizer keeps."""
+
+    def step(self, rule: int, settings: Array, state: Mapping[str, float]) -> None:
+        """Update the rows that have gradients, and use those up. `state` gives each field's value in a new row."""
+
+    def summed_gradient(self) -> Array | None:
+        """Return the waiting gradient, one row for each key. Changing it in place changes the step."""
+
+    def clear_gradient(self) -> None: ...

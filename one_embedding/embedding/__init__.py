@@ -1,0 +1,1 @@
+"""The embedding modules and their options: a thin layer over `store`."""

@@ -1,0 +1,176 @@
+"""The embedding modules."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from .._tensor import Tensor
+from ..core import dtypes
+from ..core.recording import needs_grad, record_joint
+from ..kernels.arrays import Array
+from ..nn.module import Module
+from ..nn.parameter import Parameter
+from ..ops.common import same_device
+from ..ops.creation import zeros
+from ..ops.products import packed
+from ..store.errors import KeyTypeError, OptionError
+from ..store.held import HeldSnapshot
+from ..store.persistent import PersistentTable
+from .stores import StorePlan
+from .tables import Options, check_value_type, table_spec
+
+_SNAPSHOT_KEY = "OneEmbeddingSnapshot"
+_OPTIONS_KEY = "OneEmbeddingKeyValueOptions"
+
+
+class Embedding(Module):
+    """Embedding tables that take any integer as an id, and grow as ids arrive.
+
+    Args:
+        name: Names the table in messages.
+        embedding_dim: The width of a row, or a list of column widths that lie side by side in it.
+        dtype: `float32`.
+        key_type: `int32` or `int64`: the dtype of the ids.
+        tables: One `make_table_options` for each table, or None for one table.
+        store_options: From `make_device_mem_store_options` or its kin.
+        default_initializer: For tables and columns that name none. By default, normal with a deviation of 0.05.
+        padding_idx: An id that reads as zeros and never gets a row.
+        seed: With a row's key, column and initializer, decides its first values.
+        key_space: Under "shared", an id is the same row in every table, and its table only picks the initializer.
+            Under "per_table", each table has its own rows, and ids run from 0 to 2**56 - 1.
+
+    Only an optimizer's `step()` changes rows. The optimizer reaches them through `shadow`, the one parameter.
+    """
+
+    _extra_keys: Mapping[str, bool] = {_SNAPSHOT_KEY: True, _OPTIONS_KEY: False}
+    _takes_columns = True
+
+    def __init__(
+        self,
+        name: str,
+        embedding_dim: int | Sequence[int],
+        dtype: dtypes.dtype,
+        key_type: dtypes.dtype,
+        tables: Sequence[Options] | None,
+        store_options: Options,
+        default_initializer: Options | None = None,
+        padding_idx: int | None = None,
+        seed: int = 0,
+        *,
+        key_space: str = "shared",
+    ) -> None:
+        super().__init__()
+        check_value_type("dtype", dtype)
+        if isinstance(embedding_dim, list | tuple) and not self._takes_columns:
+            raise OptionError(
+                f"{type(self).__name__} takes one embedding_dim. For a list, use MultiTableMultiColumnEmbedding."
+            )
+        spec = table_spec(name, embedding_dim, key_type, tables, default_initializer, padding_idx, seed, key_space)
+        self.embedding_name, self.embedding_dim, self.num_tables = name, spec.dim, spec.num_tables
+        self.dtype, self.key_type, self.key_space = dtype, key_type, key_space
+        self.padding_idx, self.seed = spec.padding_idx, spec.seed
+        plan = StorePlan.read(store_options, spec.dim)
+        self._kv_store = json.loads(json.dumps(store_options["kv_store"], default=str))
+        self._table = PersistentTable(spec, plan.path, plan.shard, plan.make_store, plan.stated_width)
+        self.shadow = Parameter(zeros(1))
+        self.shadow._rows = self._table
+
+    @property
+    def storage_dim(self) -> int:
+        """The floats in a stored row: weights and optimizer state."""
+        return self._table.width
+
+    def _flat_ids(self, ids: Tensor, table_ids: Tensor | None) -> tuple[Array, Array]:
+        if not isinstance(ids, Tensor) or ids.dtype is not self.key_type:
+            found = ids.dtype if isinstance(ids, Tensor) else type(ids).__name__
+            raise KeyTypeError(f"{self.embedding_name!r} takes ids as a {self.key_type} tensor, but got {found}.")
+        same_device(self.shadow, ids)
+        flat = packed(ids.long()).reshape(-1)
+        if table_ids is None:
+            return flat, np.arange(self.num_tables)
+        if not isinstance(table_ids, Tensor) or table_ids._array.dtype.kind not in "iu":
+            found = table_ids.dtype if isinstance(table_ids, Tensor) else type(table_ids).__name__
+            raise KeyTypeError(f"table_ids must be an integer tensor, but got {found}.")
+        same_device(ids, table_ids)
+        shape = tuple(table_ids.shape)
+        while shape[:1] == (1,):
+            shape = shape[1:]
+        if len(shape) > ids.ndim or shape != ids.shape[ids.ndim - len(shape) :]:
+            raise OptionError(
+                f"table_ids has shape {tuple(table_ids.shape)}, but needs that of the ids, {tuple(ids.shape)}, "
+                "or of their trailing dimensions."
+            )
+        return flat, packed(table_ids.long()).reshape(-1)
+
+    def forward(self, ids: Tensor, table_ids: Tensor | None = None) -> Tensor:
+        """Return the rows of `ids`, with shape `ids.shape + (embedding_dim,)`. Unknown ids read their first values.
+
+        `table_ids` has the shape of `ids` or of its trailing dimensions. Without it, flat position i belongs to table
+        `i % num_tables`: the column, when `ids` is `(batch, num_tables)`.
+        """
+        table, dim, shadow = self._table, self.embedding_dim, self.shadow
+        rows, lookup = table.lookup(*self._flat_ids(ids, table_ids), for_update=needs_grad(shadow))
+
+        def backward(g: Tensor) -> list[Tensor]:
+            borrowed = g._storage.borrowed and g.is_contiguous()
+            table.add_gradient(lookup, packed(g).reshape(-1, dim), borrowed)
+            return [shadow.new_zeros(1)]
+
+        return record_joint("embedding", rows.reshape(*ids.shape, dim), [shadow], backward)
+
+    def save_snapshot(self, snapshot_name: str) -> None:
+        """Save the rows, their optimizer state and the step, replacing any snapshot of that name atomically."""
+        self._table.save_snapshot(snapshot_name)
+
+    def load_snapshot(self, snapshot_name: str, *, reset_state: bool = False) -> None:
+        """Replace the contents with a snapshot's. `reset_state` keeps its weights and drops its optimizer state."""
+        self._table.load_snapshot(snapshot_name, reset_state)
+
+    def num_rows(self) -> int:
+        """Return the number of distinct keys that have a row."""
+        return self._table.num_rows()
+
+    def stats(self) -> dict[str, Any]:
+        """Return `rows`, `step`, and for each of the `tiers` its rows, bytes, hits, misses and evictions."""
+        return self._table.stats()
+
+    def close(self) -> None:
+        """Release the memory, the files and the path's lock. Nothing is saved."""
+        self._table.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def _extra_state(self) -> dict[str, Any]:
+        options = {
+            "name": self.embedding_name,
+            "key_type_size": self.key_type.bytes,
+            "value_type_size": self.dtype.bytes,
+            "value_type": str(self.dtype),
+            "storage_dim": self.storage_dim,
+            "kv_store": self._kv_store,
+            "parallel_num": 1,
+        }
+        return {_SNAPSHOT_KEY: HeldSnapshot(self._table.snapshot()), _OPTIONS_KEY: json.dumps(options)}
+
+    def _load_extra_state(self, entries: dict[str, Any]) -> None:
+        if _SNAPSHOT_KEY in entries:
+            self.load_snapshot(entries[_SNAPSHOT_KEY])
+
+    def extra_repr(self) -> str:
+        return f"name={self.embedding_name!r}, embedding_dim={self.embedding_dim}, num_tables={self.num_tables}"
+
+
+class MultiTableEmbedding(Embedding):
+    """`Embedding` with one column: `embedding_dim` is an integer."""
+
+    _takes_columns = False
+
+
+class MultiTableMultiColumnEmbedding(Embedding):
+    """`Embedding` whose rows are several columns side by side, each with its own initializer."""

@@ -1,0 +1,42 @@
+"""The numbers through which callers and the kernels of every back end agree."""
+
+# Update rules. Row state follows the weights in the order given.
+SGD = 0
+MOMENTUM = 1  # momentum
+ADAGRAD = 2  # sum of squares
+ADAM = 3  # first moment, second moment
+AMSGRAD = 4  # first moment, second moment, largest second moment
+FTRL = 5  # sum of squares, z
+SMART_DECAY_ADAM = 6  # first moment, second moment
+
+# Positions in an update's float64 `settings` array.
+RATE = 0
+GRADIENT_SCALE = 1  # multiplies the summed gradient: loss scale, clipping and `maximize`
+WEIGHT_DECAY = 2  # added to the gradient
+DECOUPLED_DECAY = 3  # subtracted from the weight
+BETA1 = 4  # also SGD's momentum
+BETA2 = 5
+EPSILON = 6  # also Ftrl's beta
+DAMPENING = 7
+NESTEROV = 8
+BIAS_CORRECTION = 9
+RATE_DECAY = 10
+POWER = 11
+LAMBDA1 = 12
+LAMBDA2 = 13
+SETTINGS_SIZE = 14
+
+# Kinds of initializer, and the positions in one's float64 description.
+UNIFORM = 0  # offset + scale * u
+NORMAL = 1  # offset + scale * inverse_cdf(p_start + p_width * u)
+KIND, OFFSET, SCALE, P_START, P_WIDTH, LOWEST, HIGHEST = range(7)
+INITIALIZER_SIZE = 7
+
+# Columns of a row's uint32 `usage`.
+LAST_STEP, UPDATE_COUNT = range(2)
+MAX_USAGE = 2**32 - 1
+
+TABLE_SHIFT = 56  # under `key_space="per_table"`, the table's number sits above this many bits of id
+
+# Positions in `check_ids`' int64 `faults` array: the first bad position of each kind, or -1.
+BAD_TABLE, BAD_ID = range(2)

@@ -1,0 +1,53 @@
+"""Copies of rows between tables and batches."""
+
+from ..arrays import Array
+from ..threads import parallel
+from .jit import AHEAD, helper, kernel, prefetch_span
+from .lanes import LANES, load, store, zeros
+
+
+@helper
+def _copy(source: Array, source_at: int, target: Array, target_at: int, width: int) -> None:
+    for column in range(0, width, LANES):
+        store(target, target_at + column, width - column, load(source, source_at + column, width - column))
+
+
+@kernel
+def _gather(start: int, stop: int, values: Array, slots: Array, fresh: Array, inverse: Array, out: Array) -> None:
+    width, dim = values.shape[1], out.shape[1]
+    for i in range(start, stop):
+        if i + AHEAD < stop and inverse[i + AHEAD] >= 0:
+            prefetch_span(values, max(slots[inverse[i + AHEAD]], 0) * width, dim)
+        number = inverse[i]
+        if number < 0:
+            for column in range(0, dim, LANES):
+                store(out, i * dim + column, dim - column, zeros(out))
+        elif slots[number] >= 0:
+            _copy(values, slots[number] * width, out, i * dim, dim)
+        else:
+            _copy(fresh, number * dim, out, i * dim, dim)
+
+
+def gather(values: Array, slots: Array, fresh: Array, inverse: Array, out: Array) -> None:
+    """Give each position its key's weights: from `values` if key k has a slot, else `fresh[k]`; zeros for padding."""
+    parallel(_gather, len(out), 8 * out.shape[1], values, slots, fresh, inverse, out)
+
+
+@kernel
+def _copy_rows(start: int, stop: int, source: Array, source_rows: Array, target: Array, target_rows: Array) -> None:
+    width = source.shape[1]
+    for i in range(start, stop):
+        if i + AHEAD < stop:
+            prefetch_span(source, max(source_rows[i + AHEAD], 0) * width, width)
+            prefetch_span(target, max(target_rows[i + AHEAD], 0) * width, width)
+        if source_rows[i] >= 0 and target_rows[i] >= 0:
+            _copy(source, source_rows[i] * width, target, target_rows[i] * width, width)
+
+
+def copy_rows(source: Array, source_rows: Array, target: Array, target_rows: Array) -> None:
+    """Set `target[target_rows[i]] = source[source_rows[i]]` where neither is negative. The targets are distinct.
+
+    The arrays are equally wide, with elements of any one type whose rows fill whole 4-byte words.
+    """
+    source, target = source.view("float32"), target.view("float32")
+    parallel(_copy_rows, len(source_rows), 64 + 8 * source.shape[1], source, source_rows, target, target_rows)

@@ -1,0 +1,139 @@
+"""A hash table from every int64 to a non-negative int64, by linear probing.
+
+Layout:    `entries` is `(capacity, 2)`: a key, and its value plus one. Zero there means free, so no key is reserved
+           and untouched pages are an empty table.
+Requires:  the caller leaves at least one entry free, and no write overlaps another call.
+Invariant: no free entry lies between a key's home and its place. Homes rise with the hash at any capacity, so growth
+           reads and writes memory in order and can free the old table as it goes.
+"""
+
+import numpy as np
+
+from ..arrays import Array
+from ..threads import parallel
+from .hashing import mix
+from .jit import AHEAD, LINE_BYTES, helper, kernel, prefetch, scale_down
+from .memory import GrowingArray
+
+_GROW_STRIDE = 1 << 19
+
+
+def new_index(capacity: int) -> GrowingArray:
+    return GrowingArray(capacity, 2, np.int64)
+
+
+@helper
+def _home(entries: Array, key: int) -> int:
+    return scale_down(mix(key), len(entries))
+
+
+@helper
+def _next(entries: Array, place: int) -> int:
+    return place + 1 if place + 1 < len(entries) else 0
+
+
+@helper
+def _place(entries: Array, key: int) -> int:
+    """Return the entry that holds `key`, or the free one where it belongs."""
+    place = _home(entries, key)
+    while entries[place, 1] != 0 and entries[place, 0] != key:
+        place = _next(entries, place)
+    return place
+
+
+@helper
+def _prefetch_home(entries: Array, keys: Array, i: int, stop: int) -> None:
+    if i + AHEAD < stop:
+        home = _home(entries, keys[i + AHEAD])
+        prefetch(entries, 2 * home)
+        prefetch(entries, 2 * home + 4)  # a probe often runs into the next line
+
+
+@kernel
+def _find(start: int, stop: int, entries: Array, keys: Array, values: Array) -> None:
+    for i in range(start, stop):
+        _prefetch_home(entries, keys, i, stop)
+        values[i] = entries[_place(entries, keys[i]), 1] - 1
+
+
+def index_find(index: GrowingArray, keys: Array, count: Array, values: Array) -> None:
+    """Set `values[i]` to the value of `keys[i]`, or to -1."""
+    parallel(_find, int(count[0]), 2 * LINE_BYTES, index.array, keys, values)
+
+
+@kernel
+def _claim(entries: Array, size: Array, slot_keys: Array, keys: Array, count: int, slots: Array) -> None:
+    for i in range(count):
+        if i + AHEAD < count and slots[i + AHEAD] < 0:
+            _prefetch_home(entries, keys, i, count)
+        if slots[i] < 0:
+            place = _place(entries, keys[i])
+            if entries[place, 1] == 0:
+                slot_keys[size[0], 0] = keys[i]
+                size[0] += 1
+                entries[place, 0] = keys[i]
+                entries[place, 1] = size[0]
+            slots[i] = entries[place, 1] - 1
+
+
+def index_claim(index: GrowingArray, size: Array, slot_keys: Array, keys: Array, count: Array, slots: Array) -> None:
+    """Fill in each negative `slots[i]`. A new key takes slot `size[0]`, which rises, and is noted in `slot_keys`."""
+    _claim(index.array, size, slot_keys, keys, int(count[0]), slots)
+
+
+@kernel
+def _assign(entries: Array, keys: Array, count: int, values: Array, previous: Array) -> None:
+    for i in range(count):
+        _prefetch_home(entries, keys, i, count)
+        place = _place(entries, keys[i])
+        previous[i] = entries[place, 1] - 1
+        entries[place, 0] = keys[i]
+        entries[place, 1] = values[i] + 1
+
+
+def index_assign(index: GrowingArray, keys: Array, count: Array, values: Array, previous: Array) -> None:
+    """Map each key to its value, in order, and report the value that it had, or -1."""
+    _assign(index.array, keys, int(count[0]), values, previous)
+
+
+@kernel
+def _erase(entries: Array, keys: Array, count: int, previous: Array) -> None:
+    for i in range(count):
+        _prefetch_home(entries, keys, i, count)
+        gap = _place(entries, keys[i])
+        previous[i] = entries[gap, 1] - 1
+        if previous[i] < 0:
+            continue
+        # Close the gap instead of leaving a marker, so that probes stay short however many keys come and go.
+        place = _next(entries, gap)
+        while entries[place, 1] != 0:
+            home = _home(entries, entries[place, 0])
+            stays = gap < home <= place if gap < place else (home > gap or home <= place)
+            if not stays:
+                entries[gap, 0], entries[gap, 1] = entries[place, 0], entries[place, 1]
+                gap = place
+            place = _next(entries, place)
+        entries[gap, 1] = 0
+
+
+def index_erase(index: GrowingArray, keys: Array, count: Array, previous: Array) -> None:
+    """Remove keys, and report the value that each had, or -1."""
+    _erase(index.array, keys, int(count[0]), previous)
+
+
+@kernel
+def _reinsert(source: Array, entries: Array) -> None:
+    for i in range(len(source)):
+        if source[i, 1] != 0:
+            place = _place(entries, source[i, 0])
+            entries[place, 0], entries[place, 1] = source[i, 0], source[i, 1]
+
+
+def index_grow(index: GrowingArray, capacity: int) -> GrowingArray:
+    """Return a larger table with the same contents, using up the old one."""
+    grown = new_index(capacity)
+    for start in range(0, len(index.array), _GROW_STRIDE):
+        part = index.array[start : start + _GROW_STRIDE]
+        _reinsert(part, grown.array)
+        index.release_before(start + len(part))
+    return grown

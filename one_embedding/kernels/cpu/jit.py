@@ -1,0 +1,87 @@
+"""How kernels are compiled, and the scalar instructions that Numba does not offer."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic, register_jitable
+
+LINE_BYTES = 64
+AHEAD = 16  # items between a prefetch and its use: about one trip to memory
+
+# Kernels never allocate, so they go without Numba's reference counts, whose atomics would sit in the inner loops.
+_OPTIONS = {"error_model": "numpy", "_nrt": False}
+
+
+def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile an entry point. Numba's cache notices edits to the kernel's own file only: see `make clean`."""
+    return numba.njit(cache=True, nogil=True, **_OPTIONS)(function)
+
+
+def helper(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile a function into the kernels that call it."""
+    return register_jitable(forceinline=True, **_OPTIONS)(function)
+
+
+def instruction(definition: Callable[..., Any]) -> Callable[..., Any]:
+    """Define a function by the LLVM code that it stands for."""
+    return intrinsic(definition)
+
+
+def element_pointer(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    """Address element `args[1]` of the contiguous array `args[0]`, counting through all its dimensions."""
+    data = context.make_array(signature.args[0])(context, builder, args[0]).data
+    return builder.gep(data, [context.cast(builder, args[1], signature.args[1], types.intp)])
+
+
+def call_llvm(builder: Any, name: str, result_type: Any, *args: Any) -> Any:
+    function_type = ir.FunctionType(result_type, [arg.type for arg in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, function_type, name), args)
+
+
+@instruction
+def prefetch(_: Any, array: Any, offset: Any) -> Any:
+    """Start loading the cache line of a flat offset. An offset outside the array is harmless."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        pointer = builder.bitcast(element_pointer(context, builder, signature, args), cgutils.voidptr_t)
+        for_reading, keep_close, data_cache = (cgutils.int32_t(flag) for flag in (0, 3, 1))
+        call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, for_reading, keep_close, data_cache)
+
+    return types.void(array, offset), emit
+
+
+@helper
+def prefetch_span(array: Any, offset: int, length: int) -> None:
+    for at in range(offset, offset + length, LINE_BYTES // array.itemsize):
+        prefetch(array, at)
+
+
+@instruction
+def scale_down(_: Any, fraction: Any, size: Any) -> Any:
+    """Return `fraction * size // 2**64`: a place in `range(size)` that keeps the hashes' order."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        wide = ir.IntType(128)
+        product = builder.mul(builder.zext(args[0], wide), builder.zext(args[1], wide))
+        return builder.trunc(builder.lshr(product, wide(64)), ir.IntType(64))
+
+    return types.int64(types.uint64, types.int64), emit
+
+
+def _unaligned_reader(bits: int) -> Callable[..., Any]:
+    def read(_: Any, array: Any, offset: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            pointer = element_pointer(context, builder, signature, args)
+            word = builder.load(builder.bitcast(pointer, ir.IntType(bits).as_pointer()), align=1)
+            return builder.zext(word, ir.IntType(64))
+
+        return types.uint64(array, offset), emit
+
+    return instruction(read)
+
+
+read_uint32 = _unaligned_reader(32)
+read_uint64 = _unaligned_reader(64)

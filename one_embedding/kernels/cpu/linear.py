@@ -1,0 +1,90 @@
+"""A linear layer with its bias and ReLU.
+
+Each thread multiplies a block of rows with serial BLAS and finishes the block while it is still in cache.
+"""
+
+import numpy as np
+
+from ..arrays import Array
+from ..threads import run_ranges, serial_blas, split
+from .jit import kernel
+from .lanes import LANES, load, store, where_less
+from .memory import empty
+
+_BLOCK_ROWS = 512
+_MULTIPLIES_PER_BYTE = 8  # converts a product's size into the memory traffic that takes as long
+
+
+@kernel
+def _add_bias(out: Array, bias: Array, relu: bool) -> None:
+    width = out.shape[1]
+    for row in range(len(out)):
+        for column in range(0, width, LANES):
+            value = load(out, row * width + column, width - column) + load(bias, column, width - column)
+            store(out, row * width + column, width - column, where_less(value, 0.0, 0.0, value) if relu else value)
+
+
+@kernel
+def _through_bias(gradient: Array, output: Array, relu: bool, masked: Array, bias_gradient: Array) -> None:
+    width = gradient.shape[1]
+    for row in range(len(gradient)):
+        for column in range(0, width, LANES):
+            at, count = row * width + column, width - column
+            value = load(gradient, at, count)
+            if relu:
+                value = where_less(0.0, load(output, at, count), value, 0.0)
+                store(masked, at, count, value)
+            store(bias_gradient, column, count, load(bias_gradient, column, count) + value)
+
+
+def _shares(x: Array, weight: Array) -> list[tuple[int, int]]:
+    return split(len(x), weight.size // _MULTIPLIES_PER_BYTE + 4 * sum(weight.shape), tasks_per_thread=1)
+
+
+def _blocks(start: int, stop: int) -> list[slice]:
+    return [slice(first, min(first + _BLOCK_ROWS, stop)) for first in range(start, stop, _BLOCK_ROWS)]
+
+
+def linear(x: Array, weight: Array, bias: Array, relu: bool, out: Array) -> None:
+    """Set `out` to `x @ weight.T + bias`, through a ReLU if asked."""
+
+    def forward(start: int, stop: int) -> None:
+        with np.errstate(all="ignore"):
+            for rows in _blocks(start, stop):
+                np.matmul(x[rows], weight.T, out=out[rows])
+                _add_bias(out[rows], bias, relu)
+
+    with serial_blas():
+        run_ranges(forward, _shares(x, weight))
+
+
+def linear_backward(
+    gradient: Array, x: Array, weight: Array, output: Array, relu: bool, x_gradient: Array | None
+) -> tuple[Array, Array]:
+    """Return the gradients of the weight and the bias, and fill `x_gradient` if there is one."""
+    shares = _shares(x, weight)
+    sums = {start: (np.zeros_like(weight), np.zeros(len(weight), weight.dtype)) for start, _ in shares}
+
+    def backward(start: int, stop: int) -> None:
+        weight_sum, bias_sum = sums[start]
+        masked = empty((_BLOCK_ROWS, len(weight)), weight.dtype)
+        product = empty(weight.shape, weight.dtype)
+        with np.errstate(all="ignore"):
+            for rows in _blocks(start, stop):
+                block = gradient[rows]
+                _through_bias(block, output[rows], relu, masked, bias_sum)
+                if relu:
+                    block = masked[: len(block)]
+                weight_sum += np.matmul(block.T, x[rows], out=product)
+                if x_gradient is not None:
+                    # NumPy's matmul leaves BLAS when the inner dimension is one; dot does not.
+                    multiply = np.dot if len(weight) == 1 else np.matmul
+                    multiply(block, weight, out=x_gradient[rows])
+
+    with serial_blas():
+        run_ranges(backward, shares)
+    (weight_gradient, bias_gradient), *others = sums.values()
+    for weight_sum, bias_sum in others:
+        weight_gradient += weight_sum
+        bias_gradient += bias_sum
+    return weight_gradient, bias_gradient

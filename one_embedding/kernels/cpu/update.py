@@ -1,0 +1,139 @@
+"""Optimizer steps, and the sums of each key's gradients.
+
+Key k's gradient is the sum of `gradients[positions[starts[k]:starts[k + 1]]]`. One thread adds them, in that order, so
+the bits do not depend on the number of threads.
+"""
+
+import itertools
+
+import numpy as np
+
+from .. import codes
+from ..arrays import Array
+from ..threads import parallel, run_ranges, split
+from .jit import AHEAD, helper, kernel, prefetch, prefetch_span
+from .lanes import LANES, has_nan, load, store, zeros
+from .rules import apply_rule, coefficients
+
+_ROWS_AHEAD = 8
+
+
+@helper
+def _sum_run(gradients: Array, positions: Array, first: int, end: int, last: int, out: Array, at: int) -> None:
+    dim = gradients.shape[1]
+    for i in range(first, end):
+        prefetch_span(gradients, positions[min(i + AHEAD, last)] * dim, dim)
+        source = positions[i] * dim
+        for column in range(0, dim, LANES):
+            total = load(gradients, source + column, dim - column)
+            if i > first:
+                total += load(out, at + column, dim - column)
+            store(out, at + column, dim - column, total)
+
+
+def _even_ranges(starts: Array, count: Array, dim: int) -> list[tuple[int, int]]:
+    """Cut the keys into ranges of about as many positions each: the first keys are the hottest by far."""
+    starts = starts[: count[0] + 1]
+    shares = split(int(starts[-1]), 8 * dim, tasks_per_thread=4)
+    cuts = np.searchsorted(starts, np.array([start for start, _ in shares], starts.dtype))
+    return list(itertools.pairwise([*cuts.tolist(), int(count[0])]))
+
+
+@kernel
+def _reduce(start: int, stop: int, gradients: Array, starts: Array, positions: Array, out: Array) -> None:
+    for k in range(start, stop):
+        _sum_run(gradients, positions, starts[k], starts[k + 1], starts[stop] - 1, out, k * out.shape[1])
+
+
+def reduce_gradients(gradients: Array, starts: Array, positions: Array, count: Array, out: Array) -> None:
+    """Set `out[k]` to key k's gradient."""
+    run_ranges(_reduce, _even_ranges(starts, count, out.shape[1]), gradients, starts, positions, out)
+
+
+@kernel
+def _update_rows(
+    start: int,
+    stop: int,
+    rule: int,
+    settings: Array,
+    step: int,
+    gradients: Array,
+    starts: Array,
+    positions: Array,
+    slots: Array,
+    values: Array,
+    usage: Array,
+    total: Array,
+    diverged: Array,
+) -> None:
+    dim, width = gradients.shape[1], values.shape[1]
+    c = coefficients(rule, settings, step, 0)
+    probe = zeros(values)
+    for k in range(start, stop):
+        coming = slots[min(k + _ROWS_AHEAD, stop - 1)]
+        prefetch_span(values, coming * width, width)
+        prefetch(usage, 2 * coming)
+        _sum_run(gradients, positions, starts[k], starts[k + 1], starts[stop] - 1, total, 0)
+        slot = slots[k]
+        if rule == codes.SMART_DECAY_ADAM:
+            c = coefficients(rule, settings, step, max(step - 1 - np.int64(usage[slot, codes.LAST_STEP]), 0))
+        for column in range(0, dim, LANES):
+            at = slot * width + column
+            probe += apply_rule(
+                rule, c, load(total, column, dim - column), values, at, values, at + dim, dim, dim - column
+            )
+        usage[slot, codes.LAST_STEP] = step
+        usage[slot, codes.UPDATE_COUNT] += usage[slot, codes.UPDATE_COUNT] < codes.MAX_USAGE
+    if has_nan(probe):
+        diverged[0] = True
+
+
+def update_rows(
+    rule: int,
+    settings: Array,
+    step: Array,
+    gradients: Array,
+    starts: Array,
+    positions: Array,
+    count: Array,
+    slots: Array,
+    values: Array,
+    usage: Array,
+    diverged: Array,
+) -> None:
+    """Sum each key's gradient and apply it to row `slots[k]` in one pass. Sets `diverged` on a non-finite result."""
+    dim = gradients.shape[1]
+
+    def update(start: int, stop: int) -> None:
+        total = np.empty(dim + LANES, np.float32)  # padded, so that two threads never share a cache line
+        _update_rows(
+            start,
+            stop,
+            rule,
+            settings,
+            int(step[0]),
+            gradients,
+            starts,
+            positions,
+            slots,
+            values,
+            usage,
+            total,
+            diverged,
+        )
+
+    run_ranges(update, _even_ranges(starts, count, values.shape[1]))
+
+
+@kernel
+def _update_dense(
+    start: int, stop: int, rule: int, settings: Array, step: int, gradient: Array, weights: Array, state: Array
+) -> None:
+    c = coefficients(rule, settings, step, 0)
+    for at in range(start, stop, LANES):
+        apply_rule(rule, c, load(gradient, at, stop - at), weights, at, state, at, len(weights), stop - at)
+
+
+def update_dense(rule: int, settings: Array, step: Array, gradient: Array, weights: Array, state: Array) -> None:
+    """Update flat `weights`, whose state is `(fields, len(weights))`."""
+    parallel(_update_dense, len(weights), 4, rule, settings, int(step[0]), gradient, weights, state)

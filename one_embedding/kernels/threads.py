@@ -1,0 +1,108 @@
+"""The worker threads of the CPU kernels.
+
+Kernels are serial functions that release the GIL, and this pool hands them ranges. Unlike Numba's own threading
+layers, it sleeps when idle, survives `fork`, and takes calls from several threads at once.
+"""
+
+import contextlib
+import functools
+import os
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from typing import Any
+
+_MIN_BYTES_PER_TASK = 512 * 1024  # below this, waking a thread costs more than it saves
+_TASKS_PER_THREAD = 2  # lets a thread that started late, or shares its core, take less
+
+
+def _default_count() -> int:
+    cores = len(os.sched_getaffinity(0))
+    wanted = os.environ.get("OMP_NUM_THREADS", "")
+    return int(wanted) if wanted.isdecimal() and int(wanted) > 0 else cores
+
+
+_count = _default_count()
+_blas_lock = threading.Lock()
+_blas_users = 0
+_blas_limit: Any = None
+
+
+@functools.cache
+def _pool(workers: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(workers, thread_name_prefix="one-embedding-kernel")
+
+
+@functools.cache
+def _blas() -> Any:
+    import threadpoolctl
+
+    return threadpoolctl.ThreadpoolController().select(user_api="blas")
+
+
+os.register_at_fork(after_in_child=_pool.cache_clear)
+
+
+def get_num_threads() -> int:
+    """Return the number of threads that CPU kernels use."""
+    return _count
+
+
+def set_num_threads(num: int) -> None:
+    """Set the number of threads for CPU kernels and matrix products."""
+    global _count
+    if not isinstance(num, int) or num < 1:
+        raise ValueError(f"set_num_threads: expected a positive integer, got {num!r}.")
+    _count = num
+    _blas().limit(limits=num)
+
+
+def split(
+    size: int, item_bytes: int, tasks_per_thread: int = _TASKS_PER_THREAD, most: int = 1024
+) -> list[tuple[int, int]]:
+    """Cut `range(size)` into ranges worth a task each, given the memory traffic that one item causes."""
+    most = 1 if _count == 1 else min(most, _count * tasks_per_thread)
+    tasks = max(1, min(most, size, size * item_bytes // _MIN_BYTES_PER_TASK))
+    return [(size * task // tasks, size * (task + 1) // tasks) for task in range(tasks)]
+
+
+def run_ranges(kernel: Callable[..., object], ranges: list[tuple[int, int]], *args: object) -> None:
+    """Call `kernel(start, stop, *args)` for every range, and return once none is running."""
+    pending = iter(ranges)
+
+    def drain() -> None:
+        for start, stop in pending:
+            kernel(start, stop, *args)
+
+    if len(ranges) == 1 or _count == 1:
+        drain()
+        return
+    helpers = [_pool(_count - 1).submit(drain) for _ in range(min(_count, len(ranges)) - 1)]
+    try:
+        drain()
+    finally:
+        started = [helper for helper in helpers if not helper.cancel()]
+        wait(started)
+    for helper in started:
+        helper.result()
+
+
+def parallel(kernel: Callable[..., object], size: int, item_bytes: int, *args: object) -> None:
+    run_ranges(kernel, split(size, item_bytes), *args)
+
+
+@contextlib.contextmanager
+def serial_blas() -> Iterator[None]:
+    """Keep BLAS on its caller's thread. Its own workers spin after each product, on the cores that ours need."""
+    global _blas_users, _blas_limit
+    with _blas_lock:
+        if _blas_users == 0:
+            _blas_limit = _blas().limit(limits=1)
+        _blas_users += 1
+    try:
+        yield
+    finally:
+        with _blas_lock:
+            _blas_users -= 1
+            if _blas_users == 0:
+                _blas_limit.restore_original_limits()

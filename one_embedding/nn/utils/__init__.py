@@ -1,0 +1,5 @@
+"""Helpers for training."""
+
+from ...ops.clipping import clip_grad_norm_, clip_grad_value_
+
+__all__ = ["clip_grad_norm_", "clip_grad_value_"]

@@ -1,0 +1,1 @@
+"""The operators, each beside its gradient, on one code path for NumPy and CuPy."""

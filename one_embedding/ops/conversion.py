@@ -1,0 +1,47 @@
+"""Copies, and changes of dtype and device."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from ..core import devices, dtypes
+from ..core.base import TensorBase
+from ..core.recording import record
+from .common import cast_to, checked
+
+if TYPE_CHECKING:
+    from .._tensor import Tensor
+
+
+def clone(input: Tensor) -> Tensor:
+    """Return a contiguous copy that stays in the graph."""
+    return record("clone", checked(input)._array.copy(order="C"), (input, lambda g: g))
+
+
+def contiguous(input: Tensor) -> Tensor:
+    """Return the tensor itself if its elements lie in order, and otherwise a copy in which they do."""
+    return input if input._array.flags.c_contiguous else clone(input)
+
+
+def destination(*args: Any, device: Any = None, dtype: Any = None) -> tuple[devices.device | None, dtypes.dtype | None]:
+    """Read the arguments of `to`: a device, a dtype, both, or a tensor that has them."""
+    for arg in args:
+        if isinstance(arg, TensorBase):
+            device, dtype = arg.device, arg.dtype
+        elif isinstance(arg, dtypes.dtype):
+            dtype = arg
+        elif isinstance(arg, str | devices.device):
+            device = arg
+        elif arg is not None:
+            raise TypeError(f"to: expected a device, a dtype or a tensor, but got {arg!r}.")
+    return None if device is None else devices.device(device), dtype
+
+
+def to(input: Tensor, *args: Any, device: Any = None, dtype: Any = None, copy: bool = False) -> Tensor:
+    """Return the tensor on another device or in another dtype: itself if nothing changes, unless `copy`."""
+    device, dtype = destination(*args, device=device, dtype=dtype)
+    result = input if dtype is None else cast_to(input, dtype)
+    origin = input.device
+    if device is not None and device != origin and "cuda" in (device.type, origin.type):
+        result = record("to", devices.move(result._array, device), (result, lambda g: to(g, origin)))
+    return clone(result) if copy and result is input else result

@@ -1,0 +1,140 @@
+"""Reading and writing by index."""
+
+from __future__ import annotations
+
+import operator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..core import devices
+from ..core.base import TensorBase
+from ..core.recording import needs_grad, record, record_view
+from ..kernels.arrays import Array, to_host
+from .common import ShapeError, axis_of, cast_to, checked, op, same_device, xp_of
+
+if TYPE_CHECKING:
+    from .._tensor import Tensor
+
+Index = tuple[Any, ...]
+_ALL = slice(None)
+
+
+def _index_array(item: Any) -> Array:
+    array = item._array if isinstance(item, TensorBase) else np.asarray(item, None if np.size(item) else np.int64)
+    if array.dtype.kind not in "biu":
+        raise IndexError(f"An index must hold integers or booleans, but got {array.dtype}.")
+    return array.astype(bool) if isinstance(item, TensorBase) and array.dtype == np.uint8 else array
+
+
+def parse_index(x: Tensor, index: Any) -> tuple[Index, Index | None]:
+    """Split an index into the part that makes a view, and the arrays that then pick from it, if there are any.
+
+    Integers apply first, as in OneFlow. NumPy would count them among the arrays, and move dimensions about.
+    """
+    basic: list[Any] = []
+    picks: list[Any] = []
+    has_arrays = False
+    for item in index if isinstance(index, tuple) else (index,):
+        if isinstance(item, slice) and item.step is not None and item.step <= 0:
+            raise ShapeError(f"A slice's step must be positive, but got {item.step}.")
+        if item is None or item is Ellipsis or isinstance(item, slice):
+            basic.append(item)
+            picks.append(Ellipsis if item is Ellipsis else _ALL)
+        elif type(item) is int:
+            basic.append(item)
+        elif (array := _index_array(item)).ndim == 0 and array.dtype != bool:
+            basic.append(operator.index(to_host(array)))
+        else:
+            basic += [_ALL] * (array.ndim if array.dtype == bool else 1)
+            picks.append(devices.move(array, x.device).copy())  # backward reads it after the caller may have changed it
+            has_arrays = True
+    if not any(item is Ellipsis for item in basic):
+        basic.append(Ellipsis)  # keeps a 0-d result a view
+    return tuple(basic), tuple(picks) if has_arrays else None
+
+
+def _spread(values: Tensor, shape: tuple[int, ...], basic: Index, picks: Index | None) -> Tensor:
+    """Add `values` into zeros at an index: the gradient of reading there."""
+    xp = xp_of(values)
+    array = xp.zeros(shape, values._array.dtype)
+    if picks is None:
+        array[basic] = values._array
+    else:
+        xp.add.at(array[basic], picks, values._array)
+    return record("spread", array, (values, lambda g: read(g, basic, picks)))
+
+
+def read(x: Tensor, basic: Index, picks: Index | None) -> Tensor:
+    shape = x.shape
+
+    def rule(g: Tensor) -> Tensor:
+        return _spread(g, shape, basic, picks)
+
+    if picks is None:
+        return record_view("slice", x, x._array[basic], lambda other: read(other, basic, None), rule)
+    return record("index", xp_of(x).asarray(x._array[basic][picks], order="C"), (x, rule))
+
+
+def getitem(x: Tensor, index: Any) -> Tensor:
+    """Index with integers, slices, None, `...`, and integer or boolean tensors. The last two copy."""
+    return read(x, *parse_index(x, index))
+
+
+@op
+def assign(array: Array, basic: Index, picks: Index | None, value: Array) -> None:
+    array[basic][Ellipsis if picks is None else picks] = value
+
+
+def replaced(x: Tensor, basic: Index, picks: Index | None, value: Any) -> Tensor:
+    """Return a copy of `x` with `value` written at an index."""
+    array = x._array.copy()
+    assign(array, basic, picks, value._array if isinstance(value, TensorBase) else value)
+    value_ndim = value.ndim if needs_grad(value) else 0
+
+    def for_value(g: Tensor) -> Tensor:
+        part = read(g, basic, picks)
+        return part.reshape((1,) * (value_ndim - part.ndim) + tuple(part.shape))
+
+    return record("setitem", array, (x, lambda g: replaced(g, basic, picks, 0)), (value, for_value))
+
+
+def _positions(name: str, input: Tensor, dim: int, index: Tensor) -> Array:
+    same_device(input, index)
+    if index._array.dtype.kind != "i":
+        raise TypeError(f"{name}: the index must be int32 or int64, but it is {index.dtype}.")
+    size = input.shape[axis_of(dim, input.ndim)] if input.ndim else 1
+    if to_host(((index._array < 0) | (index._array >= size)).any()):
+        raise IndexError(f"{name}: an index is out of range for a dimension of size {size}.")
+    return index._array.copy()
+
+
+def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
+    """Take the listed positions along a dimension."""
+    positions = _positions("index_select", input, dim, index)
+    if positions.ndim > 1:
+        raise IndexError(f"index_select: the index must be a vector, but its shape is {positions.shape}.")
+    return read(input, (Ellipsis,), (*[_ALL] * axis_of(dim, input.ndim), positions.reshape(-1)))
+
+
+def _coordinates(name: str, input: Tensor, dim: int, index: Tensor) -> Index:
+    positions, axis = _positions(name, input, dim, index), axis_of(dim, input.ndim)
+    if index.ndim != input.ndim or any(index.shape[d] > input.shape[d] for d in range(input.ndim) if d != axis):
+        raise ShapeError(f"{name}: an index of shape {tuple(index.shape)} does not fit {tuple(input.shape)}.")
+    arange = xp_of(input).arange
+    grids = (arange(size).reshape(-1, *[1] * (index.ndim - 1 - d)) for d, size in enumerate(index.shape))
+    return tuple(positions if d == axis else grid for d, grid in enumerate(grids))
+
+
+def gather(input: Tensor, dim: int, index: Tensor, sparse_grad: bool = False) -> Tensor:
+    """Take, for each place in `index`, the value at that position along `dim`. The gradient is always dense."""
+    return read(input, (Ellipsis,), _coordinates("gather", checked(input), dim, index))
+
+
+def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
+    """Add each value of `src` at the position along `dim` that `index` gives it."""
+    picks = _coordinates("scatter_add", checked(input), dim, index)
+    values = getitem(cast_to(src, input.dtype), tuple(slice(size) for size in index.shape))
+    if values.shape != index.shape:
+        raise ShapeError(f"scatter_add: src {tuple(src.shape)} is smaller than the index {tuple(index.shape)}.")
+    return input + _spread(values, input.shape, (Ellipsis,), picks)

@@ -1,0 +1,112 @@
+"""Writes to existing tensors, and what they do to the graph."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, cast
+
+import numpy as np
+
+from ..core import devices, dtypes
+from ..core.base import TensorBase, wrap
+from ..core.recording import needs_grad
+from .common import F, ShapeError, Value, cast_to, checked, xp_of
+from .conversion import clone, to
+from .indexing import assign, parse_index, replaced
+
+if TYPE_CHECKING:
+    from .._tensor import Tensor
+
+
+def _check_writable(target: Tensor) -> None:
+    view = checked(target)._view
+    owner = target if view is None else view.base
+    if needs_grad(owner) and owner.is_leaf:
+        raise RuntimeError(
+            "A leaf tensor that requires grad, or a view of one, cannot be changed in place. "
+            "Do it under no_grad(), or use the out-of-place form."
+        )
+    array = target._array
+    repeats = array.size and any(
+        stride == 0 and size > 1 for stride, size in zip(array.strides, array.shape, strict=True)
+    )
+    if repeats or (isinstance(array, np.ndarray) and not array.flags.writeable):
+        raise RuntimeError("This tensor is expanded or read-only, so it cannot be changed in place. clone() it first.")
+
+
+def _become(target: Tensor, result: Tensor) -> Tensor:
+    """Give `target` the values and the history of `result`, which has its shape and dtype."""
+    owner, history, view = target, result, target._view
+    if view is not None and (needs_grad(result) or needs_grad(view.base)):
+        owner = view.base
+        numbers = xp_of(owner).arange(owner._array.size).reshape(owner.shape)
+        places = view.replay(wrap(numbers))._array
+        history = replaced(owner.reshape(-1), (Ellipsis,), (places,), result).reshape(owner.shape)
+    target._array[...] = result._array
+    target._storage.version += 1
+    if needs_grad(history):
+        owner._set_node(history._node)
+    return target
+
+
+def inplace(function: F) -> F:
+    """Turn an operator into the method that stores its result in its first argument."""
+
+    @functools.wraps(function)
+    def method(target: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        _check_writable(target)
+        arguments = [target, *args]
+        if any(map(needs_grad, [*arguments, *kwargs.values()])):  # backward may need the old values
+            arguments = [
+                clone(checked(value)) if isinstance(value, TensorBase) and value._storage is target._storage else value
+                for value in arguments
+            ]
+        result = function(*arguments, **kwargs)
+        if result.shape != target.shape:
+            raise ShapeError(
+                f"{function.__name__}_: a result of shape {tuple(result.shape)} does not fit {tuple(target.shape)}."
+            )
+        if not dtypes.can_cast(result.dtype, target.dtype):
+            raise RuntimeError(
+                f"{function.__name__}_: a {result.dtype} result cannot be stored in a {target.dtype} tensor."
+            )
+        return _become(target, cast_to(result, target.dtype))
+
+    return cast(F, method)
+
+
+def maybe_inplace(function: Callable[..., Tensor], wanted: bool) -> Callable[..., Tensor]:
+    return inplace(function) if wanted else function
+
+
+def setitem(target: Tensor, index: Any, value: Any) -> None:
+    """Write a number, an array or a tensor at an index, with broadcasting."""
+    _check_writable(target)
+    basic, picks = parse_index(target, index)
+    if isinstance(value, TensorBase):
+        value = to(checked(value), target)
+    elif not isinstance(value, int | float):
+        value = wrap(devices.move(np.asarray(value, target._array.dtype), target.device))
+    if needs_grad(target) or needs_grad(value):
+        _become(target, replaced(target, basic, picks, value))
+    else:
+        assign(target._array, basic, picks, value._array if isinstance(value, TensorBase) else value)
+        target._storage.version += 1
+
+
+def copy_(input: Tensor, other: Tensor | np.ndarray) -> Tensor:
+    """Take another tensor's or array's values, from any device and dtype."""
+    setitem(input, Ellipsis, other)
+    return input
+
+
+def fill_(input: Tensor, value: Value) -> Tensor:
+    """Set every element to one value."""
+    setitem(input, Ellipsis, value)
+    return input
+
+
+def zero_(input: Tensor) -> Tensor:
+    """Set every element to zero."""
+    return fill_(input, 0)

@@ -1,0 +1,119 @@
+"""Optimizers whose step is a kernel, shared by dense parameters and table rows."""
+
+import math
+from collections.abc import Callable, Mapping
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._tensor import Tensor
+from ..core.base import wrap
+from ..core.grad_mode import enable_grad
+from ..kernels import codes, kernels_for
+from ..kernels.arrays import Array, namespace
+from .optimizer import Optimizer, Parameters, ParamGroup
+
+_NON_NEGATIVE = (
+    "lr",
+    "lr_decay",
+    "weight_decay",
+    "momentum",
+    "eps",
+    "initial_accumulator_value",
+    "lambda1",
+    "lambda2",
+    "beta",
+)
+
+
+class Rule(NamedTuple):
+    code: int
+    state: Mapping[str, float]  # each field's first value
+    options: Mapping[int, float]  # by position in the kernel's settings
+
+    def settings(self, group: ParamGroup) -> Array:
+        values = {
+            codes.RATE: group["lr"],
+            codes.GRADIENT_SCALE: 1,
+            codes.WEIGHT_DECAY: group["weight_decay"],
+            **self.options,
+        }
+        settings = np.zeros(codes.SETTINGS_SIZE)
+        settings[list(values)] = list(values.values())
+        return settings
+
+
+class FusedOptimizer(Optimizer):
+    """Only rows that were looked up change: the others get no momentum step and no weight decay."""
+
+    _updates_rows = True
+
+    def __init__(self, parameters: Parameters, options: Mapping[str, Any]) -> None:
+        self._blocks: dict[Tensor, tuple[Array, list[Tensor]]] = {}
+        super().__init__(parameters, options)
+
+    def _rule(self, group: ParamGroup) -> Rule:
+        raise NotImplementedError
+
+    def _row_rule(self, group: ParamGroup) -> Rule:
+        return self._rule(group)
+
+    def _accept(self, group: ParamGroup) -> None:
+        for name in _NON_NEGATIVE:
+            if name in self.defaults and not (isinstance(group[name], Real) and 0 <= group[name] < math.inf):
+                raise ValueError(
+                    f"{type(self).__name__}: {name} must be a number that is not negative, but got {group[name]!r}."
+                )
+        if "betas" in self.defaults and (len(group["betas"]) != 2 or not all(0 <= beta < 1 for beta in group["betas"])):
+            raise ValueError(f"{type(self).__name__}: betas must be two numbers in [0, 1), but got {group['betas']!r}.")
+        fields = tuple(self._row_rule(group).state)
+        for parameter in group.parameters:
+            if parameter._rows is not None:
+                parameter._rows.expect_state(fields)
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        with enable_grad():
+            loss = None if closure is None else closure()
+        # Tables first: theirs is the part that can fail, and a second call then finishes the same step.
+        for group in self.param_groups:
+            for parameter in group.parameters:
+                if parameter._rows is not None:
+                    rule = self._row_rule(group)
+                    parameter._rows.step(rule.code, rule.settings(group), rule.state)
+        self.state["step"] += 1
+        step = np.array([self.state["step"]])
+        for group in self.param_groups:
+            rule = self._rule(group)
+            settings = rule.settings(group)
+            for parameter in group.parameters:
+                if parameter._rows is None and parameter.grad is not None:
+                    self._update(parameter, parameter.grad._array, rule, settings, step)
+        return loss
+
+    def _update(self, parameter: Tensor, gradient: Array, rule: Rule, settings: Array, step: Array) -> None:
+        xp = namespace(gradient)
+        dtype = np.promote_types(gradient.dtype, np.float32)
+        weights = xp.asarray(parameter._array, dtype, order="C")
+        gradient = xp.asarray(gradient, dtype, order="C").reshape(-1)
+        state = self._state_block(parameter, rule, weights)
+        kernels_for(weights).update_dense(rule.code, settings, step, gradient, weights.reshape(-1), state)
+        if weights is not parameter._array:
+            parameter._array[...] = weights
+        parameter._storage.version += 1
+
+    def _state_block(self, parameter: Tensor, rule: Rule, weights: Array) -> Array:
+        """Return the state as one `(fields, size)` array, of which the tensors in `self.state` are views."""
+        state = self.state[parameter]
+        block, views = self._blocks.get(parameter, (None, []))
+        current = [id(state.get(name)) for name in rule.state] == list(map(id, views))
+        if block is None or not current or (block.dtype, type(block)) != (weights.dtype, type(weights)):
+            block = namespace(weights).empty((len(rule.state), weights.size), weights.dtype)
+            views = [wrap(field.reshape(weights.shape)) for field in block]
+            for view, (name, first) in zip(views, rule.state.items(), strict=True):
+                state[name] = view.copy_(state.get(name, first))
+            self._blocks[parameter] = block, views
+        return block
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_blocks": {}}  # in a copy, the state's tensors are no longer views of them

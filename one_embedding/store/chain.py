@@ -1,0 +1,63 @@
+"""Incremental snapshots for the stores that do not keep their rows in segments."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from .rows import RowLayout, Rows
+from .segment import Segment, remove_files, write_segments
+from .snapshot import RowSource, Snapshot
+
+_MAX_RECORDS_PER_ROW = 1.5
+_MAX_INCREMENTS = 24
+EVERY_ROW = -1  # as a step: all rows have changed since
+
+
+class Chain:
+    """The segments that held the table at its last save or load. Only steps change rows, and they stamp them."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._base: list[Segment] = []
+        self._increments: list[Segment] = []
+        self._base_step = self._step = EVERY_ROW
+
+    def reset(self) -> None:
+        remove_files(self._base + self._increments)
+        self._base, self._increments = [], []
+        self._base_step = self._step = EVERY_ROW
+
+    def adopt(self, source: RowSource, layout: RowLayout) -> None:
+        """Go on from the snapshot just loaded, if its segments can serve."""
+        if not isinstance(source, Snapshot) or source.description.layout != layout or len(source.shards) != 1:
+            return
+        if any(segment.filesystem != self._folder.stat().st_dev for segment in source.segments):
+            return  # they would have to be copied, which is no cheaper than the next save
+        with contextlib.suppress(OSError):  # the next save is then a full one
+            for segment in source.segments:
+                self._base.append(segment.adopted_by(self._folder))
+            self._base_step = self._step = source.description.step
+
+    def extend(
+        self, layout: RowLayout, rows: int, step: int, changed: int, changed_after: Callable[[int], Iterator[Rows]]
+    ) -> list[Segment]:
+        """Bring the chain up to `step`, given about how many rows `changed` since `self.step`, and return it."""
+        held = self._base + self._increments
+        stale = sum(segment.entry.records for segment in held) + changed > _MAX_RECORDS_PER_ROW * rows
+        long = sum(not segment.entry.base for segment in self._base) > _MAX_INCREMENTS
+        if self._step == EVERY_ROW or stale or long or any(segment.was_modified() for segment in held):
+            base = write_segments(self._folder, layout, changed_after(EVERY_ROW), base=True)
+            self.reset()
+            self._base, self._base_step = base, step
+        elif len(self._increments) >= _MAX_INCREMENTS:
+            merged = write_segments(self._folder, layout, changed_after(self._base_step), base=False)
+            remove_files(self._increments)
+            self._increments = merged
+        elif changed:
+            self._increments += write_segments(self._folder, layout, changed_after(self._step), base=False)
+        self._step = step
+        return self._base + self._increments
+
+    @property
+    def step(self) -> int:
+        return self._step

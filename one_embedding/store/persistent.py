@@ -1,0 +1,57 @@
+"""A table that owns a path, and keeps named snapshots there."""
+
+import logging
+from collections.abc import Callable
+from pathlib import Path
+
+from . import catalog
+from .held import held_snapshot
+from .paths import TablePath, check_snapshot_name, show
+from .protocols import Store
+from .rows import RowLayout
+from .spec import TableSpec
+from .table import Table
+from .workspace import Workspace
+
+_log = logging.getLogger("one_embedding")
+
+
+class PersistentTable(Table):
+    """It starts empty, whatever the path holds."""
+
+    def __init__(
+        self,
+        spec: TableSpec,
+        path: TablePath,
+        shard: Path,
+        make_store: Callable[[Path, RowLayout], Store],
+        stated_width: int,
+    ) -> None:
+        self._path = path
+        self._workspace = workspace = Workspace(shard)
+        try:
+            super().__init__(spec, lambda layout: make_store(workspace.work, layout), stated_width)
+        except BaseException:
+            workspace.close()
+            raise
+        if names := catalog.names_on_disk(path):
+            message = "The table %r starts empty. %s holds snapshots (%s): call load_snapshot(name) to go on from one."
+            _log.warning(message, spec.name, show(path), ", ".join(names[-5:]))
+
+    def save_snapshot(self, name: str) -> None:
+        check_snapshot_name(name)
+        with self._turn():
+            snapshot = self.snapshot()
+            catalog.commit(self._path, name, snapshot, [self._workspace.shard])
+            self.descend_from(snapshot.description)
+
+    def load_snapshot(self, name: str, reset_state: bool) -> None:
+        with self._turn():
+            self.load(held_snapshot(name) or catalog.open_snapshot(self._path, name), reset_state)
+
+    def close(self) -> None:
+        with self.lock:
+            try:
+                super().close()
+            finally:
+                self._workspace.close()

@@ -1,0 +1,14 @@
+"""How long jobs tell their caller what they are doing."""
+
+
+class Progress:
+    """Shows nothing. The command line has a subclass that draws a bar."""
+
+    def start(self, title: str, total: float) -> None:
+        """Begin a stage of `total` units, ending the one before."""
+
+    def advance(self, amount: float, status: str = "") -> None:
+        """Count units as done."""
+
+    def note(self, message: str) -> None:
+        """Say something that should stay on the screen."""

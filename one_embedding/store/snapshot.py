@@ -1,0 +1,92 @@
+"""A snapshot, opened: its rows, whatever then happens to its folder."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from . import records
+from .errors import DamagedFileError
+from .index import KeyIndex
+from .manifest import Description
+from .rows import Rows
+from .segment import Segment
+
+_DELETED = 2**62
+
+
+class RowSource(Protocol):
+    """Anything that a table can be loaded from."""
+
+    @property
+    def label(self) -> str:
+        """Names the source in messages."""
+
+    @property
+    def description(self) -> Description: ...
+
+    @property
+    def rows(self) -> int: ...
+
+    def scan(self) -> Iterator[Rows]:
+        """Yield each row once. Damage raises, at the latest when the rows run out."""
+
+
+@dataclass(frozen=True)
+class Shard:
+    segments: list[Segment]
+    rows: int
+
+    def scan(self) -> Iterator[Rows]:
+        base = list(itertools.takewhile(lambda segment: segment.entry.base, self.segments))
+        newest = self._number_newest(self.segments[len(base) :])
+        for segment in base:
+            for _, batch in segment.batches():
+                yield records.decode(batch[newest.find(records.keys_of(batch)) < 0] if len(newest) else batch)
+        first = 0
+        for segment in self.segments[len(base) :]:
+            for _, batch in segment.batches():
+                yield records.decode(batch[newest.find(records.keys_of(batch)) == np.arange(first, first + len(batch))])
+                first += len(batch)
+
+    @staticmethod
+    def _number_newest(segments: list[Segment]) -> KeyIndex:
+        """Number these segments' records in order, and map each key to its last one."""
+        newest, first = KeyIndex(), 0
+        for segment in segments:
+            for _, batch in segment.batches():
+                newest.assign(records.keys_of(batch), np.arange(first, first + len(batch)))
+                first += len(batch)
+            deleted = segment.deleted_keys()
+            newest.assign(deleted, np.full(len(deleted), _DELETED))
+        return newest
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    label: str
+    description: Description
+    shards: list[Shard]
+
+    @property
+    def rows(self) -> int:
+        return sum(shard.rows for shard in self.shards)
+
+    @property
+    def segments(self) -> list[Segment]:
+        """All shards' segments. Shards share no key, so this order serves as one shard's would."""
+        return [segment for shard in self.shards for segment in shard.segments]
+
+    def scan(self) -> Iterator[Rows]:
+        found = 0
+        for rows in itertools.chain.from_iterable(shard.scan() for shard in self.shards):
+            found += len(rows.keys)
+            if len(rows.keys):
+                yield rows
+        self.check_rows(found)
+
+    def check_rows(self, found: int) -> None:
+        if found != self.rows:
+            raise DamagedFileError(f"{self.label} is damaged: it has {found} rows, but should have {self.rows}.")

@@ -1,0 +1,203 @@
+"""A trainable table: lookups, gradients and steps over any store."""
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..kernels import codes, kernels_for
+from ..kernels.arrays import Array
+from .batch import NOTHING, Gradient, KeyBatch
+from .files import new_id
+from .loading import layout_for_loading, state_conflict
+from .manifest import Description
+from .protocols import Located, Store
+from .rows import RowLayout
+from .snapshot import RowSource, Shard, Snapshot
+from .spec import TableSpec
+
+_NO_STATE = np.empty(0, np.float32)
+
+
+@dataclass(frozen=True)
+class Lookup:
+    """What a lookup found, kept so that the step need not probe its keys again."""
+
+    batch: KeyBatch
+    located: Located
+    version: int
+
+
+class Table:
+    """Only `step` and `load` change rows. Calls from several threads take turns."""
+
+    def __init__(self, spec: TableSpec, make_store: Callable[[RowLayout], Store], stated_width: int = 0) -> None:
+        self.spec = spec
+        self._stated_width = stated_width
+        self.lock = threading.RLock()
+        self._make_store = make_store
+        self._store: Store | None = make_store(RowLayout(spec.dim))
+        self._optimizer_state: tuple[str, ...] | None = None
+        self._gradients: list[Gradient] = []
+        self._lookup: Lookup | None = None  # the one behind the gradient, while there is only one
+        self._version = 0  # rises whenever a `Located` becomes void
+        self._step = 0
+        self._diverged = np.zeros(1, np.bool_)
+        self._table_id = new_id()
+        self._parent_id: str | None = None
+
+    @contextlib.contextmanager
+    def _turn(self) -> Iterator[Store]:
+        with self.lock:
+            if self._store is None:
+                raise RuntimeError(f"The table {self.spec.name!r} is closed. Create it again and load a snapshot.")
+            yield self._store
+
+    def lookup(self, ids: Array, table_ids: Array, for_update: bool) -> tuple[Array, Lookup]:
+        """Return each id's weights, or its initial values. `ids` is flat int64, and `table_ids` repeats along it."""
+        kernels, dim = kernels_for(ids), self.spec.dim
+        batch = KeyBatch.of_ids(self.spec, ids, table_ids)
+        out, fresh = kernels.empty((len(ids), dim), np.float32), kernels.empty((int(batch.count[0]), dim), np.float32)
+        with self._turn() as store:
+            located = store.locate(batch.keys, batch.count, for_update)
+            self.spec.write_initial_rows(
+                batch.keys, batch.count, batch.tables, located.slots, _NO_STATE, NOTHING, fresh
+            )
+            kernels.gather(located.values, located.slots, fresh, batch.inverse, out)
+            return out, Lookup(batch, located, self._version)
+
+    def prefetch(self, ids: Array, table_ids: Array) -> None:
+        batch = KeyBatch.of_ids(self.spec, ids, table_ids)
+        with self._turn() as store:
+            store.prefetch(batch.keys, batch.count)
+
+    def add_gradient(self, lookup: Lookup, values: Array, borrowed: bool) -> None:
+        """Queue the gradient of a lookup's result. Unless it is `borrowed`, the step reads `values` in place."""
+        gradient = Gradient.by_position(lookup.batch, values)
+        with self._turn():
+            self._lookup = None if self._gradients else lookup
+            self._gradients.append(gradient.summed() if borrowed or self._gradients else gradient)
+
+    def summed_gradient(self) -> Array | None:
+        """Return the waiting gradient, one row for each key. Changing it in place changes the step."""
+        with self.lock:
+            if not self._gradients:
+                return None
+            self._gradients = [Gradient.total(self._gradients).summed()]
+            return self._gradients[0].values
+
+    def clear_gradient(self) -> None:
+        with self.lock:
+            self._gradients, self._lookup = [], None
+
+    def expect_state(self, fields: tuple[str, ...]) -> None:
+        """Learn the optimizer's state fields ahead of its first step, so that a load can be checked against them."""
+        self._optimizer_state = fields
+
+    def step(self, rule: int, settings: Array, state: Mapping[str, float]) -> None:
+        """Update the rows that have gradients, and use those up. `state` gives each field's value in a new row."""
+        with self._turn() as store:
+            if not self._gradients:
+                return
+            if self._step >= codes.MAX_USAGE:
+                raise OverflowError(f"The table {self.spec.name!r} has reached its limit of {codes.MAX_USAGE:,} steps.")
+            first_state = np.repeat(np.array(list(state.values()), np.float32), self.spec.dim)
+            self._fit_state(store, tuple(state), first_state)
+            gradient = Gradient.total(self._gradients)
+            keys, count = gradient.batch.keys, gradient.batch.count
+            if self._lookup is not None and self._lookup.version == self._version:
+                found = self._lookup.located
+            else:
+                found = store.locate(keys, count, pin=False)
+            self._version += 1
+            rows = store.claim(keys, count, found)
+            self.spec.write_initial_rows(
+                keys, count, gradient.batch.tables, found.slots, first_state, rows.slots, rows.values
+            )
+            kernels_for(rows.values).update_rows(
+                rule, settings, np.array([self._step + 1]), gradient.values, gradient.starts, gradient.positions, count,
+                rows.slots, rows.values, rows.usage, self._diverged,
+            )  # fmt: skip
+            store.commit(keys, count, rows)
+            self._step += 1
+            self.clear_gradient()
+
+    def _fit_state(self, store: Store, fields: tuple[str, ...], first_state: Array) -> None:
+        held = store.layout
+        if held.state != fields:
+            if not held.state_suits(fields):
+                raise state_conflict(f"The table {self.spec.name!r}", held.state, fields)
+            self._version += 1
+            store.widen(RowLayout(held.dim, fields), first_state[held.width - held.dim :])
+
+    @property
+    def diverged(self) -> bool:
+        """Say whether any step since the last load has written a value that is not finite."""
+        return bool(self._diverged[0])
+
+    @property
+    def width(self) -> int:
+        """The floats in a row, with the state that the optimizer adds. Until that is known, what the options say."""
+        with self._turn() as store:
+            if self._optimizer_state is not None:
+                return max(store.layout.width, RowLayout(self.spec.dim, self._optimizer_state).width)
+            return store.layout.width if len(store) else max(store.layout.width, self._stated_width)
+
+    def num_rows(self) -> int:
+        with self._turn() as store:
+            return len(store)
+
+    def stats(self) -> dict[str, Any]:
+        with self._turn() as store:
+            return {"rows": len(store), "step": self._step, "tiers": store.stats()}
+
+    def snapshot(self) -> Snapshot:
+        """Write out what has changed, and return the table as it now is. It has no name until it is committed."""
+        spec = self.spec
+        with self._turn() as store:
+            shard = Shard(store.seal(self._step), len(store))
+            description = Description(
+                spec.dim,
+                store.layout.state,
+                table_id=self._table_id,
+                parent_id=self._parent_id,
+                step=self._step,
+                key_type=spec.key_type,
+                key_space=spec.key_space,
+                seed=spec.seed,
+                column_dims=list(spec.column_dims),
+                initializers=[list(table) for table in spec.initializers],
+                padding_idx=spec.padding_idx,
+            )
+            return Snapshot(f"The state of table {spec.name!r}", description, [shard])
+
+    def descend_from(self, description: Description) -> None:
+        """Record that the next snapshot follows this one."""
+        self._table_id, self._parent_id = description.table_id, description.snapshot_id
+
+    def load(self, source: RowSource, reset_state: bool = False) -> None:
+        """Replace every row. The old ones stay until the source has been read and checked to its end."""
+        with self._turn() as old:
+            layout = layout_for_loading(self.spec, source, self._optimizer_state, reset_state, self._stated_width)
+            new = self._make_store(layout)
+            try:
+                new.restore(source)
+            except BaseException:
+                new.close()
+                raise
+            self._store, self._step = new, source.description.step
+            self._version += 1
+            self._diverged[0] = False
+            self.descend_from(source.description)
+            self.clear_gradient()
+            old.close()
+
+    def close(self) -> None:
+        with self.lock:
+            store, self._store = self._store, None
+            self.clear_gradient()
+            if store is not None:
+                store.close()

@@ -1,0 +1,1 @@
+"""The trainer: from click logs to a saved model and its scores."""

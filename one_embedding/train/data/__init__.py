@@ -1,0 +1,1 @@
+"""Reading click logs as batches, and writing synthetic ones."""

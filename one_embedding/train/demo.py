@@ -1,0 +1,38 @@
+"""The whole job in miniature, on a synthetic log."""
+
+from pathlib import Path
+from typing import Any
+
+from ..store.progress import Progress
+from .data.output import LOG_FORMATS, write_tables
+from .data.schema import Roles
+from .data.synthetic import synthetic_log
+from .loop import train
+from .scoring import evaluate, predict
+from .settings import Settings
+
+
+def synthesize(out: Path, rows: int, seed: int, progress: Progress) -> dict[str, Any]:
+    def tables() -> Any:
+        for table in synthetic_log(rows, seed):
+            yield table
+            progress.advance(len(table))
+
+    progress.start(f"writing {out.name}", rows)
+    write_tables(out, LOG_FORMATS, tables())
+    return {"rows": rows, "out": str(out)}
+
+
+def demo(folder: Path, rows: int, progress: Progress) -> dict[str, Any]:
+    """Generate logs, train, evaluate, save, reload and predict, all inside `folder`."""
+    train_log, test_log, run = folder / "train.parquet", folder / "test.parquet", folder / "run"
+    synthesize(train_log, rows, 0, progress)
+    synthesize(test_log, max(rows // 5, 1), 1, progress)
+    results = train([train_log], run, Settings(), Roles(), progress, [test_log])
+    del results["run"]
+    progress.note("Reloading the saved model.")
+    reloaded = evaluate(run, [test_log], progress)
+    if reloaded["logloss"] != results["logloss"]:
+        raise RuntimeError(f"The reloaded model's loss is {reloaded['logloss']}, not {results['logloss']}.")
+    predict(run, [test_log], folder / "predictions.csv", ["label"], progress)
+    return {**results, "reloaded_auc": reloaded["auc"]}

@@ -1,0 +1,63 @@
+"""The choices that make a training run, and the model that they describe."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from .. import nn, optim
+from ..core import dtypes
+from ..embedding.modules import MultiTableEmbedding
+from ..embedding.optimizers import Ftrl, SmartDecayAdam
+from ..embedding.tables import MAX_DIM, Options, make_uniform_initializer, whole_number
+from .models import MODELS
+
+# Each optimizer's class and default rate.
+OPTIMIZERS: dict[str, tuple[Any, float]] = {
+    "adam": (optim.Adam, 0.002),
+    "adamw": (optim.AdamW, 0.002),
+    "smart_decay_adam": (SmartDecayAdam, 0.001),
+    "adagrad": (optim.Adagrad, 0.01),
+    "sgd": (optim.SGD, 0.3),
+    "ftrl": (Ftrl, 0.1),
+}
+_INITIAL_RANGE = 0.05
+
+
+@dataclass(frozen=True)
+class Settings:
+    model: str = "dlrm"
+    dim: int = 16
+    optimizer: str = "adam"
+    lr: float | None = None
+    epochs: int = 1
+    batch_size: int | None = None
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        for option, choices in (("model", MODELS), ("optimizer", OPTIMIZERS)):
+            if getattr(self, option) not in choices:
+                raise ValueError(f"--{option} must be one of {', '.join(choices)}, but got {getattr(self, option)!r}.")
+        whole_number("--dim", self.dim, 1, MAX_DIM)
+        whole_number("--epochs", self.epochs, 1)
+        whole_number("--seed", self.seed, 0)
+        if self.batch_size is not None:
+            whole_number("--batch-size", self.batch_size, 1)
+        if self.lr is not None and not 0 < self.lr < math.inf:
+            raise ValueError(f"--lr must be a number above 0, but got {self.lr}.")
+
+
+def batch_size_for(rows: float) -> int:
+    """Small files need small batches, or one epoch is too few steps to learn from."""
+    return min(max(2 ** int(math.log2(max(rows / 256, 1))), 128), 4096)
+
+
+def make_table(settings: Settings, store_options: Options) -> MultiTableEmbedding:
+    """Keys are hashed with their column's name, so all columns can share one table."""
+    initializer = make_uniform_initializer(-_INITIAL_RANGE, _INITIAL_RANGE)
+    return MultiTableEmbedding(
+        "ids", settings.dim, dtypes.float32, dtypes.int64, None, store_options, initializer, seed=settings.seed
+    )
+
+
+def make_optimizer(settings: Settings, model: nn.Module) -> optim.Optimizer:
+    return OPTIMIZERS[settings.optimizer][0](model.parameters(), lr=settings.lr)
