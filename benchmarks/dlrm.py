@@ -80,7 +80,9 @@ def torchrec(folder):
         EmbeddingBagConfig(name=name, embedding_dim=DIM, num_embeddings=size, feature_names=[name])
         for name, size in zip(names, TABLES.sizes, strict=True)
     ]
-    bags = FusedEmbeddingBagCollection(configs, torch.optim.Adagrad, {"lr": RATE, "eps": EPSILON}, torch.device("cpu"))
+    bags = FusedEmbeddingBagCollection(
+        configs, torch.optim.Adagrad, {"lr": RATE, "eps": EPSILON}, device=torch.device("cpu")
+    )
     for name, weights in zip(
         names, torch.from_numpy(TABLES.initial_weights(DIM, folder)).split(TABLES.sizes), strict=True
     ):

@@ -52,7 +52,8 @@ def trunc_normal_(tensor: Tensor, mean: float = 0.0, std: float = 1.0, a: float 
     """Draw from a normal distribution limited to the absolute bounds `a` and `b`."""
     from scipy.stats import truncnorm
 
-    return tensor.copy_(truncnorm.rvs((a - mean) / std, (b - mean) / std, mean, std, tensor.shape, numbers(None)))
+    distribution = truncnorm((a - mean) / std, (b - mean) / std, mean, std)
+    return tensor.copy_(distribution.rvs(tensor.shape, random_state=numbers(None)))
 
 
 @no_grad()

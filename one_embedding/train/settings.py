@@ -1,5 +1,6 @@
 """The choices that make a training run, and the model that they describe."""
 
+import functools
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -17,10 +18,13 @@ OPTIMIZERS: dict[str, tuple[Any, float]] = {
     "adamw": (optim.AdamW, 0.002),
     "smart_decay_adam": (SmartDecayAdam, 0.001),
     "adagrad": (optim.Adagrad, 0.01),
-    "sgd": (optim.SGD, 0.3),
-    "ftrl": (Ftrl, 0.1),
+    "sgd": (optim.SGD, 1.0),
+    # With any other first accumulator, Ftrl's first step all but erases the random weights that a deep model needs.
+    "ftrl": (functools.partial(Ftrl, initial_accumulator_value=0.0), 0.01),
 }
 _INITIAL_RANGE = 0.05
+# The loss is a mean, so a row gets a small share of the gradient. The adaptive optimizers make up for that themselves.
+_SGD_ROW_FACTOR = 64
 
 
 @dataclass(frozen=True)
@@ -60,4 +64,9 @@ def make_table(settings: Settings, store_options: Options) -> MultiTableEmbeddin
 
 
 def make_optimizer(settings: Settings, model: nn.Module) -> optim.Optimizer:
-    return OPTIMIZERS[settings.optimizer][0](model.parameters(), lr=settings.lr)
+    make, default_rate = OPTIMIZERS[settings.optimizer]
+    rate = settings.lr or default_rate
+    dense = [parameter for parameter in model.parameters() if parameter._rows is None]
+    tables = [parameter for parameter in model.parameters() if parameter._rows is not None]
+    row_rate = rate * _SGD_ROW_FACTOR if settings.optimizer == "sgd" else rate
+    return make([{"params": dense}, {"params": tables, "lr": row_rate}], lr=rate)

@@ -10,10 +10,11 @@ from .. import codes
 from ..arrays import Array
 from ..threads import run_ranges, split
 from .hashing import GOLDEN_RATIO, u64
-from .jit import AHEAD, helper, kernel, prefetch, scale_down
+from .jit import helper, kernel, peek, scale_down
 from .memory import empty
 
 _FREE = -1
+_BLOCK = 512
 _MAX_PARTS = 4  # merging the parts is serial, and outweighs the gain beyond this
 
 
@@ -41,80 +42,87 @@ def _number(seen: Array, keys: Array, key: int, unused: int) -> int:
     """Return the place of `key` in `keys`. A new key is put at `unused`."""
     place = _home(seen, key)
     while True:
-        number = seen[place]
+        number = peek(seen, place)
         if number == _FREE:
             seen[place] = unused
             keys[unused] = key
             return unused
-        if keys[number] == key:
+        if peek(keys, number) == key:
             return number
         place = place + 1 if place + 1 < len(seen) else 0
 
 
 @kernel
-def _number_part(
-    start: int, stop: int, ids: Array, table_ids: Array, padding: Array, seen: Array, keys: Array, inverse: Array
+def _number_all(
+    start: int,
+    stop: int,
+    source: Array,
+    ids: Array,
+    padding: Array,
+    seen: Array,
+    keys: Array,
+    unused: int,
+    numbers: Array,
+    doubtful: Array,
 ) -> int:
-    """Number one part's keys from `start` on, and return the first number left over."""
-    for place in range(len(seen)):
-        seen[place] = _FREE
-    padded = len(padding) > 0
-    padding_id = padding[0] if padded else 0
-    unused = start
-    column = start % max(len(table_ids), 1)
-    for i in range(start, stop):
-        key = ids[i]
-        if len(table_ids) > 0:
-            key |= table_ids[column] << codes.TABLE_SHIFT
-            column = column + 1 if column + 1 < len(table_ids) else 0
-        elif i + AHEAD < stop:
-            prefetch(seen, _home(seen, ids[i + AHEAD]))
-        if padded and ids[i] == padding_id:
-            inverse[i] = -1
-        else:
-            number = _number(seen, keys, key, unused)
-            inverse[i] = number
-            unused += number == unused
+    """Number the keys `source[start:stop]`, giving new ones `unused` and up. Returns the next unused number."""
+    for block in range(start, stop, len(doubtful)):
+        # Most keys are repeats that sit at their home. Settling those without a branch lets the loads overlap.
+        doubts = 0
+        for i in range(block, min(block + len(doubtful), stop)):
+            key = peek(source, i)
+            number = peek(seen, _home(seen, key))
+            numbers[u64(i)] = number
+            doubtful[u64(doubts)] = i
+            doubts += (number == _FREE) | (peek(keys, max(number, 0)) != key)
+        for i in doubtful[:doubts]:
+            if len(padding) == 0 or ids[i] != padding[0]:
+                number = _number(seen, keys, peek(source, i), unused)
+                numbers[u64(i)] = number
+                unused += number == unused
+    if len(padding) > 0:
+        for i in range(start, stop):
+            numbers[i] = -1 if ids[i] == padding[0] else numbers[i]
     return unused
 
 
 @kernel
-def _merge_part(
-    start: int, stop: int, end: int, seen: Array, keys: Array, unused: int, inverse: Array, renumbered: Array
-) -> int:
-    """Add a later part's keys, `keys[start:end]`, to the first part's, and renumber its positions."""
-    for local in range(start, end):
-        if local + AHEAD < end:
-            prefetch(seen, _home(seen, keys[local + AHEAD]))
-        number = _number(seen, keys, keys[local], unused)
-        renumbered[local] = number
-        unused += number == unused
-    for i in range(start, stop):
-        if inverse[i] >= 0:
-            inverse[i] = renumbered[inverse[i]]
-    return unused
+def _renumber(inverse: Array, numbers: Array) -> None:
+    for i in range(len(inverse)):
+        inverse[i] = peek(numbers, inverse[i]) if inverse[i] >= 0 else -1
+
+
+@kernel
+def _prefix_tables(ids: Array, table_ids: Array, out: Array) -> None:
+    for row in range(0, len(ids), len(table_ids)):
+        for column in range(min(len(table_ids), len(ids) - row)):
+            out[row + column] = ids[row + column] | table_ids[column] << codes.TABLE_SHIFT
 
 
 def deduplicate(
     ids: Array, table_ids: Array, padding: Array, per_table: bool, keys: Array, count: Array, inverse: Array
 ) -> None:
     """Write the distinct keys in order of first appearance, and each position's key number (-1 for padding)."""
+    source = ids
+    if per_table and len(ids):
+        source = empty(ids.shape, np.int64)
+        _prefix_tables(ids, table_ids, source)
+    # Each thread numbers a part of the batch from that part's start. The first part's table then takes all keys.
     parts = split(len(ids), 32, tasks_per_thread=1, most=_MAX_PARTS)
-    # The first part's table takes every key in the end.
-    seen = {
-        start: empty((2 * (stop - start) + 1 if start else len(ids) * 3 // 2 + 1,), np.int32) for start, stop in parts
-    }
-    prefixes = table_ids if per_table else table_ids[:0]
-    ends = {}
+    tables, ends = {}, {}
 
     def number_part(start: int, stop: int) -> None:
-        ends[start] = _number_part(start, stop, ids, prefixes, padding, seen[start], keys, inverse)
+        seen = tables[start] = empty((2 * (stop - start if start else len(ids)) + 1,), np.int32)
+        seen.fill(_FREE)
+        doubtful = np.empty(_BLOCK, np.int32)
+        ends[start] = _number_all(start, stop, source, ids, padding, seen, keys, start, inverse, doubtful)
 
     run_ranges(number_part, parts)
     count[0] = ends[0]
     for start, stop in parts[1:]:
-        renumbered = empty((len(ids),), np.int32)
-        count[0] = _merge_part(start, stop, ends[start], seen[0], keys, count[0], inverse, renumbered)
+        numbers, doubtful = empty(ids.shape, np.int32), np.empty(_BLOCK, np.int32)
+        count[0] = _number_all(start, ends[start], keys, ids, padding[:0], tables[0], keys, count[0], numbers, doubtful)
+        _renumber(inverse[start:stop], numbers)
 
 
 @kernel
@@ -138,13 +146,12 @@ def group_positions(inverse: Array, count: Array, starts: Array, positions: Arra
     for number in range(count[0] + 2):
         starts[number] = 0
     for number in inverse:
-        if number >= 0:
-            starts[number + 2] += 1
+        starts[u64(number + 2)] += number >= 0
     for number in range(2, count[0] + 2):
         starts[number] += starts[number - 1]
     # Each start sits one entry late, and filling its run moves it on to the next key's start.
     for i in range(len(inverse)):
         if inverse[i] >= 0:
-            at = starts[inverse[i] + 1]
-            positions[at] = i
-            starts[inverse[i] + 1] = at + 1
+            at = peek(starts, inverse[i] + 1)
+            positions[u64(at)] = i
+            starts[u64(inverse[i] + 1)] = at + 1

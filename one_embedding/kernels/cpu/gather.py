@@ -2,8 +2,11 @@
 
 from ..arrays import Array
 from ..threads import parallel
-from .jit import AHEAD, helper, kernel, prefetch_span
-from .lanes import LANES, load, store, zeros
+from .jit import AHEAD, LINE_BYTES, helper, kernel, peek, prefetch_span
+from .lanes import LANES, fence, load, store, stream, zeros
+
+_POSITIONS_AHEAD = 64  # most positions repeat a row that is in cache already
+_CACHE_BYTES = 8 << 20  # a larger result would only push the rows out of the caches
 
 
 @helper
@@ -12,25 +15,39 @@ def _copy(source: Array, source_at: int, target: Array, target_at: int, width: i
         store(target, target_at + column, width - column, load(source, source_at + column, width - column))
 
 
+@helper
+def _emit(source: Array, source_at: int, out: Array, at: int, streaming: bool) -> None:
+    if streaming:
+        for column in range(0, out.shape[1], LANES):
+            stream(out, at + column, load(source, source_at + column, LANES))
+    else:
+        _copy(source, source_at, out, at, out.shape[1])
+
+
 @kernel
-def _gather(start: int, stop: int, values: Array, slots: Array, fresh: Array, inverse: Array, out: Array) -> None:
+def _gather(
+    start: int, stop: int, values: Array, slots: Array, fresh: Array, inverse: Array, streaming: bool, out: Array
+) -> None:
     width, dim = values.shape[1], out.shape[1]
     for i in range(start, stop):
-        if i + AHEAD < stop and inverse[i + AHEAD] >= 0:
-            prefetch_span(values, max(slots[inverse[i + AHEAD]], 0) * width, dim)
-        number = inverse[i]
+        coming = peek(inverse, min(i + _POSITIONS_AHEAD, stop - 1))
+        if coming >= 0:
+            prefetch_span(values, peek(slots, coming) * width, dim)
+        number = peek(inverse, i)
         if number < 0:
             for column in range(0, dim, LANES):
                 store(out, i * dim + column, dim - column, zeros(out))
-        elif slots[number] >= 0:
-            _copy(values, slots[number] * width, out, i * dim, dim)
+        elif peek(slots, number) >= 0:
+            _emit(values, peek(slots, number) * width, out, i * dim, streaming)
         else:
-            _copy(fresh, number * dim, out, i * dim, dim)
+            _emit(fresh, number * dim, out, i * dim, streaming)
+    fence()
 
 
 def gather(values: Array, slots: Array, fresh: Array, inverse: Array, out: Array) -> None:
     """Give each position its key's weights: from `values` if key k has a slot, else `fresh[k]`; zeros for padding."""
-    parallel(_gather, len(out), 8 * out.shape[1], values, slots, fresh, inverse, out)
+    streaming = out.nbytes > _CACHE_BYTES and out.ctypes.data % LINE_BYTES == out.strides[0] % LINE_BYTES == 0
+    parallel(_gather, len(out), 8 * out.shape[1], values, slots, fresh, inverse, streaming, out)
 
 
 @kernel

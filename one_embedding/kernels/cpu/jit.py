@@ -41,22 +41,57 @@ def call_llvm(builder: Any, name: str, result_type: Any, *args: Any) -> Any:
     return builder.call(cgutils.get_or_insert_function(builder.module, function_type, name), args)
 
 
+def _emit_prefetch(builder: Any, pointer: Any) -> None:
+    for_reading, keep_close, data_cache = (cgutils.int32_t(flag) for flag in (0, 3, 1))
+    pointer = builder.bitcast(pointer, cgutils.voidptr_t)
+    call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, for_reading, keep_close, data_cache)
+
+
 @instruction
 def prefetch(_: Any, array: Any, offset: Any) -> Any:
     """Start loading the cache line of a flat offset. An offset outside the array is harmless."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        pointer = builder.bitcast(element_pointer(context, builder, signature, args), cgutils.voidptr_t)
-        for_reading, keep_close, data_cache = (cgutils.int32_t(flag) for flag in (0, 3, 1))
-        call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, for_reading, keep_close, data_cache)
+        _emit_prefetch(builder, element_pointer(context, builder, signature, args))
 
     return types.void(array, offset), emit
 
 
-@helper
-def prefetch_span(array: Any, offset: int, length: int) -> None:
-    for at in range(offset, offset + length, LINE_BYTES // array.itemsize):
-        prefetch(array, at)
+@instruction
+def peek(_: Any, array: Any, offset: Any) -> Any:
+    """Read an integer at a flat offset as an int64, without the test for a negative index that `[]` makes."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return context.cast(
+            builder, builder.load(element_pointer(context, builder, signature, args)), array.dtype, types.int64
+        )
+
+    return types.int64(array, offset), emit
+
+
+@instruction
+def prefetch_span(_: Any, array: Any, offset: Any, length: Any) -> Any:
+    """Start loading every cache line of `length` elements. The loop is written here so that LLVM cannot unroll it."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        pointer = element_pointer(context, builder, signature, args)
+        start, end = (builder.ptrtoint(at, cgutils.intp_t) for at in (pointer, builder.gep(pointer, [args[2]])))
+        first_line = builder.and_(start, start.type(-LINE_BYTES))
+        before, loop, after = builder.block, builder.append_basic_block(), builder.append_basic_block()
+        builder.branch(loop)
+        builder.position_at_end(loop)
+        line = builder.phi(start.type)
+        _emit_prefetch(builder, builder.inttoptr(line, cgutils.voidptr_t))
+        following = builder.add(line, line.type(LINE_BYTES))
+        line.add_incoming(first_line, before)
+        line.add_incoming(following, loop)
+        repeat = builder.cbranch(builder.icmp_unsigned("<", following, end), loop, after)
+        loop_id = ir.MDValue(builder.module, [], name=str(len(builder.module.metadata)))
+        loop_id.operands = (loop_id, builder.module.add_metadata(["llvm.loop.unroll.disable"]))
+        repeat.set_metadata("llvm.loop", loop_id)
+        builder.position_at_end(after)
+
+    return types.void(array, offset, types.intp), emit
 
 
 @instruction

@@ -12,7 +12,7 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import lower_builtin, models, register_model, type_callable
 
-from .jit import call_llvm, element_pointer, instruction
+from .jit import LINE_BYTES, call_llvm, element_pointer, instruction
 
 LANES = 16
 
@@ -91,6 +91,28 @@ def store(_: Any, array: Any, offset: Any, count: Any, value: Any) -> Any:
                 call_llvm(builder, f"llvm.masked.store.{value.suffix}.p0", ir.VoidType(), *operands)
 
     return types.void(array, offset, types.int64, Lanes(array.dtype)), emit
+
+
+@instruction
+def stream(_: Any, array: Any, offset: Any, value: Any) -> Any:
+    """Write a whole, aligned vector past the caches, which saves reading its line first. End with `fence`."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        pointer = builder.bitcast(element_pointer(context, builder, signature, args), args[2].type.as_pointer())
+        write = builder.store(args[2], pointer, align=LINE_BYTES)
+        write.set_metadata("nontemporal", builder.module.add_metadata([cgutils.int32_t(1)]))
+
+    return types.void(array, offset, Lanes(array.dtype)), emit
+
+
+@instruction
+def fence(_: Any) -> Any:
+    """Make earlier writes visible to other threads."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.fence("seq_cst")
+
+    return types.void(), emit
 
 
 @instruction

@@ -11,24 +11,30 @@ import numpy as np
 from .. import codes
 from ..arrays import Array
 from ..threads import parallel, run_ranges, split
-from .jit import AHEAD, helper, kernel, prefetch, prefetch_span
+from .jit import helper, kernel, peek, prefetch, prefetch_span
 from .lanes import LANES, has_nan, load, store, zeros
 from .rules import apply_rule, coefficients
 
-_ROWS_AHEAD = 8
+_ROWS_AHEAD = 16
+_POSITIONS_AHEAD = 48
+_TILE_ROWS = 16
 
 
 @helper
 def _sum_run(gradients: Array, positions: Array, first: int, end: int, last: int, out: Array, at: int) -> None:
-    dim = gradients.shape[1]
-    for i in range(first, end):
-        prefetch_span(gradients, positions[min(i + AHEAD, last)] * dim, dim)
-        source = positions[i] * dim
+    """Sum a few rows at a time, each vector of columns in a register, while the rows after them are being fetched."""
+    dim, begin = gradients.shape[1], first
+    while begin < end:
+        stop = min(begin + _TILE_ROWS, end)
         for column in range(0, dim, LANES):
-            total = load(gradients, source + column, dim - column)
-            if i > first:
-                total += load(out, at + column, dim - column)
+            total = load(out, at + column, dim - column) if begin > first else zeros(out)
+            for i in range(begin, stop):
+                coming = peek(positions, min(i + _POSITIONS_AHEAD, last)) * dim + column
+                prefetch(gradients, coming)
+                prefetch(gradients, coming + LANES - 1)  # rows need not start on a cache line
+                total += load(gradients, peek(positions, i) * dim + column, dim - column)
             store(out, at + column, dim - column, total)
+        begin = stop
 
 
 def _even_ranges(starts: Array, count: Array, dim: int) -> list[tuple[int, int]]:
@@ -42,7 +48,9 @@ def _even_ranges(starts: Array, count: Array, dim: int) -> list[tuple[int, int]]
 @kernel
 def _reduce(start: int, stop: int, gradients: Array, starts: Array, positions: Array, out: Array) -> None:
     for k in range(start, stop):
-        _sum_run(gradients, positions, starts[k], starts[k + 1], starts[stop] - 1, out, k * out.shape[1])
+        _sum_run(
+            gradients, positions, peek(starts, k), peek(starts, k + 1), peek(starts, stop) - 1, out, k * out.shape[1]
+        )
 
 
 def reduce_gradients(gradients: Array, starts: Array, positions: Array, count: Array, out: Array) -> None:
@@ -73,7 +81,7 @@ def _update_rows(
         coming = slots[min(k + _ROWS_AHEAD, stop - 1)]
         prefetch_span(values, coming * width, width)
         prefetch(usage, 2 * coming)
-        _sum_run(gradients, positions, starts[k], starts[k + 1], starts[stop] - 1, total, 0)
+        _sum_run(gradients, positions, peek(starts, k), peek(starts, k + 1), peek(starts, stop) - 1, total, 0)
         slot = slots[k]
         if rule == codes.SMART_DECAY_ADAM:
             c = coefficients(rule, settings, step, max(step - 1 - np.int64(usage[slot, codes.LAST_STEP]), 0))

@@ -1,0 +1,42 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: setup demo test lint bench clean
+
+setup: $(VENV)/.product
+
+$(VENV)/.product: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+$(VENV)/.tools: $(VENV)/.product
+	$(BIN)/pip install --quiet --editable '.[test,lint]'
+	touch $@
+
+$(VENV)/.peers: $(VENV)/.tools benchmarks/requirements-peers.txt
+	$(BIN)/pip install --quiet tensordict torchmetrics tqdm pyre-extensions iopath
+	$(BIN)/pip install --quiet --no-deps --requirement benchmarks/requirements-peers.txt
+	touch $@
+
+demo: $(VENV)/.product
+	$(BIN)/one-embedding demo
+
+test: $(VENV)/.tools
+	$(BIN)/pytest --quiet
+
+lint: $(VENV)/.tools
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/.peers
+	$(BIN)/python -m benchmarks.lookup
+	$(BIN)/python -m benchmarks.dlrm
+	$(BIN)/python -m benchmarks.memory
+
+# Numba's cache notices edits to a kernel's own file only, so run this after changing a helper that kernels share.
+clean:
+	rm -rf build dist one_embedding/kernels/cpu/__pycache__

@@ -1,0 +1,49 @@
+import contextlib
+import itertools
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, settings
+
+import one_embedding as flow
+
+pytest.register_assert_rewrite("tests.support")
+settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def rng():
+    flow.manual_seed(0)
+    return np.random.default_rng(0)
+
+
+@pytest.fixture
+def make_table(tmp_path):
+    """Make tables that are closed when the test ends, each in a new folder unless `path` is given."""
+    from tests.support import new_table
+
+    numbers = itertools.count()
+    with contextlib.ExitStack() as tables:
+
+        def make(dim=4, path=None, **options):
+            return tables.enter_context(new_table(path or tmp_path / f"table-{next(numbers)}", dim, **options))
+
+        yield make
+
+
+@pytest.fixture
+def real_data():
+    if not os.environ.get("ONE_EMBEDDING_TEST_DATA"):
+        pytest.skip("ONE_EMBEDDING_TEST_DATA does not name a folder of real click logs")
+    return Path(os.environ["ONE_EMBEDDING_TEST_DATA"])
+
+
+@pytest.fixture
+def threads():
+    """Set the number of threads for one test."""
+    before = flow.get_num_threads()
+    yield flow.set_num_threads
+    flow.set_num_threads(before)

@@ -1,0 +1,105 @@
+"""What the table of cases cannot express: random numbers, shared memory and refusals."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import one_embedding as flow
+from tests.support import assert_equal
+
+
+@pytest.mark.parametrize(
+    ("draw", "distribution"),
+    [
+        (lambda: flow.rand(4000), stats.uniform()),
+        (lambda: flow.randn(4000), stats.norm()),
+        (lambda: flow.empty(4000).uniform_(-2, 1), stats.uniform(-2, 3)),
+        (lambda: flow.empty(4000).normal_(3, 2), stats.norm(3, 2)),
+    ],
+)
+def test_draws_follow_their_distribution_and_the_seed(draw, distribution):
+    flow.manual_seed(1)
+    first, second = draw(), draw()
+    flow.manual_seed(1)
+    assert draw().equal(first)
+    assert not first.equal(second)
+    assert stats.kstest(first.numpy(), distribution.cdf).pvalue > 0.001
+
+
+def test_random_integers(rng):
+    assert set(flow.randint(2, 5, (300,)).tolist()) == {2, 3, 4}
+    assert set(flow.randint(3, (300,)).tolist()) == {0, 1, 2}
+    order = flow.randperm(50).tolist()
+    assert sorted(order) == list(range(50)) != order
+
+
+def test_a_generator_leaves_the_default_stream_alone():
+    flow.manual_seed(1)
+    expected = flow.rand(3)
+    flow.manual_seed(1)
+    flow.rand(3, generator=flow.Generator().manual_seed(2))
+    assert flow.rand(3).equal(expected)
+
+
+def test_from_numpy_shares_memory_and_tensor_copies():
+    array = np.zeros(2)
+    shared, copied = flow.from_numpy(array), flow.tensor(array)
+    array[0] = 1
+    assert (shared.tolist(), copied.tolist()) == ([1, 0], [0, 0])
+
+
+def test_large_ids_never_pass_through_floats():
+    big = flow.tensor([2**63 - 2, 2**53 + 1])
+    assert (big + 1).tolist() == [2**63 - 1, 2**53 + 2]
+    assert (big // 1).tolist() == flow.cat([big]).floor().tolist() == big.tolist()
+    with pytest.raises(OverflowError):
+        flow.tensor([1, 2**63])
+
+
+def test_numbers_and_arrays_work_on_the_left():
+    x = flow.tensor([1.0, 2.0])
+    assert [(2 - x).tolist(), (2 / x).tolist(), (2**x).tolist()] == [[1, 0], [2, 1], [2, 4]]
+    assert_equal((np.float32([3, 4]) * x).numpy(), [3, 8])
+
+
+def test_auc_equals_the_rank_statistic(rng):
+    labels, scores = rng.integers(0, 2, 500), rng.integers(-5, 5, 500).astype(np.float32)
+    wins = stats.mannwhitneyu(scores[labels == 1], scores[labels == 0]).statistic
+    auc = flow.roc_auc_score(flow.tensor(labels), flow.tensor(scores)).item()
+    assert auc == pytest.approx(wins / labels.sum() / (1 - labels).sum())
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda x: x + flow.ones(4), RuntimeError, "add"),
+        (lambda x: x @ x, RuntimeError, r"\(2, 3\) and \(2, 3\)"),
+        (lambda x: x @ x.T.double(), RuntimeError, "one dtype"),
+        (lambda x: x.reshape(4, 2), RuntimeError, "reshape"),
+        (lambda x: x.T.view(6), RuntimeError, "Use reshape"),
+        (lambda x: x.sum(2), IndexError, "out of range"),
+        (lambda x: x[5], IndexError, "out of bounds"),
+        (lambda x: x[::-1], RuntimeError, "step"),
+        (lambda x: x[x], IndexError, "integers or booleans"),
+        (lambda x: x.gather(1, flow.tensor([[-1]])), IndexError, "out of range"),
+        (lambda x: x.long().mean(), RuntimeError, "floating-point"),
+        (lambda x: x.long() // 0, ZeroDivisionError, "zero"),
+        (lambda x: x.item(), RuntimeError, "6 elements"),
+        (lambda x: flow.exp([1.0]), TypeError, "Expected a tensor"),
+        (lambda x: flow.tensor(["a"]), TypeError, "cannot hold"),
+        (lambda x: x.to("gpu"), RuntimeError, "not a device"),
+        (lambda x: flow.roc_auc_score(x * 3, x), ValueError, "0 or 1"),
+        (lambda x: flow.nn.functional.binary_cross_entropy_with_logits(x, x[0]), ValueError, "shape"),
+    ],
+)
+def test_misuse_is_named(call, error, message):
+    with pytest.raises(error, match=message):
+        call(flow.ones(2, 3))
+
+
+@pytest.mark.skipif(flow.cuda.is_available(), reason="there is a GPU")
+def test_an_absent_gpu_is_a_clear_error():
+    layer = flow.nn.Linear(2, 2)
+    with pytest.raises(RuntimeError, match="No CUDA device"):
+        layer.to("cuda")
+    assert layer.weight.device == flow.device("cpu")

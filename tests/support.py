@@ -1,0 +1,77 @@
+"""What tests of several layers share."""
+
+import functools
+import json
+from pathlib import Path
+
+import numpy as np
+
+import one_embedding as flow
+from one_embedding.store import catalog
+from one_embedding.store.rows import Rows
+
+oe = flow.one_embedding
+GOLDEN = Path(__file__).parent / "golden"
+EDGE_KEYS = [0, -1, 1, -(2**63), 2**63 - 1]
+assert_close = functools.partial(np.testing.assert_allclose, rtol=1e-4, atol=2e-5)
+assert_equal = np.testing.assert_array_equal
+
+
+def golden(name):
+    return json.loads((GOLDEN / name).read_text())
+
+
+def by_name(dotted, library=flow):
+    return functools.reduce(getattr, dotted.split("."), library)
+
+
+def new_table(path, dim=4, key_type=flow.int64, tables=None, **options):
+    store_options = oe.make_device_mem_store_options(path, 8)
+    return oe.Embedding("ids", dim, flow.float32, key_type, tables, store_options, **options)
+
+
+def ids(values, key_type=flow.int64):
+    return flow.tensor(np.asarray(values, np.int64), dtype=key_type)
+
+
+def read(table, keys, table_ids=None):
+    with flow.no_grad():
+        return table(ids(keys, table.key_type), None if table_ids is None else ids(table_ids)).numpy().copy()
+
+
+def step(table, optimizer, keys, gradient=None):
+    """One training step. By default the gradient depends on the rows, so that a stale read changes the result."""
+    rows = table(ids(keys, table.key_type))
+    rows.backward(rows.detach() + 1 if gradient is None else flow.tensor(gradient, dtype=flow.float32))
+    optimizer.step()
+    optimizer.zero_grad()
+
+
+def sorted_rows(source):
+    """Return all that a snapshot holds, in order of key."""
+    batches = [Rows(*(part.copy() for part in rows)) for rows in source.scan()]
+    if not batches:
+        return Rows.unused(np.empty(0, np.int64), np.empty((0, source.description.layout.width), np.float32))
+    rows = Rows(*map(np.concatenate, zip(*batches, strict=True)))
+    return rows.take(np.argsort(rows.keys))
+
+
+def saved_rows(path, name):
+    return sorted_rows(catalog.open_snapshot(path, name))
+
+
+def contents(table):
+    """Return a table's keys, weights with state, and usage, in order of key."""
+    return sorted_rows(table.state_dict()["OneEmbeddingSnapshot"].snapshot)
+
+
+def assert_same_rows(found, expected):
+    for part, wanted in zip(found, expected, strict=True):
+        assert part.shape == wanted.shape
+        assert np.ascontiguousarray(part).tobytes() == np.ascontiguousarray(wanted).tobytes()
+
+
+def flip_bit(path, offset):
+    data = bytearray(path.read_bytes())
+    data[offset] ^= 4
+    path.write_bytes(data)
