@@ -20,7 +20,9 @@ def test_the_example_learns_and_reloads(capsys):
     assert capsys.readouterr().out == "rows 1000, AUC 1.00\n"
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if "```python" in page.read_text()], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if "```python" in page.read_text()], ids=lambda page: page.name
+)
 def test_a_pages_python_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec("\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)), {})
@@ -34,7 +36,17 @@ def test_links_lead_somewhere():
 
 def test_the_reference_lists_every_public_name():
     words = set(re.findall(r"\w+", (ROOT / "docs/api.md").read_text()))
-    spaces = (flow, flow.nn, flow.nn.functional, flow.nn.init, flow.nn.utils, flow.optim, flow.autograd, flow.cuda, flow._C)
+    spaces = (
+        flow,
+        flow.nn,
+        flow.nn.functional,
+        flow.nn.init,
+        flow.nn.utils,
+        flow.optim,
+        flow.autograd,
+        flow.cuda,
+        flow._C,
+    )
     assert {name for space in spaces for name in space.__all__} - words == set()
 
 

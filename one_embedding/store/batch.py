@@ -68,34 +68,34 @@ class KeyBatch:
 
 @dataclass(frozen=True)
 class Gradient:
-    """Key k's gradient is the sum of `values[positions[starts[k]:starts[k + 1]]]`."""
+    """One row of `values` for each id of the batch or, once summed, for each key."""
 
     batch: KeyBatch
     values: Array
-    starts: Array
-    positions: Array
-
-    @classmethod
-    def by_position(cls, batch: KeyBatch, values: Array) -> "Gradient":
-        """Take one gradient for each id of the batch, without copying them."""
-        kernels, size = kernels_for(values), len(batch.inverse)
-        starts, positions = kernels.empty((size + 2,), np.int32), kernels.empty((size,), np.int32)
-        kernels.group_positions(batch.inverse, batch.count, starts, positions)
-        return cls(batch, values, starts, positions)
+    is_summed: bool = False
 
     @classmethod
     def total(cls, gradients: list["Gradient"]) -> "Gradient":
         if len(gradients) == 1:
             return gradients[0]
         values = np.concatenate([gradient.summed().values for gradient in gradients])
-        return cls.by_position(KeyBatch.union([gradient.batch for gradient in gradients]), values)
+        return cls(KeyBatch.union([gradient.batch for gradient in gradients]), values)
 
     def summed(self) -> "Gradient":
         """Return the same gradient with one row for each key, in memory of its own."""
-        if self.starts is self.positions:
+        if self.is_summed:
             return self
-        kernels, count = kernels_for(self.values), int(self.batch.count[0])
-        sums = kernels.empty((count, self.values.shape[1]), np.float32)
-        kernels.reduce_gradients(self.values, self.starts, self.positions, self.batch.count, sums)
-        one_each = np.arange(count + 1, dtype=np.int32)
-        return Gradient(self.batch, sums, one_each, one_each)
+        kernels = kernels_for(self.values)
+        sums = kernels.empty((int(self.batch.count[0]), self.values.shape[1]), np.float32)
+        kernels.reduce_gradients(self.values, self.batch.inverse, self.batch.count, sums)
+        return Gradient(self.batch, sums, is_summed=True)
+
+    def runs(self) -> tuple[Array, Array]:
+        """Return `starts` and `positions`, such that key k has the rows `positions[starts[k]:starts[k + 1]]`."""
+        kernels, size = kernels_for(self.values), len(self.values)
+        if self.is_summed:
+            one_each = np.arange(size + 1, dtype=np.int32)
+            return one_each, one_each
+        starts, positions = kernels.empty((size + 2,), np.int32), kernels.empty((size,), np.int32)
+        kernels.group_positions(self.batch.inverse, self.batch.count, starts, positions)
+        return starts, positions

@@ -76,7 +76,7 @@ class Table:
 
     def add_gradient(self, lookup: Lookup, values: Array, borrowed: bool) -> None:
         """Queue the gradient of a lookup's result. Unless it is `borrowed`, the step reads `values` in place."""
-        gradient = Gradient.by_position(lookup.batch, values)
+        gradient = Gradient(lookup.batch, values)
         with self._turn():
             self._lookup = None if self._gradients else lookup
             self._gradients.append(gradient.summed() if borrowed or self._gradients else gradient)
@@ -118,7 +118,7 @@ class Table:
                 keys, count, gradient.batch.tables, found.slots, first_state, rows.slots, rows.values
             )
             kernels_for(rows.values).update_rows(
-                rule, settings, np.array([self._step + 1]), gradient.values, gradient.starts, gradient.positions, count,
+                rule, settings, np.array([self._step + 1]), gradient.values, *gradient.runs(), count,
                 rows.slots, rows.values, rows.usage, self._diverged,
             )  # fmt: skip
             store.commit(keys, count, rows)

@@ -15,11 +15,9 @@ def deduplicated(ids, padding=(), table_ids=(0,), per_table=False):
     return keys, count, inverse
 
 
-@pytest.mark.parametrize("count", [1, 4])
 @pytest.mark.parametrize("size", [0, 1, 700, 200_000])
 @pytest.mark.parametrize("padding", [(), (0,)])
-def test_keys_come_in_order_of_first_appearance(size, padding, count, threads, rng):
-    threads(count)
+def test_keys_come_in_order_of_first_appearance(size, padding, rng):
     ids = rng.choice(np.array([*EDGE_KEYS * 200, *rng.integers(-(2**63), 2**63 - 1, size // 3)]), size)
     keys, (found,), inverse = deduplicated(ids, padding)
     real = ~np.isin(ids, padding)
@@ -49,9 +47,15 @@ def test_gradients_are_summed_in_batch_order(dim, count, threads, rng):
     threads(count)
     _, found, inverse = deduplicated(rng.zipf(1.3, 30_000) % 500, padding=(2,))
     gradients = rng.standard_normal((len(inverse), dim), np.float32)
-    starts, positions = np.empty(len(inverse) + 2, np.int32), np.empty(len(inverse), np.int32)
     sums, expected = np.empty((found[0], dim), np.float32), np.zeros((found[0], dim), np.float32)
-    kernels.group_positions(inverse, found, starts, positions)
-    kernels.reduce_gradients(gradients, starts, positions, found, sums)
+    kernels.reduce_gradients(gradients, inverse, found, sums)
     np.add.at(expected, inverse[inverse >= 0], gradients[inverse >= 0])
     assert_equal(sums, expected)
+
+
+def test_positions_are_grouped_by_key_in_batch_order(rng):
+    _, found, inverse = deduplicated(rng.zipf(1.3, 30_000) % 500, padding=(2,))
+    starts, positions = np.empty(len(inverse) + 2, np.int32), np.empty(len(inverse), np.int32)
+    kernels.group_positions(inverse, found, starts, positions)
+    assert_equal(starts[: found[0] + 1], np.r_[0, np.bincount(inverse[inverse >= 0]).cumsum()])
+    assert_equal(positions[: starts[found[0]]], np.argsort(inverse, kind="stable")[(inverse < 0).sum() :])

@@ -105,15 +105,24 @@ CASES = [
     *(Case(name, _SPECIAL) for name in ("isnan", "isinf", "isfinite")),
     Case("equal", [[np.arange(3), np.arange(3)], [np.arange(3), np.arange(1, 4)], [np.ones(3), np.ones(1)]]),
     Case("allclose", [[np.float32([1, 2]), np.float32([1, gap])] for gap in (2.000001, 2.1, np.nan)]),
-    *(Case(name, [[real(9), -0.5, 0.5], [real(9), {"min": 0}], [whole(9), {"max": 0.5}], [real(9), 1, -1]]) for name in ("clamp", "clip")),
-    Case("where", [[mask(2, 3), real(3), real(2, 1)], [mask(4), real(4), 0], [mask(4), 1.5, 2], [mask(4), whole(4), real(4)]]),
+    *(
+        Case(name, [[real(9), -0.5, 0.5], [real(9), {"min": 0}], [whole(9), {"max": 0.5}], [real(9), 1, -1]])
+        for name in ("clamp", "clip")
+    ),
+    Case(
+        "where",
+        [[mask(2, 3), real(3), real(2, 1)], [mask(4), real(4), 0], [mask(4), 1.5, 2], [mask(4), whole(4), real(4)]],
+    ),
     Case("masked_fill", [[real(2, 3), mask(3), -1.0], [whole(4), mask(4), 7], [real(4), mask(4), real()]]),
     *(Case(name, singles()) for name in ("neg", "abs", "square", "exp", "expm1", "sin", "cos", "erf", "clone", "relu")),
     *(Case(name, singles() + _EXTREME) for name in ("tanh", "sigmoid")),
     *(Case(name, singles(positive)) for name in ("sqrt", "rsqrt", "reciprocal", "log", "log1p")),
     *(Case(name, _ROUNDED) for name in ("sign", "floor", "ceil", "round")),
     *(Case(name, [[ties(9)]]) for name in ("abs", "relu")),
-    *(Case(name, singles(integers=False) + _EXTREME) for name in ("gelu", "silu", "softplus", "logsigmoid", "elu", "leaky_relu")),
+    *(
+        Case(name, singles(integers=False) + _EXTREME)
+        for name in ("gelu", "silu", "softplus", "logsigmoid", "elu", "leaky_relu")
+    ),
     Case("gelu", [[real(9), {"approximate": "tanh"}]]),
     Case("softplus", [[3 * real(9), {"beta": 2, "threshold": 1}]]),
     *(Case(name, [[real(9), 0.3]]) for name in ("elu", "leaky_relu")),
@@ -143,7 +152,10 @@ CASES = [
     Case("expand_as", [[real(3, 1), real(3, 4)]]),
     Case("repeat", [[real(2, 3), 2, 1, 2], [real(2), (0,)]]),
     *(Case(name, [[real(2, 3, 4)], [real(4, 4), -1]]) for name in ("tril", "triu")),
-    *(Case(name, [[[real(2, 3), real(1, 3)]], [[real(2, 1), whole(2, 3)], -1], [[real(0), real(2, 2)]]]) for name in ("cat", "concat")),
+    *(
+        Case(name, [[[real(2, 3), real(1, 3)]], [[real(2, 1), whole(2, 3)], -1], [[real(0), real(2, 2)]]])
+        for name in ("cat", "concat")
+    ),
     Case("stack", [[[real(2, 3), real(2, 3)], dim] for dim in (0, 1, -1)]),
     Case("narrow", [[real(3, 5), 1, 1, 3], [real(3, 5), 0, -2, 2]]),
     Case("select", [[real(3, 5), 1, -1]]),
@@ -175,7 +187,10 @@ CASES = [
         _pairs_by_bmm,
         twice_differentiable=False,
     ),
-    *(Case(name, [[3 * positive(4)], [mask(3)]]) for name in ("bool", "byte", "int", "long", "half", "float", "double")),
+    *(
+        Case(name, [[3 * positive(4)], [mask(3)]])
+        for name in ("bool", "byte", "int", "long", "half", "float", "double")
+    ),
     Case("type_as", [[real(3), real(1, dtype="float64")]]),
     Case("to", [[real(3), real(1, dtype="float64")], [real(3), "cpu"]]),
     *(Case(name, [[(2, 3)], [2, 3], [0]]) for name in ("zeros", "ones")),

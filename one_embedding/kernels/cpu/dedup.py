@@ -8,14 +8,12 @@ import numpy as np
 
 from .. import codes
 from ..arrays import Array
-from ..threads import run_ranges, split
 from .hashing import GOLDEN_RATIO, u64
 from .jit import helper, kernel, peek, scale_down
 from .memory import empty
 
 _FREE = -1
 _BLOCK = 512
-_MAX_PARTS = 4  # merging the parts is serial, and outweighs the gain beyond this
 
 
 @kernel
@@ -54,42 +52,28 @@ def _number(seen: Array, keys: Array, key: int, unused: int) -> int:
 
 @kernel
 def _number_all(
-    start: int,
-    stop: int,
-    source: Array,
-    ids: Array,
-    padding: Array,
-    seen: Array,
-    keys: Array,
-    unused: int,
-    numbers: Array,
-    doubtful: Array,
+    source: Array, ids: Array, padding: Array, seen: Array, keys: Array, inverse: Array, doubtful: Array
 ) -> int:
-    """Number the keys `source[start:stop]`, giving new ones `unused` and up. Returns the next unused number."""
-    for block in range(start, stop, len(doubtful)):
+    """Number the keys in `source`, and return how many are distinct."""
+    unused = 0
+    for block in range(0, len(source), len(doubtful)):
         # Most keys are repeats that sit at their home. Settling those without a branch lets the loads overlap.
         doubts = 0
-        for i in range(block, min(block + len(doubtful), stop)):
+        for i in range(block, min(block + len(doubtful), len(source))):
             key = peek(source, i)
             number = peek(seen, _home(seen, key))
-            numbers[u64(i)] = number
+            inverse[u64(i)] = number
             doubtful[u64(doubts)] = i
             doubts += (number == _FREE) | (peek(keys, max(number, 0)) != key)
         for i in doubtful[:doubts]:
             if len(padding) == 0 or ids[i] != padding[0]:
                 number = _number(seen, keys, peek(source, i), unused)
-                numbers[u64(i)] = number
+                inverse[u64(i)] = number
                 unused += number == unused
     if len(padding) > 0:
-        for i in range(start, stop):
-            numbers[i] = -1 if ids[i] == padding[0] else numbers[i]
+        for i in range(len(ids)):
+            inverse[i] = -1 if ids[i] == padding[0] else inverse[i]
     return unused
-
-
-@kernel
-def _renumber(inverse: Array, numbers: Array) -> None:
-    for i in range(len(inverse)):
-        inverse[i] = peek(numbers, inverse[i]) if inverse[i] >= 0 else -1
 
 
 @kernel
@@ -107,22 +91,10 @@ def deduplicate(
     if per_table and len(ids):
         source = empty(ids.shape, np.int64)
         _prefix_tables(ids, table_ids, source)
-    # Each thread numbers a part of the batch from that part's start. The first part's table then takes all keys.
-    parts = split(len(ids), 32, tasks_per_thread=1, most=_MAX_PARTS)
-    tables, ends = {}, {}
-
-    def number_part(start: int, stop: int) -> None:
-        seen = tables[start] = empty((2 * (stop - start if start else len(ids)) + 1,), np.int32)
-        seen.fill(_FREE)
-        doubtful = np.empty(_BLOCK, np.int32)
-        ends[start] = _number_all(start, stop, source, ids, padding, seen, keys, start, inverse, doubtful)
-
-    run_ranges(number_part, parts)
-    count[0] = ends[0]
-    for start, stop in parts[1:]:
-        numbers, doubtful = empty(ids.shape, np.int32), np.empty(_BLOCK, np.int32)
-        count[0] = _number_all(start, ends[start], keys, ids, padding[:0], tables[0], keys, count[0], numbers, doubtful)
-        _renumber(inverse[start:stop], numbers)
+    # One thread: merging the results of two takes as long as the second saves.
+    seen = empty((2 * len(ids) + 1,), np.int32)
+    seen.fill(_FREE)
+    count[0] = _number_all(source, ids, padding, seen, keys, inverse, np.empty(_BLOCK, np.int32))
 
 
 @kernel

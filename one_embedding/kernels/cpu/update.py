@@ -1,7 +1,6 @@
 """Optimizer steps, and the sums of each key's gradients.
 
-Key k's gradient is the sum of `gradients[positions[starts[k]:starts[k + 1]]]`. One thread adds them, in that order, so
-the bits do not depend on the number of threads.
+One thread adds all of a key's gradients, in batch order, so the bits do not depend on the number of threads.
 """
 
 import itertools
@@ -11,6 +10,7 @@ import numpy as np
 from .. import codes
 from ..arrays import Array
 from ..threads import parallel, run_ranges, split
+from .hashing import u64
 from .jit import helper, kernel, peek, prefetch, prefetch_span
 from .lanes import LANES, has_nan, load, store, zeros
 from .rules import apply_rule, coefficients
@@ -18,6 +18,9 @@ from .rules import apply_rule, coefficients
 _ROWS_AHEAD = 16
 _POSITIONS_AHEAD = 48
 _TILE_ROWS = 16
+_BLOCK = 4096
+_RUN_BITS = 4  # threads own keys in runs, so that narrow rows of two threads never share a cache line
+_MAX_PARTS = 16  # each part scans the whole batch
 
 
 @helper
@@ -46,16 +49,36 @@ def _even_ranges(starts: Array, count: Array, dim: int) -> list[tuple[int, int]]
 
 
 @kernel
-def _reduce(start: int, stop: int, gradients: Array, starts: Array, positions: Array, out: Array) -> None:
-    for k in range(start, stop):
-        _sum_run(
-            gradients, positions, peek(starts, k), peek(starts, k + 1), peek(starts, stop) - 1, out, k * out.shape[1]
-        )
+def _reduce(part: int, parts: int, gradients: Array, inverse: Array, count: int, out: Array, own: Array) -> None:
+    """Sum the gradients of one part of the keys, reading the batch in order. `parts` is a power of two."""
+    dim = out.shape[1]
+    for first in range(part << _RUN_BITS, count, parts << _RUN_BITS):
+        for at in range(first * dim, min(first + (1 << _RUN_BITS), count) * dim, LANES):
+            store(out, at, min(first + (1 << _RUN_BITS), count) * dim - at, zeros(out))
+    for block in range(0, len(inverse), len(own)):
+        owned = 0
+        for i in range(block, min(block + len(own), len(inverse))):  # without a branch, which could not be predicted
+            k = peek(inverse, i)
+            own[u64(owned)] = i
+            owned += (k >= 0) & ((k >> _RUN_BITS) & (parts - 1) == part)
+        for j in range(owned):
+            coming = peek(own, min(j + _ROWS_AHEAD, owned - 1))
+            prefetch_span(out, peek(inverse, coming) * dim, dim)
+            prefetch_span(gradients, coming * dim, dim)
+            source, target = peek(own, j) * dim, peek(inverse, peek(own, j)) * dim
+            for column in range(0, dim, LANES):
+                total = load(out, target + column, dim - column) + load(gradients, source + column, dim - column)
+                store(out, target + column, dim - column, total)
 
 
-def reduce_gradients(gradients: Array, starts: Array, positions: Array, count: Array, out: Array) -> None:
-    """Set `out[k]` to key k's gradient."""
-    run_ranges(_reduce, _even_ranges(starts, count, out.shape[1]), gradients, starts, positions, out)
+def reduce_gradients(gradients: Array, inverse: Array, count: Array, out: Array) -> None:
+    """Set `out[k]` to the sum of the gradients whose `inverse` is k."""
+    parts = 1 << len(split(len(inverse), 8 * out.shape[1], tasks_per_thread=1, most=_MAX_PARTS)).bit_length() - 1
+
+    def reduce(part: int, _: int) -> None:
+        _reduce(part, parts, gradients, inverse, int(count[0]), out, np.empty(_BLOCK, np.int32))
+
+    run_ranges(reduce, list(itertools.pairwise(range(parts + 1))))
 
 
 @kernel
@@ -109,26 +132,16 @@ def update_rows(
     usage: Array,
     diverged: Array,
 ) -> None:
-    """Sum each key's gradient and apply it to row `slots[k]` in one pass. Sets `diverged` on a non-finite result."""
+    """Apply the sum of `gradients[positions[starts[k]:starts[k + 1]]]` to row `slots[k]`, in one pass.
+
+    Sets `diverged` on a non-finite result.
+    """
     dim = gradients.shape[1]
 
     def update(start: int, stop: int) -> None:
         total = np.empty(dim + LANES, np.float32)  # padded, so that two threads never share a cache line
-        _update_rows(
-            start,
-            stop,
-            rule,
-            settings,
-            int(step[0]),
-            gradients,
-            starts,
-            positions,
-            slots,
-            values,
-            usage,
-            total,
-            diverged,
-        )
+        arrays = gradients, starts, positions, slots, values, usage, total, diverged
+        _update_rows(start, stop, rule, settings, int(step[0]), *arrays)
 
     run_ranges(update, _even_ranges(starts, count, values.shape[1]))
 
