@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: setup demo test lint bench clean
+.PHONY: setup demo test lint bench soak clean
 
 setup: $(VENV)/.product
 
@@ -36,6 +36,11 @@ bench: $(VENV)/.peers
 	$(BIN)/python -m benchmarks.lookup
 	$(BIN)/python -m benchmarks.dlrm
 	$(BIN)/python -m benchmarks.memory
+	$(BIN)/python -m benchmarks.storage
+
+soak: $(VENV)/.tools
+	$(BIN)/python -m soaks.kills
+	$(BIN)/python -m soaks.big_table
 
 # Numba's cache notices edits to a kernel's own file only, so run this after changing a helper that kernels share.
 clean:

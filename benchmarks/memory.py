@@ -15,13 +15,13 @@ ROWS, DIM, BATCH = 20_000_000, 16, 65536
 OPTIMIZERS = {"SGD": (flow.optim.SGD, 1), "Adagrad": (flow.optim.Adagrad, 2), "Adam": (flow.optim.Adam, 3)}
 
 
-def _status(field):
+def status(field):
     line = next(line for line in Path("/proc/self/status").read_text().splitlines() if line.startswith(field))
     return int(line.split()[1]) * 1024
 
 
 def peak_bytes():
-    return _status("VmHWM")
+    return status("VmHWM")
 
 
 def growing_table(folder, name):
@@ -39,7 +39,7 @@ def growing_table(folder, name):
         return slowest
 
     train(10, f"{folder}/warm-up")  # loads the compiler and the kernels, which are not the table's
-    before = _status("VmRSS")
+    before = status("VmRSS")
     slowest = train(ROWS, f"{folder}/table")
     return peak_bytes() - before, peak_bytes(), slowest
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 import one_embedding as flow
-from one_embedding.store import catalog
+from one_embedding.store import discovery
 from one_embedding.store.rows import Rows
 
 oe = flow.one_embedding
@@ -25,8 +25,22 @@ def by_name(dotted, library=flow):
     return functools.reduce(getattr, dotted.split("."), library)
 
 
-def new_table(path, dim=4, key_type=flow.int64, tables=None, **options):
-    store_options = oe.make_device_mem_store_options(path, 8)
+# Each cache holds a few dozen narrow rows, so that most batches are larger than it.
+STORES = {
+    "device_mem": lambda path: oe.make_device_mem_store_options(path, 8),
+    "cached_host_mem": lambda path: oe.make_cached_host_mem_store_options(0.002, path, 8),
+    "log": lambda path: oe.make_cached_ssd_store_options(0.002, path),
+    "log, two caches": lambda path: oe.make_cached_ssd_store_options(
+        0.001, [Path(path, "0-1")], host_cache_budget_mb=0.003
+    ),
+    "log, no room": lambda path: oe.make_cached_ssd_store_options(0, path, host_cache_budget_mb=1e-6),
+    "rocksdb": lambda path: oe.make_cached_ssd_store_options(0.002, path, engine="rocksdb"),
+}
+MAIN_STORES = ["device_mem", "cached_host_mem", "log", "rocksdb"]
+
+
+def new_table(path, dim=4, key_type=flow.int64, tables=None, store="device_mem", **options):
+    store_options = STORES.get(store, store)(path)
     return oe.Embedding("ids", dim, flow.float32, key_type, tables, store_options, **options)
 
 
@@ -52,12 +66,12 @@ def sorted_rows(source):
     batches = [Rows(*(part.copy() for part in rows)) for rows in source.scan()]
     if not batches:
         return Rows.unused(np.empty(0, np.int64), np.empty((0, source.description.layout.width), np.float32))
-    rows = Rows(*map(np.concatenate, zip(*batches, strict=True)))
+    rows = Rows.join(batches)
     return rows.take(np.argsort(rows.keys))
 
 
 def saved_rows(path, name):
-    return sorted_rows(catalog.open_snapshot(path, name))
+    return sorted_rows(discovery.open_source(path, name))
 
 
 def contents(table):
@@ -69,6 +83,11 @@ def assert_same_rows(found, expected):
     for part, wanted in zip(found, expected, strict=True):
         assert part.shape == wanted.shape
         assert np.ascontiguousarray(part).tobytes() == np.ascontiguousarray(wanted).tobytes()
+
+
+def write_snapshot(path, name, keys, values, **options):
+    with oe.make_persistent_table_writer(path, name, flow.int64, flow.float32, len(values[0]), **options) as writer:
+        writer.write(np.array(keys, np.int64), np.float32(values))
 
 
 def flip_bit(path, offset):

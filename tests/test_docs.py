@@ -55,7 +55,7 @@ def test_the_manual_lists_every_flag():
         own = [flag for parameter in command.params for flag in parameter.opts if flag.startswith("--")]
         return own + [flag for child in getattr(command, "commands", {}).values() for flag in flags(child)]
 
-    mentioned = set(re.findall(r"--[\w-]+", (ROOT / "docs/commands.md").read_text()))
+    mentioned = set(re.findall(r"--[\w-]+", "".join(page.read_text() for page in PAGES)))
     assert set(flags(typer.main.get_command(cli.app))) - mentioned == set()
 
 

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from ..version import __version__
-from . import doctor, training
+from . import doctor, tables, training
 
 app = typer.Typer(
     help="Train click-through-rate models with huge embedding tables.",
@@ -18,6 +18,8 @@ for command in (training.demo, training.synth, training.train):
     app.command()(command)
 app.command("eval")(training.evaluate)
 app.command()(training.predict)
+app.command()(tables.export)
+app.add_typer(tables.app, name="table")
 app.command()(doctor.doctor)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from ..version import __version__
 from .output import AsJson, show
 
-_LIBRARIES = ("numpy", "numba", "scipy", "pyarrow", "safetensors", "xxhash")
+_LIBRARIES = ("numpy", "numba", "scipy", "pyarrow", "safetensors", "xxhash", "lmdb", "rocksdict")
 
 
 def _version(package: str) -> str | None:

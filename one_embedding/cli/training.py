@@ -10,7 +10,8 @@ from .output import AsJson, ProgressBar, comma_list, show
 
 Data = Annotated[list[Path], Argument(metavar="DATA...", help="Criteo TSV (gzip too) or Parquet files.")]
 RunFolder = Annotated[Path, Argument(metavar="RUN", help="The --out folder of `train`.")]
-_COLUMNS, _MODEL = "Columns (comma lists)", "Model"
+_COLUMNS, _MODEL, _MACHINE = "Columns (comma lists)", "Model", "Machine"
+CacheMb = Annotated[float, Option(help="MiB for the cache of table rows.", rich_help_panel=_MACHINE)]
 
 
 def demo(
@@ -18,7 +19,7 @@ def demo(
     rows: Annotated[int, Option(min=1, help="Rows to train on.")] = 200_000,
     as_json: AsJson = False,
 ) -> None:
-    """Generate a click log, train on it, evaluate, save, reload and predict."""
+    """Generate a click log, train on it, evaluate, save, reload, predict and export."""
     from ..store.staging import is_vacant
     from ..train import demo
 
@@ -71,26 +72,34 @@ def train(
         int | None, Option(help="Default: 128 to 4096, by the data's size.", rich_help_panel=_MODEL)
     ] = None,
     seed: Annotated[int, Option(help="Decides first weights and the shuffle.", rich_help_panel=_MODEL)] = 0,
+    store: Annotated[
+        str, Option(help="device_mem, cached_host_mem or cached_ssd.", rich_help_panel=_MACHINE)
+    ] = "device_mem",
+    cache_mb: CacheMb = 256,
+    engine: Annotated[str, Option(help="For cached_ssd: log or rocksdb.", rich_help_panel=_MACHINE)] = "log",
     as_json: AsJson = False,
 ) -> None:
     """Train a model on click logs, and save it."""
     from ..train import loop
     from ..train.data.schema import Roles
-    from ..train.settings import Settings
+    from ..train.settings import Machine, Settings
 
     settings = Settings(model, dim, optimizer, lr, epochs, batch_size, seed)
     roles = Roles(label, comma_list(dense), comma_list(sparse), comma_list(ignore))
     with ProgressBar() as progress:
-        result = loop.train(data, out, settings, roles, progress, eval_data or (), overwrite)
+        result = loop.train(
+            data, out, settings, roles, Machine(store, cache_mb, engine), progress, eval_data or (), overwrite
+        )
     show(result, as_json)
 
 
-def evaluate(run: RunFolder, data: Data, as_json: AsJson = False) -> None:
+def evaluate(run: RunFolder, data: Data, cache_mb: CacheMb = 256, as_json: AsJson = False) -> None:
     """Report a trained model's AUC and log loss."""
     from ..train import scoring
+    from ..train.settings import Machine
 
     with ProgressBar() as progress:
-        result = scoring.evaluate(run, data, progress)
+        result = scoring.evaluate(run, data, Machine(cache_mb=cache_mb), progress)
     show(result, as_json)
 
 
@@ -99,11 +108,13 @@ def predict(
     data: Data,
     out: Annotated[Path, Option(metavar="FILE", help="A file ending in .csv, .csv.gz or .parquet.")],
     keep: Annotated[str | None, Option(help="Input columns to copy to the output, as a comma list.")] = None,
+    cache_mb: CacheMb = 256,
     as_json: AsJson = False,
 ) -> None:
     """Write each row's click probability."""
     from ..train import scoring
+    from ..train.settings import Machine
 
     with ProgressBar() as progress:
-        result = scoring.predict(run, data, out, comma_list(keep), progress)
+        result = scoring.predict(run, data, out, comma_list(keep), Machine(cache_mb=cache_mb), progress)
     show(result, as_json)

@@ -120,6 +120,10 @@ class Embedding(Module):
 
         return record_joint("embedding", rows.reshape(*ids.shape, dim), [shadow], backward)
 
+    def prefetch(self, ids: Tensor, table_ids: Tensor | None = None) -> None:
+        """Start bringing a later batch's rows into the cache. It changes no result, only when the reading happens."""
+        self._table.prefetch(*self._flat_ids(ids, table_ids))
+
     def save_snapshot(self, snapshot_name: str) -> None:
         """Save the rows, their optimizer state and the step, replacing any snapshot of that name atomically."""
         self._table.save_snapshot(snapshot_name)
@@ -128,12 +132,20 @@ class Embedding(Module):
         """Replace the contents with a snapshot's. `reset_state` keeps its weights and drops its optimizer state."""
         self._table.load_snapshot(snapshot_name, reset_state)
 
+    def list_snapshots(self) -> list[str]:
+        """Return the names of the snapshots under the table's path, sorted."""
+        return self._table.list_snapshots()
+
+    def delete_snapshot(self, snapshot_name: str) -> None:
+        """Remove a snapshot. The table and the other snapshots are not affected."""
+        self._table.delete_snapshot(snapshot_name)
+
     def num_rows(self) -> int:
         """Return the number of distinct keys that have a row."""
         return self._table.num_rows()
 
     def stats(self) -> dict[str, Any]:
-        """Return `rows`, `step`, and for each of the `tiers` its rows, bytes, hits, misses and evictions."""
+        """Return `rows`, `step`, `batch_bytes`, and the `tiers`' rows, bytes, hits, misses and evictions."""
         return self._table.stats()
 
     def close(self) -> None:

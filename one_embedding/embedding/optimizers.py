@@ -9,6 +9,7 @@ from ..optim import optimizer as base
 from ..optim.algorithms import Adam
 from ..optim.fused import FusedOptimizer, Rule
 from ..optim.optimizer import Parameters, ParamGroup
+from ..store.formats import smart_decay
 from .modules import Embedding
 
 
@@ -53,7 +54,7 @@ class SmartDecayAdam(Adam):
     def _row_rule(self, group: ParamGroup) -> Rule:
         if group["amsgrad"]:
             raise ValueError("SmartDecayAdam has no amsgrad form. Use Adam for that.")
-        return self._rule(group)._replace(code=codes.SMART_DECAY_ADAM)
+        return self._rule(group)._replace(code=codes.SMART_DECAY_ADAM, state=dict.fromkeys(smart_decay.FIELDS, 0.0))
 
 
 class Optimizer(base.Optimizer):

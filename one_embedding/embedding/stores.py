@@ -8,11 +8,24 @@ from pathlib import Path
 from typing import Any
 
 from ..store.errors import OptionError
-from ..store.memory import MemoryStore
 from ..store.paths import TablePath, shard_name
 from ..store.protocols import Store
 from ..store.rows import RowLayout
+from ..store.tiers.log import Log
+from ..store.tiers.memory import MemoryStore
+from ..store.tiers.rocks import RocksRows, load_rocksdict
+from ..store.tiers.tiered import CacheBudget, TieredStore
 from .tables import Options, whole_number
+
+_ENGINES: dict[str, Any] = {"log": Log, "rocksdb": RocksRows}
+# What lies at the bottom of each list of caches. None is the disk.
+_BACKINGS = {
+    ("full device",): "device",
+    ("lru device", "full host"): "host",
+    ("lru device",): None,
+    ("lru host",): None,
+    ("lru device", "lru host"): None,
+}
 
 
 def _amount(name: str, value: Any, zero_allowed: bool = False) -> Any:
@@ -21,10 +34,10 @@ def _amount(name: str, value: Any, zero_allowed: bool = False) -> Any:
     return value
 
 
-def _checked_path(path: Any) -> str | list[str]:
+def checked_path(path: Any, name: str = "persistent_path") -> str | list[str]:
     entries = list(path) if isinstance(path, list | tuple) else [path]
     if not entries or not all(isinstance(entry, str | os.PathLike) and os.fspath(entry) for entry in entries):
-        raise OptionError(f"persistent_path must be a path, or a list with one for each rank, but got {path!r}.")
+        raise OptionError(f"{name} must be a path, or a list with one for each shard, but got {path!r}.")
     return [os.fspath(entry) for entry in entries] if isinstance(path, list | tuple) else os.fspath(path)
 
 
@@ -37,7 +50,7 @@ def _store_options(
     caches: list[Options], path: Any, capacity: int, size_factor: Any, storage_dim: Any, physical_block_size: Any
 ) -> Options:
     check_block_size(physical_block_size)
-    table = {"path": _checked_path(path), "physical_block_size": physical_block_size, "capacity_hint": capacity}
+    table = {"path": checked_path(path), "physical_block_size": physical_block_size, "capacity_hint": capacity}
     return {
         "kv_store": {"caches": caches, "persistent_table": table},
         "size_factor": whole_number("size_factor", size_factor, 1),
@@ -57,8 +70,66 @@ def make_device_mem_store_options(
     `capacity` is a hint: the table grows past it. Rows widen for the optimizer's state whatever `size_factor` says.
     """
     rows = int(_amount("capacity", capacity))
-    caches = [{"policy": "full", "capacity": rows, "value_memory_kind": "device"}]
+    return _store_options([_full("device", rows)], persistent_path, rows, size_factor, storage_dim, physical_block_size)
+
+
+def _full(kind: str, rows: int) -> Options:
+    return {"policy": "full", "capacity": rows, "value_memory_kind": kind}
+
+
+def _cache(kind: str, megabytes: float) -> Options:
+    return {"policy": "lru", "cache_memory_budget_mb": megabytes, "value_memory_kind": kind}
+
+
+def make_cached_host_mem_store_options(
+    cache_budget_mb: float,
+    persistent_path: TablePath,
+    capacity: int,
+    size_factor: int = 1,
+    storage_dim: int = -1,
+    physical_block_size: int = 4096,
+) -> Options:
+    """Keep every row in host memory, behind a cache on the device of at most `cache_budget_mb` MiB."""
+    rows = int(_amount("capacity", capacity))
+    caches = [_cache("device", _amount("cache_budget_mb", cache_budget_mb)), _full("host", rows)]
     return _store_options(caches, persistent_path, rows, size_factor, storage_dim, physical_block_size)
+
+
+def make_cached_ssd_store_options(
+    cache_budget_mb: float,
+    persistent_path: TablePath,
+    capacity: int | None = None,
+    size_factor: int = 1,
+    storage_dim: int = -1,
+    physical_block_size: int = 4096,
+    host_cache_budget_mb: float = 0,
+    *,
+    engine: str = "log",
+) -> Options:
+    """Keep the rows on disk under `persistent_path`, behind a cache on the device, one on the host, or both.
+
+    The "log" engine indexes the keys in memory. "rocksdb" is slower, and keeps its index on disk.
+    """
+    budgets = {
+        "device": _amount("cache_budget_mb", cache_budget_mb, zero_allowed=True),
+        "host": _amount("host_cache_budget_mb", host_cache_budget_mb, zero_allowed=True),
+    }
+    if not any(budgets.values()):
+        raise OptionError("cache_budget_mb or host_cache_budget_mb must be above 0.")
+    caches = [_cache(kind, megabytes) for kind, megabytes in budgets.items() if megabytes]
+    rows = 0 if capacity is None else int(_amount("capacity", capacity))
+    options = _store_options(caches, persistent_path, rows, size_factor, storage_dim, physical_block_size)
+    if _checked_engine(engine) != "log":  # the default leaves the options as OneFlow's
+        options["kv_store"]["persistent_table"]["engine"] = engine
+    return options
+
+
+def _checked_engine(engine: Any) -> str:
+    if engine not in ("log", "rocksdb"):
+        raise OptionError(f"engine must be 'log' or 'rocksdb', but got {engine!r}.")
+    if engine == "rocksdb":
+        load_rocksdict()
+    return str(engine)
 
 
 @dataclass(frozen=True)
@@ -69,33 +140,41 @@ class StorePlan:
     shard: Path
     capacity: int
     stated_width: int
+    caches: tuple[CacheBudget, ...]
+    backing: str  # "device", "host", "log" or "rocksdb"
 
     @classmethod
     def read(cls, options: Any, dim: int) -> "StorePlan":
         try:
-            caches, table = options["kv_store"]["caches"], options["kv_store"]["persistent_table"]
-            path, capacity = _checked_path(table["path"]), table.get("capacity_hint", 0)
+            tiers, table = options["kv_store"]["caches"], options["kv_store"]["persistent_table"]
+            path, capacity = checked_path(table["path"]), table.get("capacity_hint", 0)
             storage_dim, size_factor = options.get("storage_dim", -1), options.get("size_factor", 1)
-            policies = [cache["policy"] for cache in caches]
+            shape = tuple(f"{tier['policy']} {tier['value_memory_kind']}" for tier in tiers)
+            caches = tuple(
+                CacheBudget(tier["value_memory_kind"], int(_amount("A budget", tier["cache_memory_budget_mb"]) * 2**20))
+                for tier in tiers
+                if tier["policy"] == "lru"
+            )
         except (KeyError, TypeError, AttributeError) as error:
             raise OptionError("store_options must come from make_device_mem_store_options or its kin.") from error
-        if policies != ["full"]:
-            raise OptionError(f"store_options has the caches {policies}, which is no known store.")
-        width = (
-            whole_number("size_factor", size_factor, 1) * dim
-            if storage_dim == -1
-            else whole_number("storage_dim", storage_dim, dim)
-        )
-        capacity = whole_number("capacity", capacity, 0)
+        if shape not in _BACKINGS:
+            raise OptionError(f"store_options has the caches {list(shape)}, which is no known store.")
+        backing = _BACKINGS[shape] or _checked_engine(table.get("engine", "log"))
+        if storage_dim == -1:
+            storage_dim = whole_number("size_factor", size_factor, 1) * dim
+        settings = whole_number("capacity", capacity, 0), whole_number("storage_dim", storage_dim, dim), caches, backing
         if isinstance(path, str):
             root = Path(path).absolute()  # a later chdir must not move the table
-            return cls(root, root / shard_name(0, 1), capacity, width)
+            return cls(root, root / shard_name(0, 1), *settings)
         if len(path) != 1:
             raise OptionError(
                 f"persistent_path lists {len(path)} folders, but there is 1 rank. Give one for each rank."
             )
         shard = Path(path[0]).absolute()
-        return cls([shard], shard, capacity, width)
+        return cls([shard], shard, *settings)
 
     def make_store(self, folder: Path, layout: RowLayout) -> Store:
-        return MemoryStore(layout, folder, self.capacity)
+        if self.backing in _ENGINES:
+            return TieredStore(self.caches, _ENGINES[self.backing](layout, folder))
+        memory = MemoryStore(layout, folder, self.capacity, self.backing)
+        return TieredStore(self.caches, memory) if self.caches else memory

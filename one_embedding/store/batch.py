@@ -6,10 +6,12 @@ import numpy as np
 
 from ..kernels import codes, kernels_for
 from ..kernels.arrays import Array
+from .protocols import Located
 from .spec import TableSpec
 
 MAX_IDS = 2**30
 NOTHING = np.empty(0, np.int64)
+_NO_STATE = np.empty(0, np.float32)
 _NO_TABLES = np.empty(0, np.uint8)
 
 
@@ -57,6 +59,15 @@ class KeyBatch:
             tables = kernels.empty(ids.shape, np.uint8)
             kernels.lowest_tables(inverse, table_ids, count, tables)
         return cls(keys, count, inverse, tables)
+
+    def read(self, spec: TableSpec, located: Located) -> Array:
+        """Return each id's weights, or its initial values if it has no row."""
+        kernels = kernels_for(self.keys)
+        out = kernels.empty((len(self.inverse), spec.dim), np.float32)
+        fresh = kernels.empty((int(self.count[0]), spec.dim), np.float32)
+        spec.write_initial_rows(self.keys, self.count, self.tables, located.slots, _NO_STATE, NOTHING, fresh)
+        kernels.gather(located.values, located.slots, fresh, self.inverse, out)
+        return out
 
     @classmethod
     def union(cls, batches: list["KeyBatch"]) -> "KeyBatch":

@@ -1,22 +1,21 @@
 """Finding, committing and deleting the snapshots under a table's path.
 
-A save writes `snapshots/<name>/<generation>/` in each shard, the manifest last. The newest generation that has all its
-manifests is the snapshot, so a crash at any point leaves the old one or the new one.
+A save writes `snapshots/<name>/<generation>/` in each shard, with a draft of its manifest, and then renames the drafts.
+The newest generation that has all its manifests is the snapshot, so a crash leaves the old one or the new one.
 """
 
 import contextlib
 import dataclasses
+import os
 import shutil
+from collections.abc import Iterable
 from pathlib import Path
-
-import xxhash
 
 from . import manifest
 from .errors import DamagedFileError, SnapshotNotFoundError
-from .files import make_folder, sync
+from .files import digest_of, make_folder, sync
 from .manifest import Manifest
 from .paths import SNAPSHOTS, TablePath, check_snapshot_name, children, shard_folders, shard_name, show
-from .rows import BATCH_BYTES
 from .segment import Segment
 from .snapshot import Shard, Snapshot
 
@@ -34,13 +33,24 @@ def _generations(path: TablePath, name: str) -> dict[int, list[Path]]:
 
 
 def _finished(folders: list[Path]) -> list[Path]:
+    """Return a generation's folders that have a manifest, or none if any still has its draft."""
+    if any((folder / manifest.DRAFT_NAME).exists() for folder in folders):
+        return []
     return [folder for folder in folders if (folder / manifest.FILE_NAME).exists()]
 
 
-def names_on_disk(path: TablePath) -> list[str]:
-    """Return the names that have a manifest on any shard."""
+def _names(path: TablePath) -> list[str]:
     names = {folder.name for shard in shard_folders(path) for folder in children(shard / SNAPSHOTS)}
-    return sorted(name for name in names if any(map(_finished, _generations(path, name).values())))
+    return sorted(name for name in names if not name.startswith("."))
+
+
+def has_snapshot(path: TablePath, name: str) -> bool:
+    return any(map(_finished, _generations(path, name).values()))
+
+
+def names_on_disk(path: TablePath) -> list[str]:
+    """Return the names of the snapshots, whole or damaged."""
+    return [name for name in _names(path) if has_snapshot(path, name)]
 
 
 def find_manifests(path: TablePath, name: str) -> list[tuple[Path, Manifest]]:
@@ -69,17 +79,12 @@ def find_manifests(path: TablePath, name: str) -> list[tuple[Path, Manifest]]:
             f"Snapshot {name!r} in {show(path)} is missing the shard {missing}. Bring all its shard folders together; "
             "`one-embedding table reshard` can then change their number."
         )
-    others = ", ".join(map(repr, names_on_disk(path))) or "none"
-    raise SnapshotNotFoundError(f"There is no snapshot {name!r} in {show(path)}. Its snapshots: {others}.")
+    raise SnapshotNotFoundError(f"There is no snapshot {name!r} in {show(path)}.")
 
 
 def _check_further_files(folder: Path, shard: Manifest) -> None:
     for entry in shard.files:
-        digest = xxhash.xxh3_64()
-        with (folder / entry["file"]).open("rb") as file:
-            while part := file.read(BATCH_BYTES):
-                digest.update(part)
-        if digest.hexdigest() != entry.get("digest"):
+        if digest_of(folder / entry["file"]) != entry.get("digest"):
             raise DamagedFileError(f"{folder / entry['file']} is damaged: its checksum does not match.")
 
 
@@ -111,14 +116,22 @@ def open_snapshot(path: TablePath, name: str) -> Snapshot:
     return _open(path, name)
 
 
-def _remove(folder: Path) -> None:
-    """Remove a generation, its manifest first, so that what a crash leaves is unfinished and not damaged."""
-    if (folder / manifest.FILE_NAME).exists():
-        (folder / manifest.FILE_NAME).unlink()
-        sync(folder)
-    shutil.rmtree(folder, ignore_errors=True)
-    with contextlib.suppress(OSError):  # it may hold another generation, or OneFlow's files
-        folder.parent.rmdir()
+def _remove(generation: list[Path]) -> None:
+    """Remove a generation, its manifests first, so that what a crash leaves is unfinished and not damaged."""
+    for folder in generation:
+        if (folder / manifest.FILE_NAME).exists():
+            os.replace(folder / manifest.FILE_NAME, folder / manifest.DRAFT_NAME)
+            sync(folder)
+    for folder in generation:
+        shutil.rmtree(folder, ignore_errors=True)
+        with contextlib.suppress(OSError):  # it may hold another generation, or OneFlow's files
+            folder.parent.rmdir()
+
+
+def _remove_quietly(generations: Iterable[list[Path]]) -> None:
+    for generation in generations:
+        with contextlib.suppress(OSError):  # what stays is ignored, and the next writer clears it
+            _remove(generation)
 
 
 def commit(path: TablePath, name: str, snapshot: Snapshot, shards: list[Path]) -> None:
@@ -133,29 +146,29 @@ def commit(path: TablePath, name: str, snapshot: Snapshot, shards: list[Path]) -
                 dataclasses.replace(segment.entry, file=segment.place_in(folder, f"{number:06d}.seg").name)
                 for number, segment in enumerate(shard.segments)
             ]
+            Manifest(snapshot.description, rank, len(shards), shard.rows, entries).write_draft(folder)
+        for folder in folders:
+            os.replace(folder / manifest.DRAFT_NAME, folder / manifest.FILE_NAME)
             sync(folder)
-            Manifest(snapshot.description, rank, len(shards), shard.rows, entries).write(folder)
     except BaseException:
-        _remove_quietly(folders)
+        _remove_quietly([folders])
         raise
-    _remove_quietly([folder for generation in older.values() for folder in generation])
-
-
-def _remove_quietly(folders: list[Path]) -> None:
-    for folder in folders:
-        with contextlib.suppress(OSError):  # what stays is ignored, and the next writer clears it
-            _remove(folder)
+    _remove_quietly(older.values())
 
 
 def delete(path: TablePath, name: str) -> None:
     # Oldest first, or a crash could bring an outdated generation back.
-    for folders in reversed(_generations(path, name).values()):
-        for folder in folders:
-            _remove(folder)
+    for generation in reversed(_generations(path, name).values()):
+        _remove(generation)
 
 
-def clear_unfinished(shard: Path) -> None:
-    """Remove what interrupted saves left in a shard. The caller holds its lock."""
-    for snapshot in children(shard / SNAPSHOTS):
-        folders = [folder for generation in _generations([shard], snapshot.name).values() for folder in generation]
-        _remove_quietly([folder for folder in folders if not _finished([folder])])
+def clear_unfinished(path: TablePath) -> None:
+    """Remove what interrupted saves left. The caller is the path's writer."""
+    for name in _names(path):
+        generations = list(_generations(path, name).values())
+        _remove_quietly(generation for generation in generations if not _finished(generation))
+        finished = [generation for generation in generations if _finished(generation)]
+        if len(finished) > 1:
+            with contextlib.suppress(OSError):
+                current = find_manifests(path, name)[0][0].name
+                _remove_quietly(older for older in finished if int(older[0].name) < int(current))

@@ -1,5 +1,13 @@
 """The errors of tables and their files."""
 
+import errno
+
+DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+def is_disk_full(error: OSError) -> bool:
+    return error.errno in DISK_FULL
+
 
 class OptionError(ValueError, AssertionError):
     """A bad argument. It is an `AssertionError` too, because programs written for OneFlow catch that."""

@@ -1,5 +1,6 @@
 """File operations that survive a crash, and JSON documents that notice damage."""
 
+import hashlib
 import json
 import os
 import uuid
@@ -56,6 +57,11 @@ def replace_file(path: Path, data: bytes) -> None:
     finally:
         draft.unlink(missing_ok=True)
     sync(path.parent)
+
+
+def digest_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, xxhash.xxh3_64).hexdigest()
 
 
 def _checksum(document: dict[str, Any]) -> str:

@@ -1,5 +1,6 @@
 """Deciding whether, and in what layout, a table can take a snapshot's rows."""
 
+from .formats import smart_decay
 from .rows import UNNAMED, RowLayout
 from .snapshot import RowSource
 from .spec import TableSpec
@@ -13,6 +14,17 @@ def state_conflict(holder: str, held: tuple[str, ...], wanted: tuple[str, ...]) 
     )
 
 
+def with_unpacked_steps(
+    spec: TableSpec, source: RowSource, optimizer_state: tuple[str, ...] | None, stated_width: int
+) -> RowSource:
+    """Recognise OneFlow's SmartDecayAdam rows by their width, if the table has a reason to expect it."""
+    saved = source.description
+    expected = optimizer_state == smart_decay.FIELDS or (optimizer_state is None and stated_width == saved.dim)
+    if expected and not saved.dim_is_known and saved.dim == smart_decay.packed_width(spec.dim):
+        return smart_decay.Unpacked(source, spec.dim)
+    return source
+
+
 def layout_for_loading(
     spec: TableSpec, source: RowSource, optimizer_state: tuple[str, ...] | None, reset_state: bool, stated_width: int
 ) -> RowLayout:
@@ -22,7 +34,7 @@ def layout_for_loading(
     if not saved.dim_is_known:
         # Only the width is on record, so it must be one that this table has a reason to expect.
         expected = {spec.dim, stated_width, spec.dim * (1 + len(optimizer_state or ()))}
-        if saved.dim not in expected:
+        if saved.dim not in expected or saved.dim % spec.dim:
             raise ValueError(
                 f"{source.label} has rows of width {saved.dim}, but the table {spec.name!r} has embedding_dim="
                 f"{spec.dim}. If the rest of each row is optimizer state, pass storage_dim={saved.dim} in the store "

@@ -15,6 +15,7 @@ from .segment import SegmentEntry
 from .spec import KEY_HASH_VERSION
 
 FILE_NAME = "manifest.json"
+DRAFT_NAME = "manifest.draft"
 VERSION = 1
 _KIND = "one-embedding snapshot"
 _PLAIN_NAME = re.compile(r"\w[\w.-]{0,200}")
@@ -45,6 +46,11 @@ class Description:
     def layout(self) -> RowLayout:
         return RowLayout(self.dim, self.state)
 
+    @property
+    def stored_key_type(self) -> str:
+        """The type that the keys fit: under `per_table` they also hold their table's number."""
+        return "int64" if self.key_space == "per_table" else self.key_type
+
 
 @dataclass(frozen=True)
 class Manifest:
@@ -55,9 +61,9 @@ class Manifest:
     segments: list[SegmentEntry]
     files: list[dict[str, Any]] = field(default_factory=list)  # further files: `file`, `size` and XXH3 `digest`
 
-    def write(self, folder: Path) -> None:
+    def write_draft(self, folder: Path) -> None:
         body = asdict(self)
-        write_document(folder / FILE_NAME, _KIND, VERSION, {**body.pop("description"), **body})
+        write_document(folder / DRAFT_NAME, _KIND, VERSION, {**body.pop("description"), **body})
 
     @classmethod
     def read(cls, folder: Path) -> "Manifest":

@@ -12,6 +12,7 @@ PathLike: TypeAlias = str | os.PathLike[str]
 TablePath: TypeAlias = PathLike | Sequence[PathLike]  # the shards' parent, one shard's folder, or all of them
 SHARD_NAME = re.compile(r"(\d+)-(\d+)")
 SNAPSHOTS = "snapshots"
+RUN_INDEX, RUN_TABLE = "run.json", Path("tables", "ids")
 _MAX_NAME_BYTES = 200
 
 
@@ -33,6 +34,11 @@ def shard_folders(path: TablePath) -> list[Path]:
         return [Path(folder) for folder in path]
     shards = [child for child in children(Path(path)) if SHARD_NAME.fullmatch(child.name)]
     return shards or [Path(path)]
+
+
+def table_in(path: Path) -> Path:
+    """Return the path of a run's table, or any other path as it is."""
+    return path / RUN_TABLE if (path / RUN_INDEX).is_file() else path
 
 
 def show(path: TablePath) -> str:

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable
 from pathlib import Path
 
-from . import catalog
+from . import catalog, discovery
 from .held import held_snapshot
 from .paths import TablePath, check_snapshot_name, show
 from .protocols import Store
@@ -30,11 +30,12 @@ class PersistentTable(Table):
         self._path = path
         self._workspace = workspace = Workspace(shard)
         try:
+            catalog.clear_unfinished(path)
             super().__init__(spec, lambda layout: make_store(workspace.work, layout), stated_width)
         except BaseException:
             workspace.close()
             raise
-        if names := catalog.names_on_disk(path):
+        if names := discovery.snapshot_names(path):
             message = "The table %r starts empty. %s holds snapshots (%s): call load_snapshot(name) to go on from one."
             _log.warning(message, spec.name, show(path), ", ".join(names[-5:]))
 
@@ -47,7 +48,23 @@ class PersistentTable(Table):
 
     def load_snapshot(self, name: str, reset_state: bool) -> None:
         with self._turn():
-            self.load(held_snapshot(name) or catalog.open_snapshot(self._path, name), reset_state)
+            held = held_snapshot(name)
+            if held is None:
+                check_snapshot_name(name)
+            self.load(held or discovery.open_source(self._path, name), reset_state)
+
+    def list_snapshots(self) -> list[str]:
+        return discovery.snapshot_names(self._path)
+
+    def delete_snapshot(self, name: str) -> None:
+        check_snapshot_name(name)
+        with self._turn():
+            if catalog.has_snapshot(self._path, name):
+                catalog.delete(self._path, name)
+            elif name in self.list_snapshots():
+                raise PermissionError(f"Snapshot {name!r} is in OneFlow's format, whose files are never altered.")
+            else:
+                raise discovery.not_found(self._path, name)
 
     def close(self) -> None:
         with self.lock:

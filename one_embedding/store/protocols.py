@@ -1,10 +1,13 @@
 """What a table needs from the place that keeps its rows."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
 
 from ..kernels.arrays import Array
-from .rows import RowLayout
+from .rows import RowLayout, Rows
 from .segment import Segment
 from .snapshot import RowSource
 
@@ -16,7 +19,8 @@ class Located:
     values: Array
     usage: Array
     slots: Array
-    pin: object = None  # keeps the rows in a cache for as long as it lives
+    is_copy: bool = False
+    pins: Sequence[Any] = ()  # keep the rows in a cache for as long as they live
 
 
 class Store(Protocol):
@@ -36,8 +40,8 @@ class Store(Protocol):
     def claim(self, keys: Array, count: Array, located: Located) -> Located:
         """Give every key a slot. The caller fills the new ones, whose usage is zero, and then commits."""
 
-    def commit(self, keys: Array, count: Array, located: Located) -> None:
-        """Keep the rows that kernels have updated."""
+    def commit(self, keys: Array, found: Located, updated: Located) -> None:
+        """Keep the rows that kernels have updated, given the results of `locate` and `claim`."""
 
     def prefetch(self, keys: Array, count: Array) -> None:
         """Start bringing up rows that will be located soon."""
@@ -55,6 +59,49 @@ class Store(Protocol):
         """Describe each tier, fastest first."""
 
     def close(self) -> None: ...
+
+
+class Tier(Protocol):
+    """What a cache needs below it. Keys are distinct. One thread may `get` while another `put`s."""
+
+    def get(self, keys: Array, ahead: bool = False) -> Located:
+        """Return copies of the rows. `ahead` says that no lookup has asked for them yet."""
+
+    def put(self, rows: Rows) -> None:
+        """Store all of the rows, or raise and store none."""
+
+
+class Backing(Tier, Protocol):
+    """The lowest tier. Beyond `get` and `put`, it is called with no cache above it holding a change."""
+
+    @property
+    def layout(self) -> RowLayout: ...
+
+    def widened(self, layout: RowLayout, tail: Array, rows: int) -> "Backing":
+        """Return the tier to use from now on. `rows` is the number of distinct keys, which an engine may not know."""
+
+    def seal(self, step: int, rows: int) -> list[Segment]: ...
+
+    def restore(self, source: RowSource) -> None: ...
+
+    def stats(self) -> list[dict[str, Any]]: ...
+
+    def close(self) -> None: ...
+
+
+B = TypeVar("B", bound=Backing)
+
+
+def refilled(new: B, old: B, contents: Iterable[Rows], tail: Array) -> B:
+    """Copy a tier's rows into a wider one, and close whichever is then not needed."""
+    try:
+        for rows in contents:
+            new.put(rows._replace(values=np.hstack([rows.values, np.broadcast_to(tail, (len(rows.keys), len(tail)))])))
+    except BaseException:
+        new.close()
+        raise
+    old.close()
+    return new
 
 
 def tier_stats(

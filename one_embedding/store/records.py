@@ -48,6 +48,10 @@ def decode(records: np.ndarray) -> Rows:
     return Rows(keys_of(records), values, usage)
 
 
+def intact(records: np.ndarray) -> np.ndarray:
+    return _checksums(records) == records["checksum"]
+
+
 def damaged(records: np.ndarray) -> np.ndarray:
     """Return the positions of the records whose checksums do not match."""
-    return np.flatnonzero(_checksums(records) != records["checksum"])
+    return np.flatnonzero(~intact(records))

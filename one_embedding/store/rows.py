@@ -1,5 +1,6 @@
 """What a row consists of, and batches of rows."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -43,6 +44,10 @@ class Rows(NamedTuple):
     def unused(cls, keys: Array, values: Array) -> "Rows":
         """Rows that no step has updated."""
         return cls(keys.astype(np.int64, copy=False), values, np.zeros((len(keys), 2), np.uint32))
+
+    @classmethod
+    def join(cls, batches: Sequence["Rows"]) -> "Rows":
+        return cls(*map(np.concatenate, zip(*batches, strict=True)))
 
     def take(self, which: Array | slice) -> "Rows":
         return Rows(self.keys[which], self.values[which], self.usage[which])

@@ -8,6 +8,7 @@ import weakref
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import xxhash
@@ -51,9 +52,10 @@ class SegmentFile:
         self.path, self.layout, self.descriptor = path, layout, descriptor
         self.header = _header(layout)
         self.record_bytes = records.record_type(layout.width).itemsize
+        self.records = 0
         weakref.finalize(self, os.close, descriptor)
 
-    def offset_of(self, record: int) -> int:
+    def offset_of(self, record: Any) -> Any:
         return len(self.header) + record * self.record_bytes
 
     def damage(self, cause: str) -> DamagedFileError:
@@ -79,7 +81,7 @@ class Segment(SegmentFile):
             super().__init__(path, layout, os.open(path, os.O_RDONLY))
         except FileNotFoundError as error:
             raise DamagedFileError(f"The segment {path} is missing. Restore it from a copy.") from error
-        self.entry = entry
+        self.entry, self.records = entry, entry.records
         self.size = self.offset_of(entry.records) + 8 * entry.deletions + _COUNTS.size + _DIGEST_BYTES
         self._opened = os.fstat(self.descriptor)
         self.filesystem = self._opened.st_dev
@@ -94,7 +96,8 @@ class Segment(SegmentFile):
         if os.pread(self.descriptor, len(self._footer), self.size - len(self._footer)) != self._footer:
             raise self.damage("its counts and checksum are not those in its manifest")
 
-    def was_modified(self) -> bool:
+    def is_suspect(self) -> bool:
+        """Say whether something has written to the file since it was opened."""
         now = os.fstat(self.descriptor)
         return (now.st_size, now.st_mtime_ns) != (self._opened.st_size, self._opened.st_mtime_ns)
 
@@ -145,8 +148,12 @@ class SegmentWriter(SegmentFile):
     def __init__(self, folder: Path, layout: RowLayout) -> None:
         path = folder / f"{new_id()}.seg"
         super().__init__(path, layout, os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o666))
-        self.records = 0
         self._digest = xxhash.xxh3_64(self.header)
+        self._sync_failed = False
+
+    def is_suspect(self) -> bool:
+        """Linux may drop the pages that a sync failed to write, and then report the next sync as a success."""
+        return self._sync_failed
 
     def append(self, batch: np.ndarray) -> None:
         data = batch.view(np.uint8).data
@@ -163,7 +170,9 @@ class SegmentWriter(SegmentFile):
         os.ftruncate(self.descriptor, end)  # drops what a failed append left
         write_at(self.descriptor, self.header, 0)
         write_at(self.descriptor, tail + digest.digest(), end)
+        self._sync_failed = True
         os.fsync(self.descriptor)
+        self._sync_failed = False
         entry = SegmentEntry(self.path.name, self.records, len(deleted_keys), digest.hexdigest(), base)
         return Segment(self.path, self.layout, entry)
 

@@ -33,6 +33,20 @@ class RowSource(Protocol):
     def scan(self) -> Iterator[Rows]:
         """Yield each row once. Damage raises, at the latest when the rows run out."""
 
+    def replay(self) -> Iterator[Rows]:
+        """Like `scan`, but a later batch may replace a key's row. That needs no index of the keys."""
+
+
+def check_rows(source: RowSource, found: int) -> None:
+    if found != source.rows:
+        raise DamagedFileError(f"{source.label} is damaged: it has {found} rows, but should have {source.rows}.")
+
+
+def _last_of_each_key(batch: np.ndarray) -> np.ndarray:
+    keys, last, order = records.keys_of(batch), KeyIndex(), np.arange(len(batch))
+    last.assign(keys, order)
+    return batch if len(last) == len(batch) else batch[last.find(keys) == order]
+
 
 @dataclass(frozen=True)
 class Shard:
@@ -85,8 +99,18 @@ class Snapshot:
             found += len(rows.keys)
             if len(rows.keys):
                 yield rows
-        self.check_rows(found)
+        check_rows(self, found)
 
-    def check_rows(self, found: int) -> None:
-        if found != self.rows:
-            raise DamagedFileError(f"{self.label} is damaged: it has {found} rows, but should have {self.rows}.")
+    @property
+    def has_deletions(self) -> bool:
+        return any(segment.entry.deletions for segment in self.segments)
+
+    def replay(self) -> Iterator[Rows]:
+        if self.has_deletions:
+            yield from self.scan()
+            return
+        if all(segment.entry.base for segment in self.segments):
+            check_rows(self, sum(segment.records for segment in self.segments))
+        for segment in self.segments:
+            for _, batch in segment.batches():
+                yield records.decode(batch if segment.entry.base else _last_of_each_key(batch))

@@ -10,16 +10,14 @@ import numpy as np
 
 from ..kernels import codes, kernels_for
 from ..kernels.arrays import Array
-from .batch import NOTHING, Gradient, KeyBatch
+from .batch import Gradient, KeyBatch
 from .files import new_id
-from .loading import layout_for_loading, state_conflict
+from .loading import layout_for_loading, state_conflict, with_unpacked_steps
 from .manifest import Description
 from .protocols import Located, Store
 from .rows import RowLayout
 from .snapshot import RowSource, Shard, Snapshot
 from .spec import TableSpec
-
-_NO_STATE = np.empty(0, np.float32)
 
 
 @dataclass(frozen=True)
@@ -48,6 +46,8 @@ class Table:
         self._diverged = np.zeros(1, np.bool_)
         self._table_id = new_id()
         self._parent_id: str | None = None
+        self._key_type = spec.key_type  # wider than the spec's once wider keys have been loaded
+        self._batch_bytes = 0
 
     @contextlib.contextmanager
     def _turn(self) -> Iterator[Store]:
@@ -58,15 +58,12 @@ class Table:
 
     def lookup(self, ids: Array, table_ids: Array, for_update: bool) -> tuple[Array, Lookup]:
         """Return each id's weights, or its initial values. `ids` is flat int64, and `table_ids` repeats along it."""
-        kernels, dim = kernels_for(ids), self.spec.dim
         batch = KeyBatch.of_ids(self.spec, ids, table_ids)
-        out, fresh = kernels.empty((len(ids), dim), np.float32), kernels.empty((int(batch.count[0]), dim), np.float32)
         with self._turn() as store:
             located = store.locate(batch.keys, batch.count, for_update)
-            self.spec.write_initial_rows(
-                batch.keys, batch.count, batch.tables, located.slots, _NO_STATE, NOTHING, fresh
-            )
-            kernels.gather(located.values, located.slots, fresh, batch.inverse, out)
+            out = batch.read(self.spec, located)
+            copies = [located.values, located.usage] if located.is_copy else []
+            self._batch_bytes = sum(array.nbytes for array in (out, batch.keys, batch.inverse, *copies))
             return out, Lookup(batch, located, self._version)
 
     def prefetch(self, ids: Array, table_ids: Array) -> None:
@@ -121,7 +118,7 @@ class Table:
                 rule, settings, np.array([self._step + 1]), gradient.values, *gradient.runs(), count,
                 rows.slots, rows.values, rows.usage, self._diverged,
             )  # fmt: skip
-            store.commit(keys, count, rows)
+            store.commit(keys, found, rows)
             self._step += 1
             self.clear_gradient()
 
@@ -152,7 +149,7 @@ class Table:
 
     def stats(self) -> dict[str, Any]:
         with self._turn() as store:
-            return {"rows": len(store), "step": self._step, "tiers": store.stats()}
+            return {"rows": len(store), "step": self._step, "batch_bytes": self._batch_bytes, "tiers": store.stats()}
 
     def snapshot(self) -> Snapshot:
         """Write out what has changed, and return the table as it now is. It has no name until it is committed."""
@@ -165,7 +162,7 @@ class Table:
                 table_id=self._table_id,
                 parent_id=self._parent_id,
                 step=self._step,
-                key_type=spec.key_type,
+                key_type=self._key_type,
                 key_space=spec.key_space,
                 seed=spec.seed,
                 column_dims=list(spec.column_dims),
@@ -181,6 +178,7 @@ class Table:
     def load(self, source: RowSource, reset_state: bool = False) -> None:
         """Replace every row. The old ones stay until the source has been read and checked to its end."""
         with self._turn() as old:
+            source = with_unpacked_steps(self.spec, source, self._optimizer_state, self._stated_width)
             layout = layout_for_loading(self.spec, source, self._optimizer_state, reset_state, self._stated_width)
             new = self._make_store(layout)
             try:
@@ -189,6 +187,7 @@ class Table:
                 new.close()
                 raise
             self._store, self._step = new, source.description.step
+            self._key_type = "int64" if source.description.key_type == "int64" else self.spec.key_type
             self._version += 1
             self._diverged[0] = False
             self.descend_from(source.description)

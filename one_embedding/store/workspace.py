@@ -7,7 +7,6 @@ import shutil
 import weakref
 from pathlib import Path
 
-from . import catalog
 from .errors import TableLockedError
 from .files import make_folder
 from .paths import SHARD_NAME, children
@@ -64,5 +63,8 @@ class Workspace:
                 )
         self.close = weakref.finalize(self, _release, descriptor, self.work, os.getpid())
         shutil.rmtree(self.work, ignore_errors=True)
-        self.work.mkdir(exist_ok=True)
-        catalog.clear_unfinished(shard)
+        try:
+            self.work.mkdir(exist_ok=True)
+        except OSError:
+            self.close()
+            raise

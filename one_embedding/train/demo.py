@@ -3,13 +3,15 @@
 from pathlib import Path
 from typing import Any
 
+from ..store.exporting import export
+from ..store.paths import RUN_TABLE
 from ..store.progress import Progress
 from .data.output import LOG_FORMATS, write_tables
 from .data.schema import Roles
 from .data.synthetic import synthetic_log
 from .loop import train
 from .scoring import evaluate, predict
-from .settings import Settings
+from .settings import Machine, Settings
 
 
 def synthesize(out: Path, rows: int, seed: int, progress: Progress) -> dict[str, Any]:
@@ -24,15 +26,16 @@ def synthesize(out: Path, rows: int, seed: int, progress: Progress) -> dict[str,
 
 
 def demo(folder: Path, rows: int, progress: Progress) -> dict[str, Any]:
-    """Generate logs, train, evaluate, save, reload and predict, all inside `folder`."""
+    """Generate logs, train, evaluate, save, reload, predict and export, all inside `folder`."""
     train_log, test_log, run = folder / "train.parquet", folder / "test.parquet", folder / "run"
     synthesize(train_log, rows, 0, progress)
     synthesize(test_log, max(rows // 5, 1), 1, progress)
-    results = train([train_log], run, Settings(), Roles(), progress, [test_log])
+    results = train([train_log], run, Settings(), Roles(), Machine(), progress, [test_log])
     del results["run"]
     progress.note("Reloading the saved model.")
-    reloaded = evaluate(run, [test_log], progress)
+    reloaded = evaluate(run, [test_log], Machine(), progress)
     if reloaded["logloss"] != results["logloss"]:
         raise RuntimeError(f"The reloaded model's loss is {reloaded['logloss']}, not {results['logloss']}.")
-    predict(run, [test_log], folder / "predictions.csv", ["label"], progress)
-    return {**results, "reloaded_auc": reloaded["auc"]}
+    predict(run, [test_log], folder / "predictions.csv", ["label"], Machine(), progress)
+    exported = export(run / RUN_TABLE, None, folder / "embeddings.parquet", "parquet", progress)
+    return {**results, "reloaded_auc": reloaded["auc"], "exported_rows": exported["rows"]}

@@ -1,6 +1,7 @@
 """Training, from files to a run folder."""
 
 import dataclasses
+import itertools
 import math
 import time
 from collections.abc import Sequence
@@ -11,17 +12,17 @@ import numpy as np
 
 from .. import nn
 from ..core.generator import manual_seed
-from ..embedding.stores import make_device_mem_store_options
 from ..ops.creation import from_numpy
+from ..store.paths import RUN_TABLE
 from ..store.progress import Progress
 from ..store.staging import is_vacant, staged
 from .data.batches import find_columns, in_background, read_examples, rebatched, shuffled
 from .data.chunks import DataError, Source
 from .data.schema import Roles, infer_schema
 from .data.sources import open_source
-from .run import TABLE, Run, is_run
+from .run import Run, is_run
 from .scoring import measure, total_bytes
-from .settings import OPTIMIZERS, Settings, batch_size_for, make_optimizer, make_table
+from .settings import OPTIMIZERS, Machine, Settings, batch_size_for, make_optimizer, make_table
 
 
 def _diverged(what: str, settings: Settings) -> FloatingPointError:
@@ -30,7 +31,7 @@ def _diverged(what: str, settings: Settings) -> FloatingPointError:
     )
 
 
-def _fit(model: nn.Module, run: Run, sources: Sequence[Source], progress: Progress) -> dict[str, Any]:
+def _fit(model: nn.Module, run: Run, sources: Sequence[Source], prefetches: bool, progress: Progress) -> dict[str, Any]:
     settings = run.settings
     optimizer, log_loss = make_optimizer(settings, model), nn.BCEWithLogitsLoss()
     random = np.random.default_rng(settings.seed)
@@ -39,7 +40,10 @@ def _fit(model: nn.Module, run: Run, sources: Sequence[Source], progress: Progre
         progress.start(f"epoch {epoch}/{settings.epochs}", total_bytes(sources))
         rows, clicks, total_loss = 0, 0, 0.0
         windows = in_background(shuffled(read_examples(sources, run.schema, labelled=True), random))
-        for batch in rebatched(windows, settings.batch_size or 1):
+        for batch, coming in itertools.pairwise(itertools.chain(rebatched(windows, settings.batch_size or 1), [None])):
+            assert batch is not None
+            if prefetches and coming is not None:
+                model.embedding.prefetch(from_numpy(coming.ids))
             loss = log_loss(model(from_numpy(batch.dense), from_numpy(batch.ids)), from_numpy(batch.labels))
             steps += 1
             if not math.isfinite(loss.item()):
@@ -83,6 +87,7 @@ def train(
     out: Path,
     settings: Settings,
     roles: Roles,
+    machine: Machine,
     progress: Progress,
     eval_paths: Sequence[Path] = (),
     overwrite: bool = False,
@@ -104,12 +109,12 @@ def train(
     eval_error = None
     with (
         staged(out) as draft,
-        make_table(settings, make_device_mem_store_options(draft / TABLE, int(rows) + 1)) as table,
+        make_table(settings, machine.store_options(draft / RUN_TABLE, int(rows) + 1)) as table,
     ):
         run = Run(draft, settings, schema)
         manual_seed(settings.seed)
         model = run.make_model(table)
-        results = _fit(model, run, sources, progress)
+        results = _fit(model, run, sources, machine.store != "device_mem", progress)
         try:
             results = {**(measure(model, schema, eval_sources, progress) if eval_sources else {}), **results}
         except DataError as error:  # a bad row there is no reason to lose the model

@@ -19,6 +19,7 @@ from .data.output import PREDICTION_FORMATS, write_tables
 from .data.schema import Schema
 from .data.sources import open_source
 from .run import Run
+from .settings import Machine
 
 _BATCH_ROWS = 4096  # fixed, since a product's last bits depend on its shape
 _PREDICTION = "prediction"
@@ -57,14 +58,15 @@ def measure(model: nn.Module, schema: Schema, sources: Sequence[Source], progres
     return {"auc": None if math.isnan(auc) else auc, "logloss": loss / rows, "rows": rows}
 
 
-def evaluate(folder: Path, paths: Sequence[Path], progress: Progress) -> dict[str, Any]:
+def evaluate(folder: Path, paths: Sequence[Path], machine: Machine, progress: Progress) -> dict[str, Any]:
     run = Run.read(folder)
     sources = [open_source(path, run.schema.known_names) for path in paths]
-    with run.open_model() as model:
-        return measure(model, run.schema, sources, progress)
+    return measure(run.open_model(machine, progress), run.schema, sources, progress)
 
 
-def predict(folder: Path, paths: Sequence[Path], out: Path, keep: Sequence[str], progress: Progress) -> dict[str, Any]:
+def predict(
+    folder: Path, paths: Sequence[Path], out: Path, keep: Sequence[str], machine: Machine, progress: Progress
+) -> dict[str, Any]:
     """Write each row's click probability, in order, after the columns in `keep`."""
     run = Run.read(folder)
     sources = [open_source(path, run.schema.known_names) for path in paths]
@@ -80,7 +82,7 @@ def predict(folder: Path, paths: Sequence[Path], out: Path, keep: Sequence[str],
             results["rows"] = rows = rows + len(batch)
             yield pa.table({**{name: batch.kept[name] for name in keep}, _PREDICTION: logits.sigmoid().numpy()})
 
-    with run.open_model() as model:
-        progress.start("predicting", total_bytes(sources))
-        write_tables(out, PREDICTION_FORMATS, tables(model))
+    model = run.open_model(machine, progress)
+    progress.start("predicting", total_bytes(sources))
+    write_tables(out, PREDICTION_FORMATS, tables(model))
     return results

@@ -3,10 +3,12 @@
 import functools
 import math
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from .. import nn, optim
 from ..core import dtypes
+from ..embedding import stores
 from ..embedding.modules import MultiTableEmbedding
 from ..embedding.optimizers import Ftrl, SmartDecayAdam
 from ..embedding.tables import MAX_DIM, Options, make_uniform_initializer, whole_number
@@ -22,6 +24,7 @@ OPTIMIZERS: dict[str, tuple[Any, float]] = {
     # With any other first accumulator, Ftrl's first step all but erases the random weights that a deep model needs.
     "ftrl": (functools.partial(Ftrl, initial_accumulator_value=0.0), 0.01),
 }
+STORES = ("device_mem", "cached_host_mem", "cached_ssd")
 _INITIAL_RANGE = 0.05
 # The loss is a mean, so a row gets a small share of the gradient. The adaptive optimizers make up for that themselves.
 _SGD_ROW_FACTOR = 64
@@ -53,6 +56,30 @@ class Settings:
 def batch_size_for(rows: float) -> int:
     """Small files need small batches, or one epoch is too few steps to learn from."""
     return min(max(2 ** int(math.log2(max(rows / 256, 1))), 128), 4096)
+
+
+@dataclass(frozen=True)
+class Machine:
+    """Where a run's rows are kept. None of this changes its results."""
+
+    store: str = "device_mem"
+    cache_mb: float = 256
+    engine: str = "log"
+
+    def __post_init__(self) -> None:
+        if self.store not in STORES:
+            raise ValueError(f"--store must be one of {', '.join(STORES)}, but got {self.store!r}.")
+        if not 0 < self.cache_mb < math.inf:
+            raise ValueError(f"--cache-mb must be a number above 0, but got {self.cache_mb}.")
+        if self.engine != "log" and self.store != "cached_ssd":
+            raise ValueError("--engine is for --store cached_ssd.")
+
+    def store_options(self, path: Path, capacity: int) -> Options:
+        if self.store == "cached_ssd":
+            return stores.make_cached_ssd_store_options(self.cache_mb, path, engine=self.engine)
+        if self.store == "cached_host_mem":
+            return stores.make_cached_host_mem_store_options(self.cache_mb, path, capacity)
+        return stores.make_device_mem_store_options(path, capacity)
 
 
 def make_table(settings: Settings, store_options: Options) -> MultiTableEmbedding:

@@ -111,6 +111,15 @@ def test_mistakes_are_named(command, trained, logs, small, tmp_path):
 def test_the_demo_reloads_what_it_trained(command):
     report = command("demo", "--rows", 10_000)
     assert report["auc"] == report["reloaded_auc"] > 0.6
+    assert report["exported_rows"] == report["table_rows"]
+
+
+@pytest.mark.parametrize("options", [["cached_host_mem"], ["cached_ssd"], ["cached_ssd", "--engine", "rocksdb"]])
+def test_the_store_does_not_change_the_model(options, command, trained, logs, tmp_path):
+    run = tmp_path / "run"
+    command("train", logs[0], "--out", run, "--cache-mb", 0.5, "--store", *options)
+    assert command("table", "diff", trained[0], run)["identical"]
+    assert command("eval", run, logs[1], "--cache-mb", 0.01)["logloss"] == trained[1]["logloss"]
 
 
 def test_doctor_runs_a_kernel(command):

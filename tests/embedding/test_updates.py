@@ -5,13 +5,9 @@ import pytest
 import torch
 
 import one_embedding as flow
-from one_embedding.store import catalog
-from one_embedding.store.manifest import Description
-from one_embedding.store.rows import RowLayout, Rows
-from one_embedding.store.segment import write_segments
-from one_embedding.store.snapshot import Shard, Snapshot
 from tests.support import (
     EDGE_KEYS,
+    MAIN_STORES,
     assert_close,
     assert_equal,
     assert_same_rows,
@@ -22,6 +18,7 @@ from tests.support import (
     oe,
     read,
     step,
+    write_snapshot,
 )
 
 GOLDEN = golden("embedding_rows.json")
@@ -29,9 +26,7 @@ ZEROS = oe.make_constant_initializer(0)
 
 
 def follow_golden_steps(make_table, path, name, options):
-    rows = Rows.unused(np.array(GOLDEN["keys"]), np.float32(GOLDEN["initial_weights"]))
-    shard = Shard(write_segments(path, RowLayout(2), [rows], base=True), len(rows.keys))
-    catalog.commit(path, "start", Snapshot("", Description(2), [shard]), [path / "0-1"])
+    write_snapshot(path, "start", GOLDEN["keys"], GOLDEN["initial_weights"])
     table, seen = make_table(2, path), []
     table.load_snapshot("start")
     optimizer = by_name(name)(table.parameters(), **options)
@@ -186,8 +181,9 @@ def test_the_thread_count_does_not_change_a_row(make_table, threads, rng):
     assert_same_rows(*results)
 
 
-def test_threads_may_share_a_table(make_table):
-    table = make_table(1, default_initializer=ZEROS)
+@pytest.mark.parametrize("store", MAIN_STORES)
+def test_threads_may_share_a_table(store, make_table):
+    table = make_table(1, store=store, default_initializer=ZEROS)
     optimizer = flow.optim.SGD(table.parameters(), lr=1)
 
     def train(worker):

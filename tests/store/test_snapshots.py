@@ -1,3 +1,4 @@
+import functools
 import gc
 import json
 import shutil
@@ -8,6 +9,11 @@ import pytest
 import one_embedding as flow
 from one_embedding.store import files
 from tests.support import EDGE_KEYS, assert_equal, assert_same_rows, contents, flip_bit, read, saved_rows, step
+
+
+@pytest.fixture(params=["device_mem", "log", "rocksdb"])
+def make_table(make_table, request):
+    return functools.partial(make_table, store=request.param)
 
 
 @pytest.fixture
@@ -63,7 +69,7 @@ def test_every_snapshot_of_a_long_history_stays_whole(trained, rng):
     for name, weights in expected.items():
         table.load_snapshot(name)
         assert_equal(read(table, np.arange(150)), weights)
-    assert max(len(list(folder.iterdir())) for folder in path.glob("0-1/snapshots/*/*")) < 30
+    assert max(len(list(folder.iterdir())) for folder in path.glob("0-1/snapshots/*/*")) < 70
 
 
 def test_a_snapshots_folder_is_whole_by_itself(trained, tmp_path):
@@ -103,6 +109,9 @@ def test_damage_is_named_and_the_table_stays(harm, message, trained):
     table, _, path = trained
     keys = [*EDGE_KEYS, *range(2, 100), 500]
     before = read(table, keys)
+    shutil.copytree(path / "0-1/snapshots", path / "copy")  # the log's own files are links to the same bytes
+    shutil.rmtree(path / "0-1/snapshots")
+    (path / "copy").rename(path / "0-1/snapshots")
     harm(path)
     with pytest.raises(OSError, match=message):
         table.load_snapshot("saved")
@@ -161,3 +170,69 @@ def test_a_state_dict_holds_its_rows_and_leaves_no_file(trained, make_table):
     with pytest.raises(ValueError, match="name"):
         other.load_snapshot(name)
     assert len(list(path.rglob("*.seg"))) == 1
+
+
+def test_snapshots_are_listed_and_deleted_one_by_one(trained):
+    table, _, path = trained
+    table.save_snapshot("another")
+    state = table.state_dict()
+    assert table.list_snapshots() == ["another", "saved"]
+    table.delete_snapshot("saved")
+    assert table.list_snapshots() == ["another"]
+    assert_same_rows(saved_rows(path, "another"), contents(table))
+    with pytest.raises(FileNotFoundError, match="Its snapshots: 'another'"):
+        table.delete_snapshot("saved")
+    table.load_state_dict(state)
+
+
+def test_a_reader_works_beside_the_writer_and_outlives_its_snapshot(trained):
+    table, optimizer, path = trained
+    expected = saved_rows(path, "saved")
+    with flow.open_table(path, "saved") as frozen:
+        for _ in range(3):
+            step(table, optimizer, range(200))
+            table.save_snapshot("saved")
+        table.delete_snapshot("saved")
+        assert_equal(frozen.lookup(expected.keys)[0], expected.values[:, :4])
+
+
+def test_a_save_writes_only_what_changed(make_table, tmp_path, rng):
+    def sizes():
+        return {file.stat().st_ino: file.stat().st_size for file in tmp_path.glob("0-1/snapshots/*/*/*")}
+
+    table = make_table(16, tmp_path)
+    optimizer, changing = flow.optim.Adagrad(table.parameters()), rng.choice(30_000, 300, replace=False)
+    step(table, optimizer, range(30_000))
+    table.save_snapshot("full")
+    for reopen in (False, True):
+        if reopen:
+            table.close()
+            table = make_table(16, tmp_path)
+            table.load_snapshot("full")
+            optimizer = flow.optim.Adagrad(table.parameters())
+        before = sizes()
+        step(table, optimizer, changing)
+        table.save_snapshot(f"next-{reopen}")
+        assert 0.01 < sum(size for inode, size in sizes().items() if inode not in before) / (30_000 * 128) < 0.015
+        assert_same_rows(saved_rows(tmp_path, f"next-{reopen}"), contents(table))
+
+
+def test_a_save_never_builds_on_a_file_that_was_tampered_with(trained):
+    table, optimizer, path = trained
+    step(table, optimizer, [*EDGE_KEYS])
+    flip_bit(only(path, "*.seg"), -1)
+    table.save_snapshot("sound")
+    assert len(saved_rows(path, "sound").keys) == 104
+
+
+def test_where_links_fail_segments_are_copied(trained, monkeypatch):
+    def refuse(*_):
+        raise PermissionError
+
+    table, _, path = trained
+    monkeypatch.setattr("os.link", refuse)
+    table.save_snapshot("copied")
+    expected = contents(table)
+    table.load_snapshot("copied")
+    assert_same_rows(contents(table), expected)
+    assert {file.stat().st_nlink for file in path.glob("0-1/snapshots/copied/*/*")} == {1}

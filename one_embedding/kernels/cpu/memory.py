@@ -41,11 +41,11 @@ class GrowingArray:
         self._released = 0
         self.array = np.ndarray((rows, width), dtype, self._pages)
 
-    def reserve(self, rows: int, used: int, hint: int = 0) -> None:
+    def reserve(self, rows: int, used: int, hint: int = 0, most: int = 2**63) -> None:
         """Make room for `rows` rows, keeping the first `used`. Views of `array` taken earlier are then void."""
         if rows > len(self.array):
             # Address space is free until written, so take plenty and move seldom.
-            plenty = min(max(4 * rows, hint), _RAM_BYTES * 9 // 10 // self.row_bytes)
+            plenty = min(max(4 * rows, hint), most, _RAM_BYTES * 9 // 10 // self.row_bytes)
             self._move(max(rows, plenty), used, np.empty(0, self.array.dtype))
 
     def widen(self, used: int, tail: np.ndarray) -> None:

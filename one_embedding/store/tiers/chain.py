@@ -4,9 +4,9 @@ import contextlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from .rows import RowLayout, Rows
-from .segment import Segment, remove_files, write_segments
-from .snapshot import RowSource, Snapshot
+from ..rows import RowLayout, Rows
+from ..segment import Segment, remove_files, write_segments
+from ..snapshot import RowSource, Snapshot
 
 _MAX_RECORDS_PER_ROW = 1.5
 _MAX_INCREMENTS = 24
@@ -20,12 +20,12 @@ class Chain:
         self._folder = folder
         self._base: list[Segment] = []
         self._increments: list[Segment] = []
-        self._base_step = self._step = EVERY_ROW
+        self.base_step = self.step = EVERY_ROW
 
     def reset(self) -> None:
         remove_files(self._base + self._increments)
         self._base, self._increments = [], []
-        self._base_step = self._step = EVERY_ROW
+        self.base_step = self.step = EVERY_ROW
 
     def adopt(self, source: RowSource, layout: RowLayout) -> None:
         """Go on from the snapshot just loaded, if its segments can serve."""
@@ -36,7 +36,7 @@ class Chain:
         with contextlib.suppress(OSError):  # the next save is then a full one
             for segment in source.segments:
                 self._base.append(segment.adopted_by(self._folder))
-            self._base_step = self._step = source.description.step
+            self.base_step = self.step = source.description.step
 
     def extend(
         self, layout: RowLayout, rows: int, step: int, changed: int, changed_after: Callable[[int], Iterator[Rows]]
@@ -45,19 +45,15 @@ class Chain:
         held = self._base + self._increments
         stale = sum(segment.entry.records for segment in held) + changed > _MAX_RECORDS_PER_ROW * rows
         long = sum(not segment.entry.base for segment in self._base) > _MAX_INCREMENTS
-        if self._step == EVERY_ROW or stale or long or any(segment.was_modified() for segment in held):
+        if self.step == EVERY_ROW or stale or long or any(segment.is_suspect() for segment in held):
             base = write_segments(self._folder, layout, changed_after(EVERY_ROW), base=True)
             self.reset()
-            self._base, self._base_step = base, step
+            self._base, self.base_step = base, step
         elif len(self._increments) >= _MAX_INCREMENTS:
-            merged = write_segments(self._folder, layout, changed_after(self._base_step), base=False)
+            merged = write_segments(self._folder, layout, changed_after(self.base_step), base=False)
             remove_files(self._increments)
             self._increments = merged
         elif changed:
-            self._increments += write_segments(self._folder, layout, changed_after(self._step), base=False)
-        self._step = step
+            self._increments += write_segments(self._folder, layout, changed_after(self.step), base=False)
+        self.step = step
         return self._base + self._increments
-
-    @property
-    def step(self) -> int:
-        return self._step

@@ -1,0 +1,145 @@
+"""Tables beyond memory: the DLRM step on each store, cold reads beside fio, and snapshots beside the disk's rate."""
+
+import argparse
+import contextlib
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import time
+from pathlib import Path
+
+import numpy as np
+
+import one_embedding as flow
+
+from . import dlrm
+from .harness import isolated, print_header, print_row
+from .workload import Tables, oe
+
+STEPS, ROW_BYTES = 300, 2 * 4 * dlrm.DIM
+CACHE_MB = dlrm.TABLES.total * ROW_BYTES / 10 / 2**20
+STORES = {
+    "device_mem": lambda path: oe.make_device_mem_store_options(path, dlrm.TABLES.total),
+    "cached_host_mem": lambda path: oe.make_cached_host_mem_store_options(CACHE_MB, path, dlrm.TABLES.total),
+    "cached_ssd": lambda path: oe.make_cached_ssd_store_options(CACHE_MB, path),
+    "cached_ssd, rocksdb": lambda path: oe.make_cached_ssd_store_options(CACHE_MB, path, engine="rocksdb"),
+}
+
+
+def drop_from_page_cache(folder):
+    for path in Path(folder).rglob("*.s[es][gt]"):
+        with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
+            os.fdatasync(file.fileno())
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def disk_traffic():
+    fields = dict(line.split(": ") for line in Path("/proc/self/io").read_text().splitlines())
+    return np.array([int(fields["read_bytes"]), int(fields["write_bytes"])])
+
+
+def _misses(table):
+    first = table.stats()["tiers"][0]
+    return first["misses"] + first.get("prefetched", 0)
+
+
+def _warm_up(table):
+    """Let the cache learn the hot rows, with lookups alone."""
+    with flow.no_grad():
+        for number in range(1000, 1300):
+            table(flow.from_numpy(dlrm.TABLES.keys(dlrm.TABLES.rows(dlrm.BATCH, number))))
+
+
+def dlrm_steps(folder, names):
+    """Train on each store in turn, ten steps at a time, so that all meet the same noise."""
+    trainers = {name: dlrm.our_trainer(STORES[name](Path(folder, name))) for name in names}
+    tables = {name: model.embedding for name, (model, _, _) in trainers.items()}
+    batches, times, traffic = dlrm.our_batches(STEPS + 1), {name: [] for name in names}, dict.fromkeys(names, 0)
+    for table in tables.values():
+        _warm_up(table)
+    before = {name: _misses(table) for name, table in tables.items()}
+    for first in range(0, STEPS, 10):
+        for name, (_, step, _) in trainers.items():
+            for number in range(first, first + 10):
+                drop_from_page_cache(Path(folder, name))
+                began, moved = time.perf_counter(), disk_traffic()
+                step(batches[number], None if name == "device_mem" else batches[number + 1][1])
+                tables[name].stats()  # waits for the prefetch, so that none of it runs off the clock
+                times[name].append(time.perf_counter() - began)
+                traffic[name] += disk_traffic() - moved
+    assert all(losses == trainers[names[0]][2] for _, _, losses in trainers.values())
+    misses = {name: (_misses(table) - before[name]) // STEPS for name, table in tables.items()}
+    return {name: (1000 * statistics.mean(times[name]), misses[name], traffic[name] / STEPS / 1e6) for name in names}
+
+
+def fio(folder, mode, block, depth):
+    job = {"filename": Path(folder, "fio"), "size": "2g", "rw": mode, "bs": block, "iodepth": depth, "runtime": 3}
+    for engine in ("io_uring", "libaio"):
+        options = [f"--{name}={value}" for name, value in {**job, "ioengine": engine}.items()]
+        run = subprocess.run(
+            ["fio", "--name=disk", "--direct=1", "--output-format=json", *options], capture_output=True
+        )
+        if run.returncode == 0:
+            return json.loads(run.stdout)["jobs"][0]["write" if mode == "write" else "read"]
+    raise RuntimeError(run.stderr.decode())
+
+
+def filled_table(store_options):
+    tables = Tables(2_000_000)
+    table = tables.make_table(dlrm.DIM, store_options)
+    tables.fill(table, flow.optim.Adagrad(table.parameters()))
+    return tables, table
+
+
+def cold_reads(folder):
+    """Return the median rates of our lookups and of fio's reads, taken in turn."""
+    tables, table = filled_table(oe.make_cached_ssd_store_options(1, folder))
+    everything, random, rates = np.concatenate(list(tables.all_keys())), np.random.default_rng(0), []
+    for _ in range(5):
+        seconds = 0.0
+        for keys in random.choice(everything, (8, 8192)):
+            drop_from_page_cache(folder)
+            began = time.perf_counter()
+            with flow.no_grad():
+                table(flow.from_numpy(keys))
+            seconds += time.perf_counter() - began
+        rates.append((8 * 8192 / seconds, fio(folder, "randread", "4k", 64)["iops"]))
+    return np.median(rates, 0)
+
+
+def snapshots(folder):
+    """Return the MB a second of a full save and a cold load, and of the disk's sequential writes and reads."""
+    _, table = filled_table(STORES["device_mem"](folder))
+    began = time.perf_counter()
+    table.save_snapshot("full")
+    saving, size = time.perf_counter() - began, sum(path.stat().st_size for path in Path(folder).glob("*/snap*/*/*/*"))
+    drop_from_page_cache(folder)
+    began = time.perf_counter()
+    table.load_snapshot("full")
+    loading = time.perf_counter() - began
+    disk = [fio(folder, mode, "1m", 8)["bw_bytes"] / 1e6 for mode in ("write", "read")]
+    return (size / saving / 1e6, disk[0]), (size / loading / 1e6, disk[1])
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--stores", nargs="*", choices=list(STORES)[1:], default=list(STORES)[1:])
+    stores = parser.parse_args().stores
+    if not shutil.which("fio"):
+        raise SystemExit("This benchmark needs fio, from your system's packages.")
+    if stores:
+        results = isolated(dlrm_steps, ["device_mem", *stores])
+        print_header("DLRM step", "ms", "of device_mem's speed", "misses", "MB read", "MB written")
+        for name, (milliseconds, misses, traffic) in results.items():
+            print_row(name, milliseconds, results["device_mem"][0] / milliseconds, misses, *traffic.tolist())
+        print()
+    print_header("Disk", "one-embedding", "fio", "ratio")
+    titles = "cold rows a second", "full save, MB/s", "cold load, MB/s"
+    for title, (own, peer) in zip(titles, [isolated(cold_reads), *isolated(snapshots)], strict=True):
+        print_row(title, f"{own:,.0f}", f"{peer:,.0f}", float(own / peer))
+
+
+if __name__ == "__main__":
+    main()

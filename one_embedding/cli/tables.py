@@ -1,0 +1,162 @@
+"""`export`, and the `table` commands."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from ..store.paths import table_in
+from .output import AsJson, ProgressBar, show
+
+app = typer.Typer(help="Look at, check and convert saved tables.", no_args_is_help=True)
+TablePath = Annotated[Path, Argument(metavar="PATH", help="A table's persistent_path, or a run.", exists=True)]
+Latest = Annotated[str | None, Option("--snapshot", metavar="NAME", help="Default: the one saved last.")]
+Every = Annotated[str | None, Option("--snapshot", metavar="NAME", help="Default: all of them.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace what is at --out.")]
+Dim = Annotated[int | None, Option(min=1, help="The width of the weights, where the source does not record it.")]
+Shards = Annotated[int, Option(min=1, help="The number of shards to write.")]
+
+
+def _names(path: Path, snapshot: str | None) -> list[str]:
+    from ..store import discovery
+
+    return discovery.require_snapshots(path) if snapshot is None else [snapshot]
+
+
+def export(
+    source: TablePath,
+    out: Annotated[Path, Option(metavar="PATH", help="A file; for lmdb and oneflow, a folder.")],
+    kind: Annotated[
+        str | None, Option("--format", help="parquet, safetensors, lmdb or oneflow. Default: the ending of --out.")
+    ] = None,
+    snapshot: Latest = None,
+    overwrite: Overwrite = False,
+    dim: Dim = None,
+    weights_only: Annotated[bool, Option("--weights-only", help="For oneflow: drop the optimizer's state.")] = False,
+    shards: Shards = 1,
+    block_size: Annotated[int, Option(help="For oneflow: 512 or 4096.")] = 4096,
+    as_json: AsJson = False,
+) -> None:
+    """Write a table's keys and weights in another format."""
+    from ..embedding.stores import check_block_size
+    from ..store import exporting
+
+    kind = kind or out.suffix.removeprefix(".")
+    check_block_size(block_size)
+    if shards != 1 and kind != "oneflow":
+        raise ValueError("--shards is for --format oneflow. The other formats are one file.")
+    with ProgressBar() as progress:
+        result = exporting.export(
+            table_in(source), snapshot, out, kind, progress,
+            dim=dim, overwrite=overwrite, weights_only=weights_only, shards=shards, block_size=block_size,
+        )  # fmt: skip
+    show(result, as_json)
+
+
+@app.command()
+def info(path: TablePath, snapshot: Every = None, as_json: AsJson = False) -> None:
+    """Describe a table's snapshots, or an LMDB export."""
+    from ..store import maintenance
+    from ..store.formats import lmdb
+
+    if lmdb.is_export(path):
+        show({"format": "lmdb", **lmdb.LmdbRows.open(path).note}, as_json)
+        return
+    table = table_in(path)
+    show({"snapshots": [maintenance.describe(table, name) for name in _names(table, snapshot)]}, as_json)
+
+
+@app.command()
+def verify(path: TablePath, snapshot: Every = None, as_json: AsJson = False) -> None:
+    """Read every byte of a table, a run or an LMDB export, and fail on any damage."""
+    from ..store import maintenance
+    from ..store.formats import lmdb
+    from ..train.run import Run, is_run
+
+    if lmdb.is_export(path):
+        lmdb.LmdbRows.open(path).verify()
+        show({"ok": True}, as_json)
+        return
+    if is_run(path):
+        Run.read(path).dense_weights()
+    with ProgressBar() as progress:
+        checked = maintenance.verify(table_in(path), _names(table_in(path), snapshot), progress)
+    show({"ok": True, "snapshots": checked}, as_json)
+
+
+@app.command()
+def diff(
+    path: TablePath,
+    other: Annotated[Path | None, Argument(metavar="[OTHER]", help="Default: PATH itself.", exists=True)] = None,
+    old: Annotated[str | None, Option(metavar="NAME", help="The snapshot of PATH. Default: the last.")] = None,
+    new: Annotated[str | None, Option(metavar="NAME", help="The snapshot of OTHER. Default: the last.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Count the rows that were added, removed or changed between two snapshots."""
+    from ..store import discovery, maintenance
+
+    if other is None and old is None:
+        raise ValueError("Give a second path, or name the earlier snapshot with --old.")
+    before, after = discovery.open_source(table_in(path), old), discovery.open_source(table_in(other or path), new)
+    with ProgressBar() as progress:
+        result = maintenance.diff(before, after, progress)
+    show(result, as_json)
+
+
+@app.command()
+def compact(path: TablePath, snapshot: Latest = None, as_json: AsJson = False) -> None:
+    """Rewrite a snapshot without its outdated rows."""
+    from ..store import discovery, maintenance
+
+    table = table_in(path)
+    with ProgressBar() as progress:
+        result = maintenance.rewrite(table, snapshot or discovery.latest_name(table), table, None, progress)
+    show(result, as_json)
+
+
+@app.command()
+def reshard(
+    path: TablePath,
+    shards: Shards,
+    out: Annotated[Path | None, Option(metavar="PATH", help="A new path. Default: change PATH itself.")] = None,
+    snapshot: Every = None,
+    as_json: AsJson = False,
+) -> None:
+    """Rewrite snapshots for another number of ranks."""
+    import contextlib
+
+    from ..store import maintenance
+    from ..store.staging import is_vacant, staged
+
+    table = table_in(path)
+    if out is not None and not is_vacant(out):
+        raise FileExistsError(f"{out} is not empty. Choose a new folder for --out.")
+    with ProgressBar() as progress, contextlib.nullcontext(table) if out is None else staged(out) as target:
+        written = [maintenance.rewrite(table, name, target, shards, progress) for name in _names(table, snapshot)]
+    show({"out": str(out or table), "snapshots": written}, as_json)
+
+
+@app.command("import")
+def import_table(
+    source: Annotated[Path, Argument(help="A Parquet or safetensors file, or a table's path in either format.")],
+    out: Annotated[Path, Option(metavar="PATH", help="The persistent_path to add the snapshot to.")],
+    snapshot: Annotated[
+        str | None, Option(metavar="NAME", help="Default: `imported` for a file, else the source's last one.")
+    ] = None,
+    overwrite: Overwrite = False,
+    dim: Dim = None,
+    shards: Shards = 1,
+    key_name: Annotated[str | None, Option(help="The column or tensor of keys. Default: key.")] = None,
+    embedding_name: Annotated[str | None, Option(help="The column or tensor of weights. Default: embedding.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Make a snapshot from keys and weights."""
+    from ..store import exporting
+
+    with ProgressBar() as progress:
+        result = exporting.import_table(
+            table_in(source), table_in(out), snapshot, progress,
+            dim=dim, overwrite=overwrite, shards=shards, key=key_name, embedding=embedding_name,
+        )  # fmt: skip
+    show(result, as_json)

@@ -1,0 +1,168 @@
+"""From snapshots to other formats, and back."""
+
+import dataclasses
+import importlib
+import json
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from . import discovery
+from .formats import oneflow, smart_decay
+from .formats.oneflow_writer import OneFlowWriter
+from .manifest import Description
+from .progress import Progress, counted
+from .rows import UNNAMED, Rows
+from .snapshot import RowSource
+from .staging import is_vacant, staged
+from .writing import SnapshotWriter, fill, folders_to_write
+
+FORMATS = ("parquet", "safetensors", "lmdb", "oneflow")
+
+
+def _format(name: str) -> Any:
+    """Import a format's module, and its library, on first use."""
+    return importlib.import_module(f"{__package__}.formats.{name}")
+
+
+def _weights_width(source: RowSource, dim: int | None) -> int:
+    saved = source.description
+    if dim is not None and (dim != saved.dim if saved.dim_is_known else not 0 < dim <= saved.dim):
+        raise ValueError(f"--dim is {dim}, but {source.label} has rows of width {saved.dim}.")
+    return dim or saved.dim
+
+
+def _check_destination(out: Path, source: Path, kind: str, overwrite: bool) -> None:
+    if source.resolve().is_relative_to(out.resolve()):
+        raise ValueError(f"--out {out} would replace the source. Choose another path.")
+    is_folder = kind in ("lmdb", "oneflow")
+    if not out.exists() or (is_folder and is_vacant(out)):
+        return
+    if is_folder:
+        same_kind = _format("lmdb").is_export(out) if kind == "lmdb" else _holds_only_oneflow(out)
+    else:
+        same_kind = out.is_file()
+    if not same_kind:
+        raise FileExistsError(f"{out} exists, and is not a {kind} export. Choose another --out.")
+    if not overwrite:
+        raise FileExistsError(f"{out} exists. Choose another --out, or replace it with --overwrite.")
+
+
+def _holds_only_oneflow(path: Path) -> bool:
+    names = oneflow.names_on_disk(path)
+    return len(names) == 1 == len(discovery.snapshot_names(path)) and all((s / "LOCK").exists() for s in path.iterdir())
+
+
+def export(
+    path: Path,
+    name: str | None,
+    out: Path,
+    kind: str,
+    progress: Progress,
+    *,
+    dim: int | None = None,
+    overwrite: bool = False,
+    weights_only: bool = False,
+    shards: int = 1,
+    block_size: int = 4096,
+) -> dict[str, Any]:
+    """Write a snapshot's keys and weights. OneFlow's format takes the optimizer's state too, unless `weights_only`."""
+    if kind not in FORMATS:
+        raise ValueError(f"--format must be one of {', '.join(FORMATS)}, but got {kind!r}.")
+    _check_destination(out, path, kind, overwrite)
+    name = name or discovery.latest_name(path)
+    source = discovery.open_source(path, name)
+    saved, width = source.description, _weights_width(source, dim)
+    if not saved.dim_is_known and dim is None and kind != "oneflow":
+        progress.note(f"Writing all {width} values of each row. If some are optimizer state, pass --dim.")
+    convert: Callable[[Rows], Rows] = lambda rows: rows.cut_to(width)  # noqa: E731
+    if kind == "oneflow" and not weights_only:
+        width = saved.layout.width
+        if saved.state == smart_decay.FIELDS:
+            width, convert = smart_decay.packed_width(saved.dim), smart_decay.packed
+    batches = map(convert, counted(source.scan(), source.rows, "exporting", progress))
+    with staged(out) as draft:
+        if kind == "oneflow":
+            geometry = oneflow.Geometry.standard(saved.stored_key_type, width, block_size)
+            fill(OneFlowWriter(folders_to_write(draft, shards), name, geometry, distinct=True), batches)
+        else:
+            _format(kind).write(draft, dataclasses.replace(saved, dim=width), source.rows, batches)
+    return {"out": str(out), "format": kind, "snapshot": name, "rows": source.rows, "dim": width}
+
+
+def _open_file(path: Path, key: str | None, embedding: str | None) -> Any:
+    with path.open("rb") as file:
+        is_parquet = file.read(4) == b"PAR1" or path.suffix.lower() == ".parquet"
+    if is_parquet:
+        return _format("parquet").ParquetRows(path, key, embedding)
+    if path.suffix.lower() != ".safetensors":
+        raise ValueError(f"{path} is neither Parquet nor a .safetensors file. Convert it to one of those.")
+    return _format("safetensors").SafetensorsRows(path, key, embedding)
+
+
+def _described(note: str | bytes | None, dim: int) -> Description:
+    """Our own exports say how their keys were made."""
+    space = json.loads(note).get("key_space") if note else None
+    return Description(dim, key_space=space if space in ("shared", "per_table") else None)
+
+
+def _with_known_dim(source: RowSource, dim: int | None) -> tuple[Description, Iterator[Rows]]:
+    saved = source.description
+    if dim is None or saved.dim_is_known:
+        _weights_width(source, dim)
+        return saved, source.scan()
+    if saved.dim == smart_decay.packed_width(dim):
+        unpacked = smart_decay.Unpacked(source, dim)
+        return unpacked.description, unpacked.scan()
+    if dim < 1 or saved.dim % dim:
+        raise ValueError(f"{source.label} has rows of width {saved.dim}, which is no multiple of --dim {dim}.")
+    state = (UNNAMED,) * (saved.dim // dim - 1)
+    return dataclasses.replace(saved, dim=dim, state=state, dim_is_known=True), source.scan()
+
+
+def import_table(
+    path: Path,
+    out: Path,
+    name: str | None,
+    progress: Progress,
+    *,
+    dim: int | None = None,
+    overwrite: bool = False,
+    shards: int = 1,
+    key: str | None = None,
+    embedding: str | None = None,
+) -> dict[str, Any]:
+    """Add a snapshot to the table at `out`, from a file of keys and weights or from a snapshot in either format."""
+    if not path.exists():
+        raise FileNotFoundError(f"{path} does not exist.")
+    if path.is_dir():
+        name = name or discovery.latest_name(path)
+        source = discovery.open_source(path, name)
+        (description, batches), count = _with_known_dim(source, dim), source.rows
+    else:
+        file, name = _open_file(path, key, embedding), name or "imported"
+        if dim not in (None, file.dim):
+            raise ValueError(f"--dim is {dim}, but {path} has rows of width {file.dim}.")
+        description, batches, count = _described(file.note, file.dim), file.scan(), file.rows
+    if name in discovery.snapshot_names(out) and not overwrite:
+        raise FileExistsError(f"{out} has a snapshot {name!r}. Choose another --snapshot, or pass --overwrite.")
+
+    def write_to(target: Path) -> None:
+        writer = SnapshotWriter(folders_to_write(target, shards), name, description)
+
+        def without_repeats() -> Iterator[Rows]:
+            for rows in counted(batches, count, "importing", progress):
+                yield rows
+                if writer.repeated_key is not None:
+                    raise ValueError(
+                        f"{path} holds the key {writer.repeated_key} more than once. Keep one of its rows."
+                    )
+
+        fill(writer, without_repeats())
+
+    if out.exists():
+        write_to(out)
+    else:
+        with staged(out) as draft:
+            write_to(draft)
+    return {"out": str(out), "snapshot": name, "rows": count, "dim": description.dim, "shards": shards}

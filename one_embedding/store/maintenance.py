@@ -1,0 +1,116 @@
+"""Looking at snapshots, and rewriting them, with no table."""
+
+import datetime
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from . import catalog, discovery
+from .errors import DamagedFileError
+from .formats.sorting import aligned, sorted_rows
+from .progress import Progress, counted
+from .sharding import shard_of
+from .snapshot import RowSource, Snapshot
+from .writing import SnapshotWriter, fill, folders_to_write
+
+
+def describe(path: Path, name: str) -> dict[str, Any]:
+    source = discovery.open_source(path, name)
+    saved = source.description
+    created = datetime.datetime.fromtimestamp(saved.created, datetime.UTC).isoformat(timespec="seconds")
+    facts = {"name": name, "format": "native" if isinstance(source, Snapshot) else "oneflow", "created": created}
+    sizes = {"rows": source.rows, "dim": saved.dim if saved.dim_is_known else None, "storage_dim": saved.layout.width}
+    result = {**facts, **sizes, "key_type": saved.key_type, "shards": len(source.shards)}
+    if isinstance(source, Snapshot):
+        result |= {field: getattr(saved, field) for field in ("state", "step", "key_space", "snapshot_id", "parent_id")}
+        result |= {"segments": len(source.segments), "bytes": _bytes(source)}
+    return result
+
+
+def _bytes(snapshot: Snapshot) -> int:
+    return sum(segment.size for segment in snapshot.segments)
+
+
+def _verify(source: RowSource, title: str, progress: Progress) -> None:
+    if not isinstance(source, Snapshot):
+        # OneFlow's files have no checksums. A damaged index shows only as a row that is absent or listed twice.
+        previous = np.empty(0, np.int64)
+        keys_only = (rows.cut_to(1) for rows in counted(source.scan(), source.rows, title, progress))
+        for rows in sorted_rows(keys_only, 1):
+            keys, previous = np.concatenate([previous, rows.keys]), rows.keys[-1:]
+            for key in keys[1:][keys[1:] == keys[:-1]][:1]:
+                raise DamagedFileError(f"{source.label} is damaged: it lists the key {key} twice.")
+        return
+    progress.start(title, source.rows)
+    for number, shard in enumerate(source.shards):
+        for rows in Snapshot(source.label, source.description, [shard]).scan():
+            if (shard_of(rows.keys, source.description.stored_key_type, len(source.shards)) != number).any():
+                raise DamagedFileError(f"{source.label} is damaged: shard {number} holds another shard's key.")
+            progress.advance(len(rows.keys))
+
+
+def verify(path: Path, names: list[str], progress: Progress) -> list[dict[str, Any]]:
+    """Read every byte of these snapshots. The error lists all that are damaged."""
+    whole, faults = [], []
+    for name in names:
+        try:
+            source = discovery.open_source(path, name)
+            _verify(source, f"verifying {name}", progress)
+            whole.append({"name": name, "rows": source.rows})
+        except OSError as error:
+            faults.append(f"{name}: {error}")
+    if faults:
+        raise DamagedFileError(f"{len(faults)} of {len(names)} snapshots failed.\n" + "\n".join(faults))
+    return whole
+
+
+def diff(old: RowSource, new: RowSource, progress: Progress) -> dict[str, Any]:
+    """Count the keys that were added, removed or changed. A change is any bit of the weights."""
+    dim = old.description.dim
+    if new.description.dim != dim:
+        raise ValueError(f"{old.label} has dim {dim}, and {new.label} has {new.description.dim}: no row can be equal.")
+    streams = [
+        sorted_rows((rows.cut_to(dim) for rows in counted(source.scan(), source.rows, "sorting", progress)), dim)
+        for source in (old, new)
+    ]
+    counts: Counter[str] = Counter()
+    largest = 0.0
+    for before, after in aligned(streams):
+        if before is not None and after is not None:
+            _, here, there = np.intersect1d(before.keys, after.keys, assume_unique=True, return_indices=True)
+            was, now = before.values[here], after.values[there]
+            counts.update(shared=len(here), changed=int((was.view(np.uint32) != now.view(np.uint32)).any(1).sum()))
+            with np.errstate(invalid="ignore"):
+                gaps = np.abs(now.astype(np.float64) - was)
+            largest = max(largest, float(gaps.max(initial=0, where=np.isfinite(gaps))))
+    added, removed, changed = new.rows - counts["shared"], old.rows - counts["shared"], counts["changed"]
+    return {
+        "identical": not (added or removed or changed),
+        "added": added,
+        "removed": removed,
+        "changed": changed,
+        "unchanged": counts["shared"] - changed,
+        "largest_change": largest,
+    }
+
+
+def rewrite(path: Path, name: str, out: Path, shards: int | None, progress: Progress) -> dict[str, Any]:
+    """Write a snapshot again, each row once, in `shards` shards or as many as it has. It keeps its identity."""
+    source = discovery.open_source(path, name)
+    if out == path and not isinstance(source, Snapshot):
+        raise ValueError(f"{source.label} is in OneFlow's format, which is never altered. Use `table import` first.")
+    folders = folders_to_write(out, len(source.shards) if shards is None else shards)
+    if out == path and shards is None:
+        folders = [folder.parents[2].absolute() for folder, _ in catalog.find_manifests(path, name)]
+    elif out == path and (path / "snapshots").is_dir():
+        raise ValueError(f"{path} is one shard's folder. Give the path above it, or another with --out.")
+    writer = SnapshotWriter(folders, name, source.description, distinct=isinstance(source, Snapshot))
+    if out == path and discovery.open_source(path, name).description != source.description:
+        writer.discard()
+        raise FileExistsError(f"{source.label} was replaced just now. Run the command again.")
+    fill(writer, counted(source.scan(), source.rows, f"rewriting {name}", progress))
+    before = {"bytes_before": _bytes(source)} if isinstance(source, Snapshot) else {}
+    after = catalog.open_snapshot(folders, name)
+    return {"name": name, "rows": source.rows, "shards": len(folders), **before, "bytes": _bytes(after)}

@@ -1,0 +1,1 @@
+"""The places that keep a table's rows, and the store that stacks them."""

@@ -1,0 +1,173 @@
+"""A write-back cache of rows, over any slower tier.
+
+Invariant: a row that is not in the cache has its latest value below. So a changed row is written down before its slot
+is reused, and under the lock. Reads from below run outside the lock, and are not admitted if a write overtook them.
+"""
+
+import threading
+import weakref
+from collections import deque
+from typing import Any
+
+import numpy as np
+
+from ...kernels import backend, codes
+from ...kernels.arrays import Array
+from ..errors import is_disk_full
+from ..index import FULL_BYTES_PER_KEY, KeyIndex
+from ..protocols import Located, Tier, tier_stats
+from ..rows import RowLayout, Rows, count_of
+
+_MOST_HOT = 0.85  # the rest is where new rows wait for their second lookup
+
+
+class Pin:
+    """Keeps rows in a cache until it is released or collected."""
+
+    def __init__(self, released: deque[Array], slots: Array) -> None:
+        self.release = weakref.finalize(self, released.append, slots)  # a finalizer must not take the cache's lock
+
+
+class Cache:
+    def __init__(self, name: str, budget_bytes: int, layout: RowLayout, lower: Tier) -> None:
+        self._name, self._budget, self.layout, self._lower = name, budget_bytes, layout, lower
+        self._kernels = backend("cpu")
+        kinds = (np.int64, np.float32, np.uint32, np.uint8, np.bool_, np.int32)
+        widths = (1, layout.width, 2, 1, 1, 1)
+        self._columns = [self._kernels.GrowingArray(0, *column) for column in zip(widths, kinds, strict=True)]
+        self._row_bytes = sum(column.row_bytes for column in self._columns)
+        self._capacity = max(int(budget_bytes / (self._row_bytes + FULL_BYTES_PER_KEY + 2)) - 2, 0)
+        self._history: Array = None  # of misses, two bytes a row; made when the cache first fills
+        self._index = KeyIndex(most_keys=self._capacity)
+        self._clock = np.zeros(codes.CLOCK_SIZE, np.int64)
+        self._lock = threading.Lock()
+        self._released: deque[Array] = deque()
+        self._watchers: dict[object, list[Array]] = {}  # for each read from below, the keys written down meanwhile
+        self._hits = self._misses = self._evictions = self._prefetched = 0
+        self._make_room(0)
+
+    def _make_room(self, more_rows: int) -> None:
+        for column in self._columns:
+            column.reserve(len(self._index) + more_rows, len(self._index), most=self._capacity)
+        self._index.reserve(more_rows)
+        keys, self._values, self._usage, *flags = (column.array for column in self._columns)
+        self._keys, self._heat, self._dirty, self._pins = (column[:, 0] for column in (keys, *flags))
+
+    def get(self, keys: Array, ahead: bool = False, pin: bool = False) -> Located:
+        """Return a copy with a row for every key, found or not. `pin` keeps the found ones here."""
+        values = self._kernels.empty((len(keys), self.layout.width), np.float32)
+        out, order = Rows(keys, values, np.zeros((len(keys), 2), np.uint32)), np.arange(len(keys))
+        watcher = object()
+        with self._lock:
+            slots = self._index.find(keys)
+            self._kernels.copy_rows(self._values, slots, out.values, order)
+            self._kernels.copy_rows(self._usage, slots, out.usage, order)
+            missing = np.flatnonzero(slots < 0)
+            if not ahead:
+                self._kernels.cache_touch(slots, self._heat, self._clock)
+                self._hits, self._misses = self._hits + len(keys) - len(missing), self._misses + len(missing)
+            held = self._pin(slots)
+            overtaken = self._watchers[watcher] = []
+        try:
+            below = self._lower.get(keys[missing], ahead)
+            self._kernels.copy_rows(below.values, below.slots, out.values, missing)
+            self._kernels.copy_rows(below.usage, below.slots, out.usage, missing)
+            order[missing[below.slots < 0]] = -1
+            with self._lock:
+                admitted = self._admit(out.take(missing[below.slots >= 0]), overtaken, ahead)
+                pins = [held, self._pin(admitted)]
+        finally:
+            with self._lock:
+                del self._watchers[watcher]
+        return Located(out.values, out.usage, order, is_copy=True, pins=pins if pin else ())
+
+    def _pin(self, slots: Array) -> Pin:
+        while self._released:
+            self._pins[self._released.popleft()] -= 1
+        slots = slots[slots >= 0]
+        self._pins[slots] += 1
+        return Pin(self._released, slots)
+
+    def _admit(self, rows: Rows, overtaken: list[Array], ahead: bool) -> Array:
+        """Keep rows that were read from below, as far as there is room. Returns their slots."""
+        current = self._index.find(rows.keys) < 0
+        if overtaken:
+            current &= ~np.isin(rows.keys, np.concatenate(overtaken))
+        rows = rows.take(current)
+        try:
+            slots = self._place(rows, dirty=False)
+        except OSError as error:
+            if not is_disk_full(error):
+                raise
+            return rows.keys[:0]  # reading needs no room, and the next step reports the disk
+        if len(self._index) == self._capacity:
+            if self._history is None:
+                self._history = np.zeros(self._capacity + 1, np.uint16)
+            recalled = np.empty(len(rows.keys), np.bool_)
+            self._kernels.cache_remember(rows.keys, self._history, recalled)
+            self._kernels.cache_touch(slots[recalled[: len(slots)]], self._heat, self._clock)
+        if not ahead:
+            self._kernels.cache_touch(slots, self._heat, self._clock)
+        self._prefetched += len(rows.keys) * ahead
+        return slots
+
+    def put(self, rows: Rows) -> None:
+        with self._lock:
+            slots = self._index.find(rows.keys)
+            held = self._pin(slots)
+            placed = self._place(rows.take(slots < 0), dirty=True)
+            self._heat[placed] = 1
+            self._write(rows, slots, dirty=True)
+            held.release()
+
+    def _write(self, rows: Rows, slots: Array, dirty: bool) -> None:
+        order = np.arange(len(slots))
+        self._kernels.copy_rows(np.ascontiguousarray(rows.values), order, self._values, slots)
+        self._kernels.copy_rows(rows.usage, order, self._usage, slots)
+        self._dirty[slots[slots >= 0]] = dirty
+
+    def _place(self, rows: Rows, dirty: bool) -> Array:
+        """Give the first of these absent rows the slots that can be had. If they are changed, the rest go down."""
+        used = len(self._index)
+        unused = min(len(rows.keys), self._capacity - used)
+        self._make_room(unused)
+        victims, count = np.empty(len(rows.keys) - unused, np.int64), count_of(rows.keys)
+        most_hot = int(_MOST_HOT * self._capacity)
+        self._kernels.cache_victims(self._heat[:used], self._pins, most_hot, self._clock, victims, count)
+        victims = victims[: int(count[0])]
+        slots = np.concatenate([np.arange(used, used + unused), victims])
+        changed = self._rows_in(victims[self._dirty[victims]])
+        self._write_down(Rows.join([changed, rows.take(slice(len(slots), None))]) if dirty else changed)
+        # Nothing fails from here on.
+        self._index.erase(self._keys[victims])
+        self._index.assign(rows.keys[: len(slots)], slots)
+        self._keys[slots], self._heat[slots] = rows.keys[: len(slots)], 0
+        self._write(rows, slots, dirty)
+        self._evictions += len(victims)
+        return slots
+
+    def _rows_in(self, slots: Array) -> Rows:
+        return Rows(self._keys, self._values, self._usage).take(slots)
+
+    def _write_down(self, rows: Rows) -> None:
+        if len(rows.keys):
+            self._lower.put(rows)
+            for overtaken in self._watchers.values():
+                overtaken.append(rows.keys)
+
+    def flush(self) -> None:
+        """Write every changed row down, and keep it here too."""
+        with self._lock:
+            for start in range(0, len(self._index), self.layout.batch_rows):
+                slots = start + np.flatnonzero(
+                    self._dirty[start : min(start + self.layout.batch_rows, len(self._index))]
+                )
+                self._write_down(self._rows_in(slots))
+                self._dirty[slots] = False
+
+    def stats(self) -> dict[str, Any]:
+        rows = len(self._index)
+        counts = self._hits, self._misses, self._evictions
+        more = {"prefetched": self._prefetched, "capacity_rows": self._capacity, "budget_bytes": self._budget}
+        index_bytes = self._index.nbytes + (0 if self._history is None else self._history.nbytes)
+        return tier_stats(self._name, rows, rows * self._row_bytes, index_bytes, *counts, **more)

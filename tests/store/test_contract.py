@@ -1,0 +1,187 @@
+"""Every store and engine, in step with a dict. Each store must have exactly the dict's bits."""
+
+import shutil
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
+
+import one_embedding as flow
+from one_embedding.store.tiers import chain, log, rocks
+from tests.support import (
+    EDGE_KEYS,
+    STORES,
+    assert_equal,
+    assert_same_rows,
+    by_name,
+    contents,
+    ids,
+    new_table,
+    oe,
+    read,
+    step,
+)
+
+DIM, FIRST = 3, np.float32(0.25)
+RATE, MOMENTUM = np.float32(0.125), np.float32(0.5)  # powers of two, so that the dict's arithmetic is the kernel's
+ALL_KEYS = [*EDGE_KEYS, *range(2, 120)]
+batches = st.one_of(
+    st.lists(st.sampled_from(ALL_KEYS), max_size=20),
+    st.builds(lambda start, size: ALL_KEYS[start : start + size], st.integers(0, 100), st.integers(20, 120)),
+)
+names = st.sampled_from(["a", "b"])
+
+
+class Tables(RuleBasedStateMachine):
+    def __init__(self):
+        super().__init__()
+        self.folder = Path(tempfile.mkdtemp())
+        self.paths = [self.folder / str(number) for number in range(len(STORES))]
+        self.saved, self.held = {}, None
+        self.open()
+
+    def open(self):
+        constant = oe.make_constant_initializer(0.25)
+        places = zip(self.paths, STORES, strict=True)
+        self.tables = [new_table(path, DIM, store=store, default_initializer=constant) for path, store in places]
+        self.rows, self.steps, self.has_momentum = {}, 0, False
+
+    def teardown(self):
+        for table in self.tables:
+            table.close()
+        shutil.rmtree(self.folder)
+
+    def row(self, key):
+        """Weights, momentum, last step and count."""
+        return self.rows.get(key, (np.full(DIM, FIRST), np.zeros(DIM, np.float32), 0, 0))
+
+    def weights(self, keys):
+        return np.reshape([self.row(key)[0] for key in keys], (-1, DIM))
+
+    @rule(keys=batches)
+    def look_up(self, keys):
+        for table in self.tables:
+            assert_equal(read(table, keys), self.weights(keys))
+
+    @rule(keys=batches)
+    def prefetch(self, keys):
+        for table in self.tables:
+            table.prefetch(ids(keys))
+
+    @rule(
+        lookups=st.lists(batches, min_size=1, max_size=2),
+        meanwhile=batches,
+        momentum=st.booleans(),
+        seed=st.integers(0, 9),
+    )
+    def step(self, lookups, meanwhile, momentum, seed):
+        random, sums = np.random.default_rng(seed), {}
+        gradients = [np.float32(random.integers(-8, 9, (len(keys), DIM))) for keys in lookups]
+        self.has_momentum |= momentum
+        for table in self.tables:
+            for keys, gradient in zip(lookups, gradients, strict=True):
+                rows = table(ids(keys))
+                assert_equal(rows.numpy(), self.weights(keys))
+                rows.backward(flow.tensor(gradient))
+            table.prefetch(ids(meanwhile))
+            flow.optim.SGD(table.parameters(), float(RATE), float(MOMENTUM) * self.has_momentum).step()
+        for keys, gradient in zip(lookups, gradients, strict=True):
+            for key, part in zip(keys, gradient, strict=True):
+                sums[key] = sums.get(key, 0) + part
+        self.steps += 1
+        for key, total in sums.items():
+            weights, velocity, _, count = self.row(key)
+            velocity = MOMENTUM * velocity + total
+            self.rows[key] = weights - RATE * velocity, velocity * self.has_momentum, self.steps, count + 1
+
+    def state(self):
+        return dict(self.rows), self.steps, self.has_momentum
+
+    def become(self, state):
+        self.rows, self.steps, self.has_momentum = dict(state[0]), *state[1:]
+
+    def forget_optimizers(self):
+        for table in self.tables:
+            flow.optim.SGD(table.parameters(), momentum=0.5)  # the widest state, which any snapshot here suits
+
+    @rule(name=names)
+    def save(self, name):
+        for table in self.tables:
+            table.save_snapshot(name)
+        self.saved[name] = self.state()
+
+    @precondition(lambda self: self.saved)
+    @rule(data=st.data(), delete=st.booleans())
+    def load(self, data, delete):
+        name = data.draw(st.sampled_from(sorted(self.saved)))
+        self.forget_optimizers()
+        for table in self.tables:
+            table.load_snapshot(name)
+            if delete:
+                table.delete_snapshot(name)
+        self.become(self.saved.pop(name) if delete else self.saved[name])
+
+    @rule(shift=st.integers(0, len(STORES) - 1))
+    def reopen_on_another_stores_path(self, shift):
+        for table in self.tables:
+            table.close()
+        self.paths = self.paths[shift:] + self.paths[:shift]
+        self.open()
+
+    @rule(number=st.integers(0, len(STORES) - 1))
+    def hold_a_state_dict(self, number):
+        self.held = self.tables[number].state_dict(), self.state()
+
+    @precondition(lambda self: self.held)
+    @rule()
+    def load_the_state_dict(self):
+        self.forget_optimizers()
+        for table in self.tables:
+            table.load_state_dict(self.held[0])
+        self.become(self.held[1])
+
+    @rule()
+    def compare_everything(self):
+        expected = [self.rows[key] for key in sorted(self.rows)]
+        for table in self.tables:
+            rows = contents(table)
+            assert rows.keys.tolist() == sorted(self.rows)
+            assert rows.values.tolist() == [[*row[0], *(row[1] if self.has_momentum else ())] for row in expected]
+            assert rows.usage.tolist() == [list(row[2:]) for row in expected]
+
+    @invariant()
+    def counts_agree(self):
+        for table in self.tables:
+            assert (table.num_rows(), table.list_snapshots()) == (len(self.rows), sorted(self.saved))
+
+
+@pytest.fixture
+def small_files(monkeypatch):
+    """Shrink the limits, so that files roll over, merge and compact within a few steps."""
+    monkeypatch.setattr(log, "_MIN_FILE_BYTES", 1000)
+    monkeypatch.setattr(log, "_FILES_PER_TABLE", 2)
+    monkeypatch.setattr(log, "_MAX_FILES", 6)
+    monkeypatch.setattr(rocks, "_BUFFER_BYTES", 1000)
+    monkeypatch.setattr(rocks, "_MIN_JOURNAL_ENTRIES", 100)
+    monkeypatch.setattr(chain, "_MAX_INCREMENTS", 2)
+
+
+def test_all_stores_agree_with_a_dict(small_files):
+    run_state_machine_as_test(Tables, settings=settings(max_examples=40, stateful_step_count=40))
+
+
+@pytest.mark.parametrize("name", ["optim.Adagrad", "optim.AdamW", "Ftrl", "SmartDecayAdam"])
+def test_all_stores_give_the_same_bits_while_prefetching(name, small_files, make_table, rng):
+    keys, results = rng.zipf(1.2, (150, 40)) % 400, []
+    for store in STORES:
+        table = make_table(2, store=store)
+        optimizer = by_name(name)(table.parameters(), lr=0.1)
+        for number, batch in enumerate(keys):
+            table.prefetch(ids(keys[number + 1 : number + 3]))
+            step(table, optimizer, batch)
+        results.append(contents(table))
+        assert_same_rows(results[-1], results[0])
