@@ -31,21 +31,28 @@ def cache_victims(heat: Array, pins: Array, most_hot: int, clock: Array, victims
     for _ in range(len(heat)):
         if found == len(victims):
             break
-        if heat[hand] < codes.HOT:
-            victims[found] = hand
-            found += pins[hand] == 0
+        slot, hand = hand, hand + 1 if hand + 1 < len(heat) else 0
+        if pins[slot] > 0:
+            continue
+        if heat[slot] < codes.HOT:
+            victims[found] = slot
+            found += 1
         elif clock[codes.HOT_ROWS] > most_hot:
-            heat[hand] -= 1
-            clock[codes.HOT_ROWS] -= heat[hand] < codes.HOT
-        hand = hand + 1 if hand + 1 < len(heat) else 0
-    clock[codes.HAND], count[0] = hand, found
+            heat[slot] -= 1
+            clock[codes.HOT_ROWS] -= heat[slot] < codes.HOT
+        else:
+            continue
+        clock[codes.HAND] = hand  # it rests where it last acted, or a whole turn would favour the same slots again
+    count[0] = found
 
 
 @kernel
-def cache_remember(keys: Array, history: Array, recalled: Array) -> None:
+def cache_remember(keys: Array, salt: int, history: Array, recalled: Array) -> None:
     """Note missed keys in a lossy table of 16-bit digests, and set `recalled` for those that it held already."""
     for i in range(len(keys)):
         bits = mix(keys[i])
         place, digest = scale_down(bits, len(history)), np.uint16(bits | u64(1))
         recalled[i] = history[place] == digest
-        history[place] = digest
+        # By chance only, or two keys that take turns at one place would never be recalled.
+        if history[place] == 0 or mix(bits + u64(salt)) & u64(1):
+            history[place] = digest

@@ -94,22 +94,27 @@ class Cache:
         if overtaken:
             current &= ~np.isin(rows.keys, np.concatenate(overtaken))
         rows = rows.take(current)
+        recalled = self._recall(rows.keys)
         try:
-            slots = self._place(rows, dirty=False)
+            slots = self._place(rows.take(np.argsort(~recalled, kind="stable")), dirty=False)
         except OSError as error:
             if not is_disk_full(error):
                 raise
             return rows.keys[:0]  # reading needs no room, and the next step reports the disk
-        if len(self._index) == self._capacity:
-            if self._history is None:
-                self._history = np.zeros(self._capacity + 1, np.uint16)
-            recalled = np.empty(len(rows.keys), np.bool_)
-            self._kernels.cache_remember(rows.keys, self._history, recalled)
-            self._kernels.cache_touch(slots[recalled[: len(slots)]], self._heat, self._clock)
+        self._kernels.cache_touch(slots[: int(recalled.sum())], self._heat, self._clock)
         if not ahead:
             self._kernels.cache_touch(slots, self._heat, self._clock)
         self._prefetched += len(rows.keys) * ahead
         return slots
+
+    def _recall(self, keys: Array) -> Array:
+        """Say which of these missed keys were missed a short while ago too."""
+        recalled = np.zeros(len(keys), np.bool_)
+        if len(self._index) == self._capacity:
+            if self._history is None:
+                self._history = np.zeros(self._capacity + 1, np.uint16)
+            self._kernels.cache_remember(keys, self._misses + self._prefetched, self._history, recalled)
+        return recalled
 
     def put(self, rows: Rows) -> None:
         with self._lock:
