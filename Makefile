@@ -1,8 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
+REPORT ?= gpu-check.md
 BIN := $(VENV)/bin
 
-.PHONY: setup demo test lint bench soak clean
+.PHONY: setup demo test lint bench soak gpu-check clean
 
 setup: $(VENV)/.product
 
@@ -41,6 +42,10 @@ bench: $(VENV)/.peers
 soak: $(VENV)/.tools
 	$(BIN)/python -m soaks.kills
 	$(BIN)/python -m soaks.big_table
+
+# Installs nothing, so that it works on a machine with no network.
+gpu-check:
+	$(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON)) -m soaks.gpu_check --report $(REPORT)
 
 # Numba's cache notices edits to a kernel's own file only, so run this after changing a helper that kernels share.
 clean:

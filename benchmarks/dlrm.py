@@ -22,9 +22,9 @@ def batch(number):
     return dense, TABLES.rows(BATCH, number), (dense[:, 0] + random.standard_normal(BATCH) > 1).astype(np.float32)
 
 
-def our_batches(count, first=0):
-    batches = map(batch, range(first, first + count))
-    return [tuple(map(flow.from_numpy, (dense, TABLES.keys(rows), labels))) for dense, rows, labels in batches]
+def our_batches(count, device="cpu"):
+    batches = ((dense, TABLES.keys(rows), labels) for dense, rows, labels in map(batch, range(count)))
+    return [[flow.tensor(array, device=device) for array in arrays] for arrays in batches]
 
 
 def our_model(store_options):
@@ -32,9 +32,9 @@ def our_model(store_options):
     return DLRM(TABLES.make_table(DIM, store_options), DENSE, SPARSE)
 
 
-def our_trainer(store_options):
+def our_trainer(store_options, device="cpu"):
     """Return a model with a filled table, its step function and the list of its losses."""
-    model, losses, log_loss = our_model(store_options), [], flow.nn.BCEWithLogitsLoss()
+    model, losses, log_loss = our_model(store_options).to(device), [], flow.nn.BCEWithLogitsLoss()
     optimizer = flow.optim.Adagrad(model.parameters(), lr=RATE, eps=EPSILON)
     TABLES.fill(model.embedding, optimizer)
 
@@ -46,7 +46,7 @@ def our_trainer(store_options):
         loss.backward()
         optimizer.step()
         optimizer.zero_grad(set_to_none=True)
-        losses.append(loss.item())
+        losses.append(loss.item() if device == "cpu" else loss.detach())
 
     return model, step, losses
 
@@ -69,7 +69,8 @@ def _copy_dense_weights(source, target):
     return dense
 
 
-def torchrec(folder):
+def torchrec_trainer(folder, device):
+    """Return the step function, its batches and the list of its losses."""
     import torch
     from torchrec import EmbeddingBagConfig, KeyedJaggedTensor
     from torchrec.models.dlrm import DLRM as TorchRecDLRM
@@ -81,23 +82,20 @@ def torchrec(folder):
         for name, size in zip(names, TABLES.sizes, strict=True)
     ]
     bags = FusedEmbeddingBagCollection(
-        configs, torch.optim.Adagrad, {"lr": RATE, "eps": EPSILON}, device=torch.device("cpu")
+        configs, torch.optim.Adagrad, {"lr": RATE, "eps": EPSILON}, device=torch.device(device)
     )
     for name, weights in zip(
         names, torch.from_numpy(TABLES.initial_weights(DIM, folder)).split(TABLES.sizes), strict=True
     ):
         bags.embedding_bags[name].weight.data.copy_(weights)
-    model = TorchRecDLRM(bags, DENSE, [512, 256, 64, DIM], [512, 256, 1])
+    model = TorchRecDLRM(bags, DENSE, [512, 256, 64, DIM], [512, 256, 1], dense_device=torch.device(device))
     dense_parameters = _copy_dense_weights(our_model(oe.make_device_mem_store_options(folder, 1)), model)
     optimizer, losses = torch.optim.Adagrad(dense_parameters, lr=RATE, eps=EPSILON), []
 
     def inputs(number):
         dense, rows, labels = map(torch.from_numpy, batch(number))
-        return (
-            dense,
-            KeyedJaggedTensor.from_offsets_sync(names, rows.T.reshape(-1), torch.arange(rows.numel() + 1)),
-            labels,
-        )
+        ids = KeyedJaggedTensor.from_offsets_sync(names, rows.T.reshape(-1), torch.arange(rows.numel() + 1))
+        return [value.to(device) for value in (dense, ids, labels)]
 
     def step(inputs):
         dense, ids, labels = inputs
@@ -105,9 +103,14 @@ def torchrec(folder):
         loss.backward()
         optimizer.step()
         optimizer.zero_grad()
-        losses.append(loss.item())
+        losses.append(loss.detach())
 
-    return median_ms(step, list(map(inputs, range(WARM_UP + STEPS)))), losses
+    return step, list(map(inputs, range(WARM_UP + STEPS))), losses
+
+
+def torchrec(folder):
+    step, batches, losses = torchrec_trainer(folder, "cpu")
+    return median_ms(step, batches), [loss.item() for loss in losses]
 
 
 def products(folder):

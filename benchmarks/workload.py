@@ -37,7 +37,7 @@ class Tables:
     def fill(self, table, optimizer):
         """Give every key a row, by steps whose gradient is zero."""
         for keys in self.all_keys():
-            rows = table(flow.from_numpy(keys))
+            rows = table(flow.from_numpy(keys).to(table.shadow.device))
             rows.backward(flow.zeros_like(rows))
             optimizer.step()
         assert table.num_rows() == self.total

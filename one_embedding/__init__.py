@@ -24,6 +24,7 @@ from .core.dtypes import int32 as int
 from .core.dtypes import int64 as long
 from .core.generator import Generator, initial_seed, manual_seed
 from .core.grad_mode import enable_grad, is_grad_enabled, no_grad, set_grad_enabled
+from .kernels.determinism import are_deterministic_algorithms_enabled, use_deterministic_algorithms
 from .kernels.threads import get_num_threads, set_num_threads
 from .one_embedding import (
     Embedding,
@@ -77,6 +78,7 @@ from .ops.creation import (
     as_tensor,
     empty,
     eye,
+    from_dlpack,
     from_numpy,
     full,
     full_like,
@@ -139,6 +141,7 @@ __all__ = [
     "amin",
     "any",
     "arange",
+    "are_deterministic_algorithms_enabled",
     "argmax",
     "argmin",
     "as_tensor",
@@ -181,6 +184,7 @@ __all__ = [
     "floor",
     "floor_divide",
     "fmod",
+    "from_dlpack",
     "from_numpy",
     "full",
     "full_like",
@@ -288,6 +292,7 @@ __all__ = [
     "uint8",
     "unbind",
     "unsqueeze",
+    "use_deterministic_algorithms",
     "var",
     "where",
     "zeros",

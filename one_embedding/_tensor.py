@@ -13,7 +13,7 @@ from .core import devices, dtypes, engine
 from .core.base import Size, TensorBase
 from .core.devices import DeviceLike
 from .core.graph import Storage
-from .kernels.arrays import to_host
+from .kernels.arrays import is_pinned, to_host
 from .ops import (
     activation,
     arithmetic,
@@ -122,8 +122,20 @@ class Tensor(TensorBase):
     def cpu(self) -> Tensor:
         return self.to("cpu")
 
-    def cuda(self, device: DeviceLike | builtins.int | None = None) -> Tensor:
-        return self.to(devices.device("cuda", device) if isinstance(device, builtins.int) else device or "cuda")
+    def cuda(self, device: DeviceLike | builtins.int | None = None, non_blocking: builtins.bool = False) -> Tensor:
+        place = devices.device("cuda", device) if isinstance(device, builtins.int) else device or "cuda"
+        return self.to(place, non_blocking=non_blocking)
+
+    def is_pinned(self) -> builtins.bool:
+        return is_pinned(self._array)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        if self.requires_grad:
+            raise BufferError("A tensor that requires grad cannot be shared through DLPack. Use detach().")
+        return self._array.__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[builtins.int, builtins.int]:
+        return self._array.__dlpack_device__()
 
     def type_as(self, target: Tensor) -> Tensor:
         return self.to(target.dtype)
@@ -219,6 +231,7 @@ class Tensor(TensorBase):
     clone = conversion.clone
     contiguous = conversion.contiguous
     to = conversion.to
+    pin_memory = conversion.pin_memory
     bool = _cast(dtypes.bool)
     byte = _cast(dtypes.uint8)
     int = _cast(dtypes.int32)

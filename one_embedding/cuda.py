@@ -1,15 +1,78 @@
-"""What GPUs there are."""
+"""The GPU. A process uses one: the first that it names, or else number 0."""
 
-from .kernels.arrays import gpu_count
+from .core import devices, generator
+from .kernels import arrays
 
-__all__ = ["device_count", "is_available"]
+__all__ = [
+    "current_device",
+    "device_count",
+    "empty_cache",
+    "get_device_name",
+    "is_available",
+    "manual_seed",
+    "manual_seed_all",
+    "mem_get_info",
+    "set_device",
+    "synchronize",
+]
+Gpu = devices.DeviceLike | int | None
+
+
+def _index(device: Gpu) -> int:
+    if isinstance(device, int):
+        return device
+    place = devices.device(device or "cuda")
+    if place.type != "cuda":
+        raise ValueError(f"Expected a CUDA device, but got {place}.")
+    return place.index
 
 
 def device_count() -> int:
     """Return the number of GPUs that CuPy can reach."""
-    return gpu_count()
+    return arrays.gpu_count()
 
 
 def is_available() -> bool:
     """Say whether CuPy is installed and can reach a GPU."""
-    return gpu_count() > 0
+    return arrays.gpu_count() > 0
+
+
+def current_device() -> int:
+    """Return the number of the GPU that "cuda" means."""
+    return arrays.current_gpu()
+
+
+def set_device(device: Gpu) -> None:
+    """Choose this process's GPU, before any is used."""
+    arrays.cupy(_index(device))
+
+
+def get_device_name(device: Gpu = None) -> str:
+    """Return a GPU's model name."""
+    return str(arrays.cupy().cuda.runtime.getDeviceProperties(_index(device))["name"].decode())
+
+
+def synchronize(device: Gpu = None) -> None:
+    """Wait for all queued work, and raise any bad id that it found."""
+    arrays.cupy(_index(device)).cuda.Device().synchronize()
+    arrays.raise_faults()
+
+
+def mem_get_info(device: Gpu = None) -> tuple[int, int]:
+    """Return the GPU's free and total bytes."""
+    free, total = arrays.cupy(_index(device)).cuda.runtime.memGetInfo()
+    return free, total
+
+
+def empty_cache() -> None:
+    """Give back the device memory that is kept for reuse."""
+    if is_available():
+        arrays.cupy().get_default_memory_pool().free_all_blocks()
+
+
+def manual_seed(seed: int) -> None:
+    """Seed the default generator, which all devices share."""
+    generator.manual_seed(seed)
+
+
+manual_seed_all = manual_seed

@@ -2,6 +2,7 @@ import contextlib
 import itertools
 import os
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -18,6 +19,30 @@ settings.load_profile("seeded")
 def rng():
     flow.manual_seed(0)
     return np.random.default_rng(0)
+
+
+@pytest.fixture
+def cuda():
+    """Run a test on the GPU, or without one on the stand-in. The helpers of `support` then work there."""
+    from tests import support
+
+    with contextlib.ExitStack() as stack:
+        if not flow.cuda.is_available():
+            from tests.cuda.emulation import stand_in
+
+            stack.enter_context(stand_in.installed())
+        stack.enter_context(mock.patch.object(support, "device", "cuda"))
+        flow.use_deterministic_algorithms(True)
+        stack.callback(flow.use_deterministic_algorithms, False)
+        yield
+        flow.cuda.synchronize()
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+def device(request):
+    if request.param == "cuda":
+        request.getfixturevalue("cuda")
+    return request.param
 
 
 @pytest.fixture

@@ -1,10 +1,12 @@
 """What tests of several layers share."""
 
 import functools
+import importlib.util
 import json
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import one_embedding as flow
 from one_embedding.store import discovery
@@ -13,6 +15,7 @@ from one_embedding.store.rows import Rows
 oe = flow.one_embedding
 GOLDEN = Path(__file__).parent / "golden"
 EDGE_KEYS = [0, -1, 1, -(2**63), 2**63 - 1]
+device = "cpu"  # the `cuda` fixture changes it
 assert_close = functools.partial(np.testing.assert_allclose, rtol=1e-4, atol=2e-5)
 assert_equal = np.testing.assert_array_equal
 
@@ -36,16 +39,23 @@ STORES = {
     "log, no room": lambda path: oe.make_cached_ssd_store_options(0, path, host_cache_budget_mb=1e-6),
     "rocksdb": lambda path: oe.make_cached_ssd_store_options(0.002, path, engine="rocksdb"),
 }
+AVAILABLE_STORES = [store for store in STORES if store != "rocksdb" or importlib.util.find_spec("rocksdict")]
 MAIN_STORES = ["device_mem", "cached_host_mem", "log", "rocksdb"]
 
 
 def new_table(path, dim=4, key_type=flow.int64, tables=None, store="device_mem", **options):
+    if store == "rocksdb":
+        pytest.importorskip("rocksdict")
     store_options = STORES.get(store, store)(path)
-    return oe.Embedding("ids", dim, flow.float32, key_type, tables, store_options, **options)
+    return oe.Embedding("ids", dim, flow.float32, key_type, tables, store_options, **options).to(device)
 
 
 def ids(values, key_type=flow.int64):
-    return flow.tensor(np.asarray(values, np.int64), dtype=key_type)
+    return flow.tensor(np.asarray(values, np.int64), dtype=key_type, device=device)
+
+
+def floats(values):
+    return flow.tensor(values, dtype=flow.float32, device=device)
 
 
 def read(table, keys, table_ids=None):
@@ -56,7 +66,7 @@ def read(table, keys, table_ids=None):
 def step(table, optimizer, keys, gradient=None):
     """One training step. By default the gradient depends on the rows, so that a stale read changes the result."""
     rows = table(ids(keys, table.key_type))
-    rows.backward(rows.detach() + 1 if gradient is None else flow.tensor(gradient, dtype=flow.float32))
+    rows.backward(rows.detach() + 1 if gradient is None else floats(gradient))
     optimizer.step()
     optimizer.zero_grad()
 

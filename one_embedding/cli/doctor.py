@@ -1,6 +1,7 @@
 """The `doctor` command."""
 
 import importlib.metadata
+import math
 import platform
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,18 @@ from typing import Any
 from ..version import __version__
 from .output import AsJson, show
 
-_LIBRARIES = ("numpy", "numba", "scipy", "pyarrow", "safetensors", "xxhash", "lmdb", "rocksdict")
+_LIBRARIES = (
+    "numpy",
+    "numba",
+    "scipy",
+    "pyarrow",
+    "safetensors",
+    "xxhash",
+    "lmdb",
+    "rocksdict",
+    "cupy-cuda12x",
+    "cupy-cuda13x",
+)
 
 
 def _version(package: str) -> str | None:
@@ -26,7 +38,19 @@ def _devices() -> dict[str, Any]:
 
     blas = [f"{pool['internal_api']} ({pool.get('architecture')})" for pool in threadpoolctl.threadpool_info()]
     cpu = {"kind": llvmlite.binding.get_host_cpu_name(), "threads": threads.get_num_threads(), "blas": blas}
-    return {"cpu": cpu, "gpus": arrays.gpu_count()}
+    return {"cpu": cpu, "gpus": arrays.gpu_count(), "cuda": _cuda()}
+
+
+def _cuda() -> dict[str, Any]:
+    """Compile and run one of our kernels, which shows that CuPy, NVRTC and the driver agree."""
+    from .. import cuda, nn, zeros
+
+    try:
+        logits = zeros(1, device="cuda")
+        loss = nn.functional.binary_cross_entropy_with_logits(logits, logits).item()
+    except Exception as error:  # CuPy's failures to find its libraries have no common class
+        return {"works": False, "problem": str(error)}
+    return {"works": math.isclose(loss, math.log(2), rel_tol=1e-6), "name": cuda.get_device_name()}
 
 
 def _kernels() -> dict[str, Any]:

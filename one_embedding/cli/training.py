@@ -12,21 +12,27 @@ Data = Annotated[list[Path], Argument(metavar="DATA...", help="Criteo TSV (gzip 
 RunFolder = Annotated[Path, Argument(metavar="RUN", help="The --out folder of `train`.")]
 _COLUMNS, _MODEL, _MACHINE = "Columns (comma lists)", "Model", "Machine"
 CacheMb = Annotated[float, Option(help="MiB for the cache of table rows.", rich_help_panel=_MACHINE)]
+Device = Annotated[str, Option(help="cpu, cuda or cuda:N.", rich_help_panel=_MACHINE)]
+Store = Annotated[str, Option(help="device_mem, cached_host_mem or cached_ssd.", rich_help_panel=_MACHINE)]
 
 
 def demo(
     out: Annotated[Path | None, Option(help="Keep the logs and the model in this new folder.")] = None,
     rows: Annotated[int, Option(min=1, help="Rows to train on.")] = 200_000,
+    store: Store = "device_mem",
+    cache_mb: CacheMb = 256,
+    device: Device = "cpu",
     as_json: AsJson = False,
 ) -> None:
     """Generate a click log, train on it, evaluate, save, reload, predict and export."""
     from ..store.staging import is_vacant
     from ..train import demo
+    from ..train.settings import Machine
 
     if out is not None and not is_vacant(out):
         raise FileExistsError(f"{out} is not empty. Choose a new folder for --out.")
     with tempfile.TemporaryDirectory() as scratch, ProgressBar() as progress:
-        result = demo.demo(out or Path(scratch), rows, progress)
+        result = demo.demo(out or Path(scratch), rows, Machine(store, cache_mb, device=device), progress)
     show(result, as_json)
 
 
@@ -72,10 +78,9 @@ def train(
         int | None, Option(help="Default: 128 to 4096, by the data's size.", rich_help_panel=_MODEL)
     ] = None,
     seed: Annotated[int, Option(help="Decides first weights and the shuffle.", rich_help_panel=_MODEL)] = 0,
-    store: Annotated[
-        str, Option(help="device_mem, cached_host_mem or cached_ssd.", rich_help_panel=_MACHINE)
-    ] = "device_mem",
+    store: Store = "device_mem",
     cache_mb: CacheMb = 256,
+    device: Device = "cpu",
     engine: Annotated[str, Option(help="For cached_ssd: log or rocksdb.", rich_help_panel=_MACHINE)] = "log",
     as_json: AsJson = False,
 ) -> None:
@@ -88,18 +93,20 @@ def train(
     roles = Roles(label, comma_list(dense), comma_list(sparse), comma_list(ignore))
     with ProgressBar() as progress:
         result = loop.train(
-            data, out, settings, roles, Machine(store, cache_mb, engine), progress, eval_data or (), overwrite
+            data, out, settings, roles, Machine(store, cache_mb, engine, device), progress, eval_data or (), overwrite
         )
     show(result, as_json)
 
 
-def evaluate(run: RunFolder, data: Data, cache_mb: CacheMb = 256, as_json: AsJson = False) -> None:
+def evaluate(
+    run: RunFolder, data: Data, cache_mb: CacheMb = 256, device: Device = "cpu", as_json: AsJson = False
+) -> None:
     """Report a trained model's AUC and log loss."""
     from ..train import scoring
     from ..train.settings import Machine
 
     with ProgressBar() as progress:
-        result = scoring.evaluate(run, data, Machine(cache_mb=cache_mb), progress)
+        result = scoring.evaluate(run, data, Machine(cache_mb=cache_mb, device=device), progress)
     show(result, as_json)
 
 
@@ -109,6 +116,7 @@ def predict(
     out: Annotated[Path, Option(metavar="FILE", help="A file ending in .csv, .csv.gz or .parquet.")],
     keep: Annotated[str | None, Option(help="Input columns to copy to the output, as a comma list.")] = None,
     cache_mb: CacheMb = 256,
+    device: Device = "cpu",
     as_json: AsJson = False,
 ) -> None:
     """Write each row's click probability."""
@@ -116,5 +124,5 @@ def predict(
     from ..train.settings import Machine
 
     with ProgressBar() as progress:
-        result = scoring.predict(run, data, out, comma_list(keep), Machine(cache_mb=cache_mb), progress)
+        result = scoring.predict(run, data, out, comma_list(keep), Machine(cache_mb=cache_mb, device=device), progress)
     show(result, as_json)

@@ -1,5 +1,6 @@
 """Where a tensor's memory is."""
 
+import functools
 import re
 from typing import Any, TypeAlias
 
@@ -16,7 +17,7 @@ class device:
         if parts is None:
             raise RuntimeError(f"{text!r} is not a device. Use 'cpu', 'cuda' or 'cuda:N'.")
         self.type: str = parts[1]
-        self.index = int(parts[2] or 0)
+        self.index = int(parts[2] or (arrays.current_gpu() if self.type == "cuda" else 0))
 
     def __eq__(self, other: Any) -> bool:
         return isinstance(other, device) and (self.type, self.index) == (other.type, other.index)
@@ -35,13 +36,23 @@ DeviceLike: TypeAlias = device | str
 CPU = device("cpu")
 
 
+def _gpu(index: int) -> device:
+    arrays.cupy(index)  # operators ask for devices first, so this is where a new thread selects the GPU
+    return _numbered(index)
+
+
+@functools.cache
+def _numbered(index: int) -> device:
+    return device("cuda", index)
+
+
 def device_of(array: Array) -> device:
-    return CPU if arrays.device_type(array) == "cpu" else device("cuda", array.device.id)
+    return CPU if arrays.device_type(array) == "cpu" else _gpu(array.device.id)
 
 
-def move(array: Array, target: DeviceLike | None) -> Array:
+def move(array: Array, target: DeviceLike | None, non_blocking: bool = False) -> Array:
     """Return `array` on the target device: itself if it is there already, or if there is no target."""
     if target is None:
         return array
     place = device(target)
-    return arrays.to_device(array, place.type, place.index)
+    return arrays.to_device(array, place.type, place.index, non_blocking)

@@ -17,3 +17,6 @@ class TableRows(Protocol):
         """Return the waiting gradient, one row for each key. Changing it in place changes the step."""
 
     def clear_gradient(self) -> None: ...
+
+    def move_to(self, device: str) -> None:
+        """Have the kernels of this device type serve the table."""

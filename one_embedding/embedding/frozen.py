@@ -1,9 +1,8 @@
 """An embedding module over a snapshot that stays where it is."""
 
-import numpy as np
-
 from .._tensor import Tensor
 from ..core.base import wrap
+from ..kernels.arrays import to_host
 from ..nn.module import Module
 from ..ops.products import packed
 from ..store.batch import KeyBatch
@@ -19,7 +18,7 @@ from ..store.tiers.frozen import FrozenRows
 class FrozenEmbedding(Module):
     """Reads as the module that saved the snapshot would, unknown ids included, and has nothing to train."""
 
-    def __init__(self, snapshot: Snapshot, cache_bytes: int, progress: Progress) -> None:
+    def __init__(self, snapshot: Snapshot, cache_bytes: int, device: str, progress: Progress) -> None:
         super().__init__()
         saved = snapshot.description
         if saved.column_dims is None or saved.initializers is None or saved.seed is None:
@@ -28,9 +27,9 @@ class FrozenEmbedding(Module):
         keys = saved.key_type, saved.key_space or "shared", saved.padding_idx, saved.seed
         self._spec = spec = TableSpec(snapshot.label, tuple(saved.column_dims), initializers, *keys)
         self.embedding_dim = spec.dim
-        self._cache = Cache("device", cache_bytes, RowLayout(spec.dim), FrozenRows(snapshot, progress))
+        self._cache = Cache("device", cache_bytes, RowLayout(spec.dim), FrozenRows(snapshot, progress), device)
 
     def forward(self, ids: Tensor) -> Tensor:
-        batch = KeyBatch.of_ids(self._spec, packed(ids.long()).reshape(-1), np.arange(self._spec.num_tables))
-        weights = batch.read(self._spec, self._cache.get(batch.keys[: int(batch.count[0])]))
+        batch = KeyBatch.of_ids(self._spec, packed(ids.long()).reshape(-1), None)
+        weights = batch.read(self._spec, self._cache.get(batch.keys[: to_host(batch.count)[0]]))
         return wrap(weights.reshape(*ids.shape, self.embedding_dim))

@@ -4,8 +4,6 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
-import numpy as np
-
 from .._tensor import Tensor
 from ..core import dtypes
 from ..core.recording import needs_grad, record_joint
@@ -82,14 +80,14 @@ class Embedding(Module):
         """The floats in a stored row: weights and optimizer state."""
         return self._table.width
 
-    def _flat_ids(self, ids: Tensor, table_ids: Tensor | None) -> tuple[Array, Array]:
+    def _flat_ids(self, ids: Tensor, table_ids: Tensor | None) -> tuple[Array, Array | None]:
         if not isinstance(ids, Tensor) or ids.dtype is not self.key_type:
             found = ids.dtype if isinstance(ids, Tensor) else type(ids).__name__
             raise KeyTypeError(f"{self.embedding_name!r} takes ids as a {self.key_type} tensor, but got {found}.")
         same_device(self.shadow, ids)
         flat = packed(ids.long()).reshape(-1)
         if table_ids is None:
-            return flat, np.arange(self.num_tables)
+            return flat, None
         if not isinstance(table_ids, Tensor) or table_ids._array.dtype.kind not in "iu":
             found = table_ids.dtype if isinstance(table_ids, Tensor) else type(table_ids).__name__
             raise KeyTypeError(f"table_ids must be an integer tensor, but got {found}.")

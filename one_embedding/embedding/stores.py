@@ -173,8 +173,9 @@ class StorePlan:
         shard = Path(path[0]).absolute()
         return cls([shard], shard, *settings)
 
-    def make_store(self, folder: Path, layout: RowLayout) -> Store:
-        if self.backing in _ENGINES:
-            return TieredStore(self.caches, _ENGINES[self.backing](layout, folder))
-        memory = MemoryStore(layout, folder, self.capacity, self.backing)
-        return TieredStore(self.caches, memory) if self.caches else memory
+    def make_store(self, folder: Path, layout: RowLayout, device: str) -> Store:
+        if self.backing == "device":
+            return MemoryStore(layout, folder, self.capacity, "device", device)
+        if self.backing == "host":
+            return TieredStore(self.caches, MemoryStore(layout, folder, self.capacity, "host"), device)
+        return TieredStore(self.caches, _ENGINES[self.backing](layout, folder), device)

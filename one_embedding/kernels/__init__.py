@@ -14,9 +14,7 @@ from .arrays import Array, device_type
 @functools.cache
 def backend(device: str) -> Any:
     """Return the kernels of a device type, importing them (and their compiler) on first use."""
-    if device != "cpu":
-        raise NotImplementedError(f"This release has no kernels for {device!r}. Keep the model on the CPU.")
-    return importlib.import_module(f"{__name__}.cpu")
+    return importlib.import_module(f"{__name__}.{device}")
 
 
 def kernels_for(array: Array) -> Any:

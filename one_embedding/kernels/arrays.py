@@ -1,27 +1,78 @@
-"""The two array libraries behind one interface. This is the only module that imports CuPy."""
+"""The two array libraries behind one interface. This is the only module that imports CuPy.
 
+A process uses one GPU, as each of OneFlow's ranks does: the first that it names, or else number 0.
+"""
+
+import functools
 import importlib
+import math
+import threading
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 Array: TypeAlias = Any  # a NumPy or CuPy array; CuPy is optional, so its type cannot be named
 _HOST_TYPES = (np.ndarray, np.generic)
+_INSTALL = "pip install 'cupy-cuda13x[ctk]', or 'cupy-cuda12x[ctk]' if nvidia-smi shows CUDA 12"
 
 
-def cupy() -> Any:
-    """Return CuPy, or raise if it cannot reach a GPU."""
+class _Selection(threading.local):
+    gpu: int | None = None  # CUDA keeps its current device for each thread
+
+
+_selected = _Selection()
+_gpu: int | None = None
+_faults: dict[object, tuple[Array, Callable[[int, int], Exception]]] = {}
+
+
+@functools.cache
+def _library() -> Any:
     try:
         module = importlib.import_module("cupy")
+    except ImportError as error:
+        problem = "CuPy is not installed" if error.name == "cupy" else f"CuPy does not load ({str(error).strip()})"
+        raise _unavailable(f"{problem}. Install the build for your driver: {_INSTALL}") from error
+    try:
         module.cuda.runtime.getDeviceCount()
-    except (ImportError, RuntimeError) as error:
-        raise RuntimeError(f'No CUDA device is available ({error}). Use the device "cpu".') from error
+    except RuntimeError as error:
+        if "InsufficientDriver" not in str(error):
+            raise _unavailable(f"{error}") from error
+        if not (driver := module.cuda.runtime.driverGetVersion() // 1000):
+            raise _unavailable(f"there is no NVIDIA driver. Install one, and then: {_INSTALL}") from error
+        mend = f"Uninstall it, and: pip install 'cupy-cuda{driver}x[ctk]'" if driver >= 12 else "Upgrade the driver"
+        raise _unavailable(f"this CuPy is for a newer CUDA than the driver's, {driver}. {mend}") from error
     return module
+
+
+def _unavailable(cause: str) -> RuntimeError:
+    return RuntimeError(f'No CUDA device is available: {cause}. Or use the device "cpu".')
+
+
+def cupy(gpu: int | None = None) -> Any:
+    """Return CuPy, set to this process's GPU, or raise if it cannot reach one."""
+    global _gpu
+    module = _library()
+    if _gpu is None:
+        if (gpu or 0) >= gpu_count():
+            raise RuntimeError(f"There is no cuda:{gpu}: this machine has {gpu_count()} GPU(s).")
+        _gpu = gpu or 0
+    if gpu not in (None, _gpu):
+        raise RuntimeError(f"This process uses cuda:{_gpu}, so it cannot use cuda:{gpu}. Run one for each GPU.")
+    if _selected.gpu != _gpu:
+        module.cuda.Device(_gpu).use()
+        _selected.gpu = _gpu
+    return module
+
+
+def current_gpu() -> int:
+    return _gpu or 0
 
 
 def gpu_count() -> int:
     try:
-        return int(cupy().cuda.runtime.getDeviceCount())
+        return int(_library().cuda.runtime.getDeviceCount())
     except RuntimeError:
         return 0
 
@@ -30,9 +81,13 @@ def device_type(array: Array) -> str:
     return "cpu" if isinstance(array, _HOST_TYPES) else "cuda"
 
 
+def library_of(device: str) -> Any:
+    return np if device == "cpu" else cupy()
+
+
 def namespace(array: Array) -> Any:
     """Return `numpy` or `cupy`, whichever owns `array`."""
-    return np if isinstance(array, _HOST_TYPES) else importlib.import_module("cupy")
+    return np if isinstance(array, _HOST_TYPES) else cupy()
 
 
 def special(array: Array) -> Any:
@@ -40,14 +95,47 @@ def special(array: Array) -> Any:
     return importlib.import_module("scipy.special" if isinstance(array, _HOST_TYPES) else "cupyx.scipy.special")
 
 
-def to_host(array: Array) -> np.ndarray:
-    """Read an array on the host. Every wait for a device goes through here."""
+def fetch(array: Array) -> np.ndarray:
+    """Read an array on the host, in the midst of a change that must not be interrupted."""
     return np.asarray(array) if isinstance(array, _HOST_TYPES) else array.get()
 
 
-def to_device(array: Array, device: str, index: int = 0) -> Array:
+def to_host(array: Array) -> np.ndarray:
+    """Read an array on the host. That waits for the device, so the faults that it has found are raised here."""
+    if not isinstance(array, _HOST_TYPES):
+        raise_faults()
+    return fetch(array)
+
+
+def defer_fault(source: object, fault: Array, explain: Callable[[int, int], Exception]) -> None:
+    """Keep a device's `(kind, value)` for the next wait. Kind zero is no fault, and a source's first one counts."""
+    earlier, _ = _faults.get(source, (fault, None))
+    _faults[source] = namespace(fault).where(earlier[0] != 0, earlier, fault), explain
+
+
+def raise_faults() -> None:
+    while _faults:
+        _, (fault, explain) = _faults.popitem()
+        kind, value = fetch(fault).tolist()
+        if kind:
+            raise explain(kind, value)
+
+
+def pinned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+    """Return host memory that a GPU can copy to and from while it computes."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    return np.ndarray(shape, dtype, cupy().cuda.alloc_pinned_memory(max(size, 1)))
+
+
+def is_pinned(array: Array) -> bool:
+    owner = array
+    while isinstance(owner, np.ndarray | memoryview):
+        owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
+    return type(owner).__name__ == "PinnedMemoryPointer"
+
+
+def to_device(array: Array, device: str, index: int | None, non_blocking: bool = False) -> Array:
+    """Other host memory is copied aside at once. Pinned memory is read in place, so that is waited for unless asked."""
     if device == "cpu":
         return to_host(array)
-    module = cupy()
-    with module.cuda.Device(index):
-        return module.asarray(array)
+    return cupy(index).asarray(array, blocking=is_pinned(array) and not non_blocking)

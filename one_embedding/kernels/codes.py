@@ -38,8 +38,8 @@ MAX_USAGE = 2**32 - 1
 
 TABLE_SHIFT = 56  # under `key_space="per_table"`, the table's number sits above this many bits of id
 
-# Positions in `check_ids`' int64 `faults` array: the first bad position of each kind, or -1.
-BAD_TABLE, BAD_ID = range(2)
+# Kinds of fault that `check_ids` reports. Zero is none.
+BAD_TABLE, BAD_ID = 1, 2
 
 # A cached row's heat, from which on it is spared and at which it stops; and the positions in a cache's int64 `clock`.
 HOT, HOTTEST = 2, 4

@@ -175,6 +175,10 @@ class Module:
             raise TypeError(f"A module can only be cast to a floating-point dtype, but got {dtype}.")
         devices.move(np.empty(0), device)  # an absent GPU is an error before anything has moved
         tensors: list[Tensor] = [*self.parameters(), *self.buffers()]
+        for tensor in tensors:  # tables first: theirs is the move that can fail
+            if tensor._rows is not None and device is not None:
+                tensor._rows.move_to(device.type)
+                tensor.data = tensor.to(device)
         for tensor in tensors + [owner.grad for owner in tensors if owner.grad is not None]:
             tensor.data = tensor.to(device, dtype if tensor.is_floating_point() else None)
         return self

@@ -52,8 +52,8 @@ def div(input: Value, other: Value) -> Tensor:
 
 def _divisor(input: Value, other: Value) -> list[Operand]:
     a, b = operands(input, other)
-    xp = xp_of(a, b)
-    if xp.result_type(a.array, b.array).kind != "f" and not xp.all(b.array):
+    is_float = any(isinstance(x.value, TensorBase) and x.value.dtype.is_floating_point for x in (a, b))
+    if not is_float and not (checked(b.value).all() if isinstance(b.value, TensorBase) else b.value):
         raise ZeroDivisionError("Integer division by zero.")
     return [a, b]
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from ..core import devices, dtypes
 from ..core.base import TensorBase
 from ..core.recording import record
+from ..kernels import arrays
 from .common import cast_to, checked
 
 if TYPE_CHECKING:
@@ -37,11 +38,27 @@ def destination(*args: Any, device: Any = None, dtype: Any = None) -> tuple[devi
     return None if device is None else devices.device(device), dtype
 
 
-def to(input: Tensor, *args: Any, device: Any = None, dtype: Any = None, copy: bool = False) -> Tensor:
-    """Return the tensor on another device or in another dtype: itself if nothing changes, unless `copy`."""
+def to(
+    input: Tensor, *args: Any, device: Any = None, dtype: Any = None, copy: bool = False, non_blocking: bool = False
+) -> Tensor:
+    """Return the tensor on another device or in another dtype: itself if nothing changes, unless `copy`.
+
+    With `non_blocking`, a pinned tensor is read in the background, and must not change until the next wait.
+    """
     device, dtype = destination(*args, device=device, dtype=dtype)
     result = input if dtype is None else cast_to(input, dtype)
     origin = input.device
     if device is not None and device != origin and "cuda" in (device.type, origin.type):
-        result = record("to", devices.move(result._array, device), (result, lambda g: to(g, origin)))
+        result = record("to", devices.move(result._array, device, non_blocking), (result, lambda g: to(g, origin)))
     return clone(result) if copy and result is input else result
+
+
+def pin_memory(input: Tensor) -> Tensor:
+    """Return a CPU tensor in memory that a GPU can read while it computes."""
+    if checked(input).device.type != "cpu":
+        raise RuntimeError(f"Only a CPU tensor can be pinned, but this one is on {input.device}.")
+    if arrays.is_pinned(input._array):
+        return input
+    array = arrays.pinned_empty(input._array.shape, input._array.dtype)
+    array[...] = input._array
+    return record("pin_memory", array, (input, lambda g: g))

@@ -11,7 +11,7 @@ from ..core import devices, dtypes
 from ..core.base import TensorBase, wrap
 from ..core.devices import DeviceLike
 from ..core.dtypes import convert_oneflow_dtype_to_numpy_dtype as numpy_type
-from ..kernels.arrays import Array, cupy, to_host
+from ..kernels.arrays import Array, cupy
 from .common import checked, op, sizes_of
 from .conversion import to
 
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from .._tensor import Tensor
 
 DType = dtypes.dtype | None
+_DLPACK_CUDA = 2
 
 
 def leaf(array: Array, device: DeviceLike | None, requires_grad: bool) -> Tensor:
@@ -29,13 +30,23 @@ def leaf(array: Array, device: DeviceLike | None, requires_grad: bool) -> Tensor
 
 
 def _library(device: DeviceLike | None) -> Any:
-    return np if device is None or devices.device(device).type == "cpu" else cupy()
+    place = devices.device(device or "cpu")
+    return np if place.type == "cpu" else cupy(place.index)
 
 
-def tensor(data: Any, *, dtype: DType = None, device: DeviceLike | None = None, requires_grad: bool = False) -> Tensor:
+def tensor(
+    data: Any,
+    *,
+    dtype: DType = None,
+    device: DeviceLike | None = None,
+    requires_grad: bool = False,
+    pin_memory: bool = False,
+) -> Tensor:
     """Copy numbers, nested lists, an array or a tensor into a new tensor. Python floats become float32."""
+    if pin_memory:
+        return tensor(data, dtype=dtype, device=device).pin_memory().requires_grad_(requires_grad)
     if isinstance(data, TensorBase):
-        data, device = to_host(data._array), device or data.device
+        return leaf(to(data.detach(), device=device, dtype=dtype).clone()._array, None, requires_grad)
     array = np.array(data, dtype=None if dtype is None else numpy_type(dtype), order="C")
     if dtype is None and array.dtype == np.float64 and not isinstance(data, np.ndarray | np.generic):
         first = data
@@ -53,6 +64,14 @@ def from_numpy(obj: np.ndarray) -> Tensor:
     if not isinstance(obj, np.ndarray):
         raise TypeError(f"from_numpy: expected a NumPy array, but got {type(obj).__name__}.")
     return leaf(obj.view(np.ndarray), None, False)
+
+
+def from_dlpack(ext_tensor: Any) -> Tensor:
+    """Return a tensor that shares the memory of another library's array, on the CPU or a GPU."""
+    if not hasattr(ext_tensor, "__dlpack_device__"):
+        raise TypeError(f"from_dlpack: expected an array with __dlpack__, but got {type(ext_tensor).__name__}.")
+    kind, index = ext_tensor.__dlpack_device__()
+    return leaf((cupy(index) if kind == _DLPACK_CUDA else np).from_dlpack(ext_tensor), None, False)
 
 
 def as_tensor(data: Any, dtype: DType = None, device: DeviceLike | None = None) -> Tensor:

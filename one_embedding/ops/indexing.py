@@ -11,6 +11,7 @@ from ..core import devices
 from ..core.base import TensorBase
 from ..core.recording import needs_grad, record, record_view
 from ..kernels.arrays import Array, to_host
+from ..kernels.determinism import are_deterministic_algorithms_enabled
 from .common import ShapeError, axis_of, cast_to, checked, op, same_device, xp_of
 
 if TYPE_CHECKING:
@@ -43,6 +44,8 @@ def parse_index(x: Tensor, index: Any) -> tuple[Index, Index | None]:
             picks.append(Ellipsis if item is Ellipsis else _ALL)
         elif type(item) is int:
             basic.append(item)
+        elif isinstance(item, TensorBase) and item.device.type != "cpu" and not x.is_cuda:
+            raise RuntimeError(f"A tensor on the CPU cannot take an index on {item.device}. Use .cpu() on the index.")
         elif (array := _index_array(item)).ndim == 0 and array.dtype != bool:
             basic.append(operator.index(to_host(array)))
         else:
@@ -51,7 +54,18 @@ def parse_index(x: Tensor, index: Any) -> tuple[Index, Index | None]:
             has_arrays = True
     if not any(item is Ellipsis for item in basic):
         basic.append(Ellipsis)  # keeps a 0-d result a view
+    if has_arrays and x.is_cuda:
+        _check_bounds(x._array[tuple(basic)], tuple(picks))
     return tuple(basic), tuple(picks) if has_arrays else None
+
+
+def _on_host(picks: Index) -> Index:
+    return tuple(pick if pick is Ellipsis or isinstance(pick, slice) else to_host(pick) for pick in picks)
+
+
+def _check_bounds(view: Array, picks: Index) -> None:
+    """CuPy wraps an index that is out of range, so NumPy tries it on an array that takes no memory."""
+    np.broadcast_to(np.empty((), "V0"), view.shape)[_on_host(picks)]
 
 
 def _spread(values: Tensor, shape: tuple[int, ...], basic: Index, picks: Index | None) -> Tensor:
@@ -60,8 +74,12 @@ def _spread(values: Tensor, shape: tuple[int, ...], basic: Index, picks: Index |
     array = xp.zeros(shape, values._array.dtype)
     if picks is None:
         array[basic] = values._array
-    else:
+    elif xp is np or (values.dtype.is_floating_point and not are_deterministic_algorithms_enabled()):
         xp.add.at(array[basic], picks, values._array)
+    else:  # a GPU adds with atomics, in any order, and has none for small integers
+        on_host = np.zeros(shape, array.dtype)
+        np.add.at(on_host[basic], _on_host(picks), to_host(values._array))
+        array = xp.asarray(on_host)
     return record("spread", array, (values, lambda g: read(g, basic, picks)))
 
 

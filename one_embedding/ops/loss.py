@@ -6,11 +6,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ..core import dtypes
 from ..core.base import wrap
+from ..core.grad_mode import is_grad_enabled
 from ..core.recording import Operand, record
+from ..kernels import kernels_for
 from ..kernels.arrays import to_host
 from .activation import logsigmoid
-from .common import ShapeError, cast_to, checked, floating, op, same_device, xp_of
+from .common import ShapeError, cast_to, checked, floating, op, same_device
+from .products import packed
 
 if TYPE_CHECKING:
     from .._tensor import Tensor
@@ -20,6 +24,17 @@ def check_reduction(reduction: str | None) -> str:
     if reduction not in ("mean", "sum", "none", None):
         raise ValueError(f"reduction must be 'mean', 'sum' or 'none', but got {reduction!r}.")
     return reduction or "none"
+
+
+def _log_loss(logits: Tensor, target: Tensor) -> Tensor:
+    x, y, kernels = Operand(logits), Operand(cast_to(target, logits.dtype)), kernels_for(logits._array)
+    losses, slopes = (kernels.empty(x.array.shape, x.array.dtype) for _ in range(2))
+    kernels.log_loss(*(array.reshape(-1) for array in (packed(logits), packed(y.value), losses, slopes)))
+
+    def to_logits(g: Tensor) -> Tensor:
+        return g * (x.saved.sigmoid() - y.saved if is_grad_enabled() else wrap(slopes))
+
+    return record("bce", losses, (x, to_logits), (y, lambda g: -g * x.saved))
 
 
 @op
@@ -36,12 +51,11 @@ def binary_cross_entropy_with_logits(
     if input.shape != target.shape:
         raise ShapeError(f"The target's shape {tuple(target.shape)} must be the input's, {tuple(input.shape)}.")
     input = floating(input)
-    x, y, xp = Operand(input), Operand(cast_to(target, input.dtype)), xp_of(input)
-    # exp() only sees values <= 0, so it cannot overflow.
-    array = xp.maximum(x.array, 0) - x.array * y.array + xp.log1p(xp.exp(-xp.abs(x.array)))
-    losses = record("bce", array, (x, lambda g: g * (x.saved.sigmoid() - y.saved)), (y, lambda g: -g * x.saved))
+    losses = cast_to(
+        _log_loss(cast_to(input, dtypes.float32) if input.dtype is dtypes.float16 else input, target), input.dtype
+    )
     if pos_weight is not None:
-        losses = losses - (pos_weight - 1) * y.value * logsigmoid(input)
+        losses = losses - (pos_weight - 1) * cast_to(target, input.dtype) * logsigmoid(input)
     if weight is not None:
         losses = losses * weight
     if losses.shape != input.shape:

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..kernels import codes, kernels_for
-from ..kernels.arrays import Array
+from ..kernels import kernels_for
+from ..kernels.arrays import Array, defer_fault, namespace
 from .protocols import Located
 from .spec import TableSpec
 
@@ -23,25 +23,29 @@ class KeyBatch:
     tables: Array  # each key's lowest table; empty where all tables initialise alike
 
     @classmethod
-    def of_ids(cls, spec: TableSpec, ids: Array, table_ids: Array) -> "KeyBatch":
-        """Check and deduplicate flat int64 ids, along which `table_ids` repeats."""
+    def of_ids(cls, spec: TableSpec, ids: Array, table_ids: Array | None) -> "KeyBatch":
+        """Check and deduplicate flat int64 ids, along which `table_ids`, by default all tables in turn, repeats."""
         if len(ids) > MAX_IDS:
             raise ValueError(f"A lookup takes at most {MAX_IDS:,} ids, but got {len(ids):,}. Use smaller batches.")
         padding = NOTHING if spec.padding_idx is None else np.array([spec.padding_idx], np.int64)
-        per_table = spec.key_space == "per_table"
-        faults = np.empty(2, np.int64)
-        kernels_for(ids).check_ids(ids, table_ids, spec.num_tables, padding, per_table, faults)
-        if faults[codes.BAD_TABLE] >= 0:
-            raise ValueError(
-                f"table_ids holds {table_ids[faults[codes.BAD_TABLE]]}, but {spec.name!r} has {spec.num_tables} "
-                f"tables. Use table ids from 0 to {spec.num_tables - 1}."
-            )
-        if faults[codes.BAD_ID] >= 0:
-            raise ValueError(
-                f"The id {ids[faults[codes.BAD_ID]]} does not fit key_space='per_table', which takes ids from 0 to "
-                f"2**{codes.TABLE_SHIFT} - 1. Reduce the ids, or make them distinct and use key_space='shared'."
-            )
-        return cls._deduplicated(ids, table_ids, padding, per_table, spec.tables_differ)
+        per_table, tables = (
+            spec.key_space == "per_table",
+            np.arange(spec.num_tables) if table_ids is None else table_ids,
+        )
+        if table_ids is None and not per_table:
+            return cls._deduplicated(ids, tables, padding, per_table, spec.tables_differ)
+        kernels, xp = kernels_for(ids), namespace(ids)
+        fault = kernels.empty((2,), np.int64)
+        kernels.check_ids(ids, tables, spec.num_tables, padding, per_table, fault)
+        if xp is np and fault[0]:
+            raise spec.explain_fault(*fault)
+        batch = cls._deduplicated(ids, tables, padding, per_table, spec.tables_differ)
+        if xp is np:
+            return batch
+        # Looking at a device's verdict would wait for it. So a bad batch is emptied there, and reported later.
+        defer_fault(id(spec), fault, spec.explain_fault)
+        sound = fault[0] == 0
+        return cls(batch.keys, batch.count * sound, xp.where(sound, batch.inverse, -1), batch.tables)
 
     @classmethod
     def _deduplicated(
@@ -50,7 +54,7 @@ class KeyBatch:
         kernels = kernels_for(ids)
         keys, count, inverse = (
             kernels.empty(ids.shape, np.int64),
-            np.empty(1, np.int64),
+            kernels.empty((1,), np.int64),
             kernels.empty(ids.shape, np.int32),
         )
         kernels.deduplicate(ids, table_ids, padding, per_table, keys, count, inverse)
@@ -64,7 +68,7 @@ class KeyBatch:
         """Return each id's weights, or its initial values if it has no row."""
         kernels = kernels_for(self.keys)
         out = kernels.empty((len(self.inverse), spec.dim), np.float32)
-        fresh = kernels.empty((int(self.count[0]), spec.dim), np.float32)
+        fresh = kernels.empty((len(kernels.used(located.slots, self.count)), spec.dim), np.float32)
         spec.write_initial_rows(self.keys, self.count, self.tables, located.slots, _NO_STATE, NOTHING, fresh)
         kernels.gather(located.values, located.slots, fresh, self.inverse, out)
         return out
@@ -72,9 +76,13 @@ class KeyBatch:
     @classmethod
     def union(cls, batches: list["KeyBatch"]) -> "KeyBatch":
         """Deduplicate the keys of several batches, laid end to end."""
-        keys = np.concatenate([batch.keys[: batch.count[0]] for batch in batches])
-        tables = np.concatenate([batch.tables[: batch.count[0]] for batch in batches]).astype(np.int64)
-        return cls._deduplicated(keys, tables, NOTHING, per_table=False, with_tables=len(tables) > 0)
+        kernels, xp = kernels_for(batches[0].keys), namespace(batches[0].keys)
+        parts, tables = [kernels.used(batch.keys, batch.count) for batch in batches], []
+        with_tables = any(len(batch.tables) for batch in batches)
+        for keys, batch in zip(parts, batches, strict=True):
+            own = batch.tables[: len(keys)].astype(np.int64) if len(batch.tables) else xp.zeros_like(keys)
+            tables.append(xp.where(xp.arange(len(keys)) < batch.count, own, -1))  # a GPU skips what is still padding
+        return cls._deduplicated(xp.concatenate(parts), xp.concatenate(tables), NOTHING, False, with_tables)
 
 
 @dataclass(frozen=True)
@@ -89,7 +97,7 @@ class Gradient:
     def total(cls, gradients: list["Gradient"]) -> "Gradient":
         if len(gradients) == 1:
             return gradients[0]
-        values = np.concatenate([gradient.summed().values for gradient in gradients])
+        values = namespace(gradients[0].values).concatenate([gradient.summed().values for gradient in gradients])
         return cls(KeyBatch.union([gradient.batch for gradient in gradients]), values)
 
     def summed(self) -> "Gradient":
@@ -97,15 +105,23 @@ class Gradient:
         if self.is_summed:
             return self
         kernels = kernels_for(self.values)
-        sums = kernels.empty((int(self.batch.count[0]), self.values.shape[1]), np.float32)
+        sums = kernels.empty((len(kernels.used(self.batch.keys, self.batch.count)), self.values.shape[1]), np.float32)
         kernels.reduce_gradients(self.values, self.batch.inverse, self.batch.count, sums)
         return Gradient(self.batch, sums, is_summed=True)
+
+    def without_garbage(self) -> "Gradient":
+        """Return a summed gradient whose rows past the count, which a GPU keeps, are zeros."""
+        xp = namespace(self.values)
+        if xp is np:
+            return self
+        in_use = xp.arange(len(self.values)) < self.batch.count
+        return Gradient(self.batch, xp.where(in_use[:, None], self.values, 0), is_summed=True)
 
     def runs(self) -> tuple[Array, Array]:
         """Return `starts` and `positions`, such that key k has the rows `positions[starts[k]:starts[k + 1]]`."""
         kernels, size = kernels_for(self.values), len(self.values)
         if self.is_summed:
-            one_each = np.arange(size + 1, dtype=np.int32)
+            one_each = namespace(self.values).arange(size + 1, dtype=np.int32)
             return one_each, one_each
         starts, positions = kernels.empty((size + 2,), np.int32), kernels.empty((size,), np.int32)
         kernels.group_positions(self.batch.inverse, self.batch.count, starts, positions)

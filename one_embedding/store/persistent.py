@@ -1,5 +1,6 @@
 """A table that owns a path, and keeps named snapshots there."""
 
+import functools
 import logging
 from collections.abc import Callable
 from pathlib import Path
@@ -24,14 +25,14 @@ class PersistentTable(Table):
         spec: TableSpec,
         path: TablePath,
         shard: Path,
-        make_store: Callable[[Path, RowLayout], Store],
+        make_store: Callable[[Path, RowLayout, str], Store],
         stated_width: int,
     ) -> None:
         self._path = path
         self._workspace = workspace = Workspace(shard)
         try:
             catalog.clear_unfinished(path)
-            super().__init__(spec, lambda layout: make_store(workspace.work, layout), stated_width)
+            super().__init__(spec, functools.partial(make_store, workspace.work), stated_width)
         except BaseException:
             workspace.close()
             raise

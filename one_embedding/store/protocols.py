@@ -49,6 +49,9 @@ class Store(Protocol):
     def widen(self, layout: RowLayout, tail: Array) -> None:
         """Change to a layout with more state, appending the values `tail` to each row."""
 
+    def moved(self, device: str) -> "Store":
+        """Return the store to use from now on, with the same rows, whose kernels run on another device."""
+
     def seal(self, step: int) -> list[Segment]:
         """Return durable segments that hold every row."""
 
@@ -62,7 +65,7 @@ class Store(Protocol):
 
 
 class Tier(Protocol):
-    """What a cache needs below it. Keys are distinct. One thread may `get` while another `put`s."""
+    """What a cache needs below it. Keys are distinct, on the host. One thread may `get` while another `put`s."""
 
     def get(self, keys: Array, ahead: bool = False) -> Located:
         """Return copies of the rows. `ahead` says that no lookup has asked for them yet."""

@@ -1,12 +1,12 @@
 """What a row consists of, and batches of rows."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from ..kernels.arrays import Array
+from ..kernels.arrays import Array, namespace
 
 BATCH_BYTES = 8 << 20  # of rows, wherever a whole table streams by
 MAX_ROW_FLOATS = 1 << 20
@@ -47,10 +47,13 @@ class Rows(NamedTuple):
 
     @classmethod
     def join(cls, batches: Sequence["Rows"]) -> "Rows":
-        return cls(*map(np.concatenate, zip(*batches, strict=True)))
+        return cls(*map(namespace(batches[0].keys).concatenate, zip(*batches, strict=True)))
 
     def take(self, which: Array | slice) -> "Rows":
         return Rows(self.keys[which], self.values[which], self.usage[which])
+
+    def moved(self, move: Callable[[Array], Array]) -> "Rows":
+        return Rows(*map(move, self))
 
     def cut_to(self, width: int) -> "Rows":
         return self._replace(values=self.values[:, :width])
@@ -58,4 +61,4 @@ class Rows(NamedTuple):
 
 def count_of(keys: Array) -> Array:
     """The `count` argument of a kernel, for keys without padding."""
-    return np.array([len(keys)], np.int64)
+    return namespace(keys).full(1, len(keys), np.int64)

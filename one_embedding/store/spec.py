@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..kernels import kernels_for
+from ..kernels import codes, kernels_for
 from ..kernels.arrays import Array
 from .initializers import describe_initializer
 
@@ -42,6 +42,17 @@ class TableSpec:
     def _descriptions(self) -> tuple[Array, Array]:
         described = [[describe_initializer(column) for column in table] for table in self.initializers]
         return np.array(described), np.cumsum([0, *self.column_dims])
+
+    def explain_fault(self, kind: int, value: int) -> ValueError:
+        if kind == codes.BAD_TABLE:
+            return ValueError(
+                f"table_ids holds {value}, but {self.name!r} has {self.num_tables} tables. "
+                f"Use table ids from 0 to {self.num_tables - 1}."
+            )
+        return ValueError(
+            f"The id {value} does not fit key_space='per_table' of {self.name!r}, which takes ids from 0 to "
+            f"2**{codes.TABLE_SHIFT} - 1. Reduce the ids, or make them distinct and use key_space='shared'."
+        )
 
     def write_initial_rows(
         self, keys: Array, count: Array, tables: Array, found: Array, state: Array, targets: Array, out: Array

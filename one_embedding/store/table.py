@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..kernels import codes, kernels_for
-from ..kernels.arrays import Array
+from ..kernels.arrays import Array, device_type, fetch, raise_faults, to_device, to_host
 from .batch import Gradient, KeyBatch
 from .files import new_id
 from .loading import layout_for_loading, state_conflict, with_unpacked_steps
@@ -32,18 +32,19 @@ class Lookup:
 class Table:
     """Only `step` and `load` change rows. Calls from several threads take turns."""
 
-    def __init__(self, spec: TableSpec, make_store: Callable[[RowLayout], Store], stated_width: int = 0) -> None:
+    def __init__(self, spec: TableSpec, make_store: Callable[[RowLayout, str], Store], stated_width: int = 0) -> None:
         self.spec = spec
         self._stated_width = stated_width
         self.lock = threading.RLock()
         self._make_store = make_store
-        self._store: Store | None = make_store(RowLayout(spec.dim))
+        self._store: Store | None = make_store(RowLayout(spec.dim), "cpu")
+        self.device = "cpu"
         self._optimizer_state: tuple[str, ...] | None = None
         self._gradients: list[Gradient] = []
         self._lookup: Lookup | None = None  # the one behind the gradient, while there is only one
         self._version = 0  # rises whenever a `Located` becomes void
         self._step = 0
-        self._diverged = np.zeros(1, np.bool_)
+        self._diverged: Array = np.zeros(1, np.bool_)
         self._table_id = new_id()
         self._parent_id: str | None = None
         self._key_type = spec.key_type  # wider than the spec's once wider keys have been loaded
@@ -56,7 +57,7 @@ class Table:
                 raise RuntimeError(f"The table {self.spec.name!r} is closed. Create it again and load a snapshot.")
             yield self._store
 
-    def lookup(self, ids: Array, table_ids: Array, for_update: bool) -> tuple[Array, Lookup]:
+    def lookup(self, ids: Array, table_ids: Array | None, for_update: bool) -> tuple[Array, Lookup]:
         """Return each id's weights, or its initial values. `ids` is flat int64, and `table_ids` repeats along it."""
         batch = KeyBatch.of_ids(self.spec, ids, table_ids)
         with self._turn() as store:
@@ -66,7 +67,7 @@ class Table:
             self._batch_bytes = sum(array.nbytes for array in (out, batch.keys, batch.inverse, *copies))
             return out, Lookup(batch, located, self._version)
 
-    def prefetch(self, ids: Array, table_ids: Array) -> None:
+    def prefetch(self, ids: Array, table_ids: Array | None) -> None:
         batch = KeyBatch.of_ids(self.spec, ids, table_ids)
         with self._turn() as store:
             store.prefetch(batch.keys, batch.count)
@@ -75,6 +76,8 @@ class Table:
         """Queue the gradient of a lookup's result. Unless it is `borrowed`, the step reads `values` in place."""
         gradient = Gradient(lookup.batch, values)
         with self._turn():
+            if device_type(values) != self.device:
+                raise RuntimeError(f"The table {self.spec.name!r} has moved to {self.device} since this lookup.")
             self._lookup = None if self._gradients else lookup
             self._gradients.append(gradient.summed() if borrowed or self._gradients else gradient)
 
@@ -83,7 +86,7 @@ class Table:
         with self.lock:
             if not self._gradients:
                 return None
-            self._gradients = [Gradient.total(self._gradients).summed()]
+            self._gradients = [Gradient.total(self._gradients).summed().without_garbage()]
             return self._gradients[0].values
 
     def clear_gradient(self) -> None:
@@ -109,13 +112,14 @@ class Table:
                 found = self._lookup.located
             else:
                 found = store.locate(keys, count, pin=False)
+            runs = gradient.runs()  # before the claim, since it may run out of memory
             self._version += 1
             rows = store.claim(keys, count, found)
             self.spec.write_initial_rows(
                 keys, count, gradient.batch.tables, found.slots, first_state, rows.slots, rows.values
             )
             kernels_for(rows.values).update_rows(
-                rule, settings, np.array([self._step + 1]), gradient.values, *gradient.runs(), count,
+                rule, settings, np.array([self._step + 1]), gradient.values, *runs, count,
                 rows.slots, rows.values, rows.usage, self._diverged,
             )  # fmt: skip
             store.commit(keys, found, rows)
@@ -133,7 +137,7 @@ class Table:
     @property
     def diverged(self) -> bool:
         """Say whether any step since the last load has written a value that is not finite."""
-        return bool(self._diverged[0])
+        return bool(to_host(self._diverged)[0])
 
     @property
     def width(self) -> int:
@@ -143,17 +147,30 @@ class Table:
                 return max(store.layout.width, RowLayout(self.spec.dim, self._optimizer_state).width)
             return store.layout.width if len(store) else max(store.layout.width, self._stated_width)
 
+    def move_to(self, device: str) -> None:
+        with self._turn() as store:
+            if device == self.device:
+                return
+            if self._gradients:
+                raise RuntimeError(f"The table {self.spec.name!r} has gradients. Call step() or zero_grad() first.")
+            diverged = to_device(fetch(self._diverged), device, None)
+            self._store, self.device, self._diverged = store.moved(device), device, diverged
+            self._version += 1
+
     def num_rows(self) -> int:
+        raise_faults()
         with self._turn() as store:
             return len(store)
 
     def stats(self) -> dict[str, Any]:
+        raise_faults()
         with self._turn() as store:
             return {"rows": len(store), "step": self._step, "batch_bytes": self._batch_bytes, "tiers": store.stats()}
 
     def snapshot(self) -> Snapshot:
         """Write out what has changed, and return the table as it now is. It has no name until it is committed."""
         spec = self.spec
+        raise_faults()
         with self._turn() as store:
             shard = Shard(store.seal(self._step), len(store))
             description = Description(
@@ -180,7 +197,7 @@ class Table:
         with self._turn() as old:
             source = with_unpacked_steps(self.spec, source, self._optimizer_state, self._stated_width)
             layout = layout_for_loading(self.spec, source, self._optimizer_state, reset_state, self._stated_width)
-            new = self._make_store(layout)
+            new = self._make_store(layout, self.device)
             try:
                 new.restore(source)
             except BaseException:
@@ -189,7 +206,7 @@ class Table:
             self._store, self._step = new, source.description.step
             self._key_type = "int64" if source.description.key_type == "int64" else self.spec.key_type
             self._version += 1
-            self._diverged[0] = False
+            self._diverged.fill(False)
             self.descend_from(source.description)
             self.clear_gradient()
             old.close()

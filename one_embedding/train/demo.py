@@ -25,17 +25,17 @@ def synthesize(out: Path, rows: int, seed: int, progress: Progress) -> dict[str,
     return {"rows": rows, "out": str(out)}
 
 
-def demo(folder: Path, rows: int, progress: Progress) -> dict[str, Any]:
+def demo(folder: Path, rows: int, machine: Machine, progress: Progress) -> dict[str, Any]:
     """Generate logs, train, evaluate, save, reload, predict and export, all inside `folder`."""
     train_log, test_log, run = folder / "train.parquet", folder / "test.parquet", folder / "run"
     synthesize(train_log, rows, 0, progress)
     synthesize(test_log, max(rows // 5, 1), 1, progress)
-    results = train([train_log], run, Settings(), Roles(), Machine(), progress, [test_log])
+    results = train([train_log], run, Settings(), Roles(), machine, progress, [test_log])
     del results["run"]
     progress.note("Reloading the saved model.")
-    reloaded = evaluate(run, [test_log], Machine(), progress)
+    reloaded = evaluate(run, [test_log], machine, progress)
     if reloaded["logloss"] != results["logloss"]:
         raise RuntimeError(f"The reloaded model's loss is {reloaded['logloss']}, not {results['logloss']}.")
-    predict(run, [test_log], folder / "predictions.csv", ["label"], Machine(), progress)
+    predict(run, [test_log], folder / "predictions.csv", ["label"], machine, progress)
     exported = export(run / RUN_TABLE, None, folder / "embeddings.parquet", "parquet", progress)
     return {**results, "reloaded_auc": reloaded["auc"], "exported_rows": exported["rows"]}

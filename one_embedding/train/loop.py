@@ -1,28 +1,30 @@
 """Training, from files to a run folder."""
 
 import dataclasses
-import itertools
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from .. import nn
+from ..core.dtypes import float64
 from ..core.generator import manual_seed
-from ..ops.creation import from_numpy
+from ..ops.creation import from_numpy, zeros
 from ..store.paths import RUN_TABLE
 from ..store.progress import Progress
 from ..store.staging import is_vacant, staged
-from .data.batches import find_columns, in_background, read_examples, rebatched, shuffled
+from .data.batches import Examples, find_columns, in_background, read_examples, rebatched, shuffled
 from .data.chunks import DataError, Source
 from .data.schema import Roles, infer_schema
 from .data.sources import open_source
 from .run import Run, is_run
 from .scoring import measure, total_bytes
 from .settings import OPTIMIZERS, Machine, Settings, batch_size_for, make_optimizer, make_table
+
+_STEPS_BETWEEN_WAITS = 32  # reading the loss leaves a GPU idle
 
 
 def _diverged(what: str, settings: Settings) -> FloatingPointError:
@@ -31,38 +33,51 @@ def _diverged(what: str, settings: Settings) -> FloatingPointError:
     )
 
 
-def _fit(model: nn.Module, run: Run, sources: Sequence[Source], prefetches: bool, progress: Progress) -> dict[str, Any]:
+def _with_inputs(batches: Iterable[Examples], model: nn.Module, machine: Machine) -> Iterator[tuple[Examples, Any]]:
+    """Yield each batch with its tensors, once the next one's rows are on their way."""
+    previous = None
+    for batch in batches:
+        tensors = [from_numpy(array).to(machine.device) for array in (batch.dense, batch.ids, batch.labels)]
+        if machine.store != "device_mem":
+            model.embedding.prefetch(tensors[1])
+        if previous is not None:
+            yield previous
+        previous = batch, tensors
+    if previous is not None:
+        yield previous
+
+
+def _fit(model: nn.Module, run: Run, sources: Sequence[Source], machine: Machine, progress: Progress) -> dict[str, Any]:
     settings = run.settings
     optimizer, log_loss = make_optimizer(settings, model), nn.BCEWithLogitsLoss()
     random = np.random.default_rng(settings.seed)
     steps, started = 0, time.perf_counter()
+    look_every = 1 if machine.device.startswith("cpu") else _STEPS_BETWEEN_WAITS
     for epoch in range(1, settings.epochs + 1):
         progress.start(f"epoch {epoch}/{settings.epochs}", total_bytes(sources))
-        rows, clicks, total_loss = 0, 0, 0.0
+        rows, clicks, total_loss, status = 0, 0, zeros((), dtype=float64, device=machine.device), ""
         windows = in_background(shuffled(read_examples(sources, run.schema, labelled=True), random))
-        for batch, coming in itertools.pairwise(itertools.chain(rebatched(windows, settings.batch_size or 1), [None])):
-            assert batch is not None
-            if prefetches and coming is not None:
-                model.embedding.prefetch(from_numpy(coming.ids))
-            loss = log_loss(model(from_numpy(batch.dense), from_numpy(batch.ids)), from_numpy(batch.labels))
-            steps += 1
-            if not math.isfinite(loss.item()):
-                raise _diverged(f"the loss at step {steps} is", settings)
+        for batch, (dense, ids, labels) in _with_inputs(rebatched(windows, settings.batch_size or 1), model, machine):
+            loss = log_loss(model(dense, ids), labels)
             loss.backward()
             optimizer.step()
             optimizer.zero_grad(set_to_none=True)
-            rows, clicks = rows + len(batch), clicks + int(batch.labels.sum())
-            total_loss += loss.item() * len(batch)
-            progress.advance(float(batch.file_bytes.sum()), f"{rows:,} rows, loss {total_loss / rows:.4f}")
+            steps, rows, clicks = steps + 1, rows + len(batch), clicks + int(batch.labels.sum())
+            total_loss = total_loss + loss.detach().double() * len(batch)
+            if steps % look_every == 0:
+                if not math.isfinite(total_loss.item()):
+                    raise _diverged(f"by step {steps} the loss is", settings)
+                status = f"{rows:,} rows, loss {total_loss.item() / rows:.4f}"
+            progress.advance(float(batch.file_bytes.sum()), status)
         if clicks in (0, rows):
             progress.note(
                 f"Every training row has the label {int(clicks > 0)}, so the model has learnt nothing of use."
             )
-    if model.embedding._table.diverged or not all(weight.isfinite().all() for weight in model.parameters()):
+    if model.embedding._table.diverged or not all(x.isfinite().all() for x in [total_loss, *model.parameters()]):
         raise _diverged("some weights are", settings)
     return {
         "train_rows": rows,
-        "train_loss": total_loss / rows,
+        "train_loss": total_loss.item() / rows,
         "steps": steps,
         "batch_size": settings.batch_size,
         "table_rows": model.embedding.num_rows(),
@@ -113,8 +128,8 @@ def train(
     ):
         run = Run(draft, settings, schema)
         manual_seed(settings.seed)
-        model = run.make_model(table)
-        results = _fit(model, run, sources, machine.store != "device_mem", progress)
+        model = run.make_model(table).to(machine.device)
+        results = _fit(model, run, sources, machine, progress)
         try:
             results = {**(measure(model, schema, eval_sources, progress) if eval_sources else {}), **results}
         except DataError as error:  # a bad row there is no reason to lose the model

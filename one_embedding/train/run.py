@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from .. import nn
+from ..core.devices import device
 from ..embedding.frozen import FrozenEmbedding
 from ..serialization import load, save
 from ..store import catalog, files
@@ -25,7 +26,7 @@ def is_run(folder: Path) -> bool:
 
 
 def _dense_weights(model: nn.Module) -> dict[str, Any]:
-    return {name: value.detach() for name, value in model.named_parameters() if value._rows is None}
+    return {name: value.detach().cpu() for name, value in model.named_parameters() if value._rows is None}
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,8 @@ class Run:
     def open_model(self, machine: Machine, progress: Progress) -> nn.Module:
         """Return the trained model, whose table is read in place."""
         snapshot = catalog.open_snapshot(self.folder / RUN_TABLE, SNAPSHOT)
-        model = self.make_model(FrozenEmbedding(snapshot, int(machine.cache_mb * 2**20), progress))
+        table = FrozenEmbedding(snapshot, int(machine.cache_mb * 2**20), device(machine.device).type, progress)
+        model = self.make_model(table).to(machine.device)
         saved = self.dense_weights()
         if {name: value.shape for name, value in saved.items()} != {n: v.shape for n, v in model.named_parameters()}:
             raise ValueError(f"{self.folder / _DENSE} holds the weights of another model.")

@@ -31,9 +31,9 @@ def total_bytes(sources: Sequence[Source]) -> int:
 
 @no_grad()
 def _logits(model: nn.Module, stream: Iterator[Examples], progress: Progress) -> Iterator[tuple[Examples, Any]]:
-    rows = 0
+    rows, device = 0, next(model.parameters()).device
     for batch in rebatched(in_background(stream), _BATCH_ROWS):
-        logits = model(from_numpy(batch.dense), from_numpy(batch.ids))
+        logits = model(from_numpy(batch.dense).to(device), from_numpy(batch.ids).to(device)).cpu()
         if not logits.isfinite().all():
             raise FloatingPointError(
                 "The model's output is not finite: its weights are too large. Train with a lower --lr."

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from .. import nn, optim
-from ..core import dtypes
+from ..core import devices, dtypes
 from ..embedding import stores
 from ..embedding.modules import MultiTableEmbedding
 from ..embedding.optimizers import Ftrl, SmartDecayAdam
@@ -60,13 +62,18 @@ def batch_size_for(rows: float) -> int:
 
 @dataclass(frozen=True)
 class Machine:
-    """Where a run's rows are kept. None of this changes its results."""
+    """Where a run's rows are kept, which changes no result, and where it computes."""
 
     store: str = "device_mem"
     cache_mb: float = 256
     engine: str = "log"
+    device: str = "cpu"
 
     def __post_init__(self) -> None:
+        try:
+            devices.move(np.empty(0), self.device)
+        except RuntimeError as error:
+            raise ValueError(f"--device {self.device}: {error}") from error
         if self.store not in STORES:
             raise ValueError(f"--store must be one of {', '.join(STORES)}, but got {self.store!r}.")
         if not 0 < self.cache_mb < math.inf:

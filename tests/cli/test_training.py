@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import one_embedding as flow
-from one_embedding.train.settings import OPTIMIZERS
+from one_embedding.train.settings import OPTIMIZERS, STORES
 
 SMALL = "label\tnote\n1\t=1+1\n0\t-5\n1\ta,b\n"
 
@@ -143,3 +143,20 @@ def test_real_criteo_data_reaches_the_expected_auc(command, real_data, tmp_path)
 
 def test_real_parquet_from_spark_trains(command, real_data, tmp_path):
     assert command("train", real_data / "formats/criteo_spark.parquet", "--out", tmp_path / "run")["train_rows"] == 2200
+
+
+@pytest.mark.skipif(flow.cuda.is_available(), reason="there is a GPU")
+def test_without_a_gpu_commands_name_the_install_command(command, small, tmp_path):
+    assert "pip install" in command("doctor")["devices"]["cuda"]["problem"]
+    assert "pip install" in command.error("train", small, "--out", tmp_path / "run", "--device", "cuda")
+
+
+@pytest.mark.cuda
+def test_the_demo_runs_on_a_gpu_on_each_store(cuda, command):
+    assert command("doctor")["devices"]["cuda"]["works"]
+    options = ["demo", "--rows", 600, "--cache-mb", 0.5]
+    reports = [command(*options, "--device", "cuda", "--store", store) for store in STORES]
+    on_cpu = command(*options)
+    for report in reports:
+        assert report["logloss"] == reports[0]["logloss"] == pytest.approx(on_cpu["logloss"], rel=1e-3)
+        assert report["exported_rows"] == on_cpu["table_rows"]

@@ -24,7 +24,7 @@ def view_sees_a_later_write(lib, x, y):
 
 
 def write_into_a_constant(lib, x, y):
-    z = lib.zeros(3, 3)
+    z = x.new_zeros(3, 3)
     row = z[0]
     z[:, 1:] = x[:, :2] * y[0, 0]
     return row * z
@@ -67,10 +67,10 @@ def diamond(lib, x, y):
         diamond,
     ],
 )
-def test_programs_with_views_and_writes_follow_torch(program, rng):
+def test_programs_with_views_and_writes_follow_torch(program, device, rng):
     arrays, results = rng.standard_normal((2, 3, 3), np.float32), []
     for lib in (flow, torch):
-        x, y = (lib.tensor(array, requires_grad=True) for array in arrays)
+        x, y = (lib.tensor(array, requires_grad=True, device=device if lib is flow else "cpu") for array in arrays)
         out = program(lib, x, y)
         (out.sin().sum() + 0 * (x + y).sum()).backward()
         results.append([out.detach().numpy(), x.grad.numpy(), y.grad.numpy()])

@@ -5,6 +5,8 @@ from scipy import stats
 import one_embedding as flow
 from tests.support import EDGE_KEYS, assert_equal, assert_same_rows, contents, ids, oe, read, step
 
+pytestmark = pytest.mark.usefixtures("device")
+
 
 def constants(*values):
     return [oe.make_table_options(oe.make_constant_initializer(value)) for value in values]
@@ -68,7 +70,7 @@ def test_only_a_step_stores_a_row(make_table):
 @pytest.mark.parametrize("shape", [(), (0,), (0, 3), (2, 3, 2)])
 def test_ids_of_any_shape(shape, make_table):
     table = make_table(5)
-    rows = table(flow.zeros(shape, dtype=flow.int64))
+    rows = table(ids(np.zeros(shape)))
     rows.sum().backward()
     flow.optim.Adam(table.parameters()).step()
     assert (rows.shape, rows.dtype, table.num_rows()) == ((*shape, 5), flow.float32, int(0 not in shape))
@@ -103,12 +105,12 @@ def test_padding_reads_zeros_and_gets_no_row(key_space, make_table):
     assert (table.num_rows(), read(table, [3, -1]).tolist()) == (1, [[-1], [0]])
 
 
-def test_columns_have_their_own_initializers(tmp_path):
+def test_columns_have_their_own_initializers(device, tmp_path):
     columns = [oe.make_column_options(oe.make_constant_initializer(value)) for value in (1, 2)]
     tables, store = [oe.make_table(columns), *constants(3)], oe.make_device_mem_store_options(tmp_path, 1)
     with oe.MultiTableMultiColumnEmbedding("ids", [1, 2], flow.float32, flow.int64, tables, store) as table:
         assert (table.embedding_dim, table.num_tables) == (3, 2)
-        assert read(table, [8, 9]).tolist() == [[1, 2, 2], [3, 3, 3]]
+        assert read(table.to(device), [8, 9]).tolist() == [[1, 2, 2], [3, 3, 3]]
     with pytest.raises(ValueError, match="MultiTableMultiColumnEmbedding"):
         oe.MultiTableEmbedding("ids", [1, 2], flow.float32, flow.int64, tables, store)
 
@@ -127,13 +129,16 @@ def test_columns_have_their_own_initializers(tmp_path):
         ([ids([-1, 2])], ValueError, "does not fit key_space"),
     ],
 )
-def test_a_bad_lookup_leaves_the_table_as_it_was(arguments, error, message, make_table):
+def test_a_bad_lookup_leaves_the_table_as_it_was(arguments, error, message, device, make_table):
     table = make_table(tables=constants(1, 2), key_space="per_table")
     optimizer = flow.optim.Adagrad(table.parameters())
     step(table, optimizer, [1, 2])
     before = contents(table)
     with pytest.raises(error, match=message):
-        table(*arguments)
+        rows = table(*(value.to(device) if flow.is_tensor(value) else value for value in arguments))
+        rows.sum().backward()
+        optimizer.step()
+        rows.numpy()  # a GPU reports a bad id at the next wait
     optimizer.step()
     assert_same_rows(contents(table), before)
 

@@ -13,6 +13,7 @@ from tests.support import (
     assert_same_rows,
     by_name,
     contents,
+    floats,
     golden,
     ids,
     oe,
@@ -23,6 +24,7 @@ from tests.support import (
 
 GOLDEN = golden("embedding_rows.json")
 ZEROS = oe.make_constant_initializer(0)
+pytestmark = pytest.mark.usefixtures("device")
 
 
 def follow_golden_steps(make_table, path, name, options):
@@ -101,10 +103,10 @@ def test_rows_follow_a_sparse_torch_embedding_far_past_capacity(name, key_type, 
 )
 def test_rows_in_every_batch_follow_a_dense_parameter(name, options, make_table, rng):
     table = make_table(19)
-    dense = flow.nn.Parameter(flow.tensor(read(table, EDGE_KEYS)))
+    dense = flow.nn.Parameter(floats(read(table, EDGE_KEYS)))
     optimizer = getattr(flow.optim, name)([dense, *table.parameters()], lr=0.1, **options)
     for gradient in rng.standard_normal((6, *dense.shape), np.float32):
-        dense.grad = flow.tensor(gradient)
+        dense.grad = floats(gradient)
         step(table, optimizer, EDGE_KEYS, gradient)
     assert_equal(read(table, EDGE_KEYS), dense.numpy())
 
@@ -130,7 +132,7 @@ def test_a_lookup_from_before_another_step_updates_the_current_row(make_table):
 
 def test_the_callers_buffers_may_change_before_the_step(make_table):
     table = make_table(1, default_initializer=ZEROS)
-    keys, gradient = ids([1]), flow.ones(1, 1)
+    keys, gradient = ids([1]), floats([[1]])
     rows = table(keys)
     keys.fill_(2)
     rows.backward(gradient)
@@ -140,7 +142,7 @@ def test_the_callers_buffers_may_change_before_the_step(make_table):
 
 
 def test_clipping_takes_one_norm_over_rows_and_dense_weights(make_table):
-    table, dense = make_table(1, default_initializer=ZEROS), flow.nn.Parameter(flow.zeros(1))
+    table, dense = make_table(1, default_initializer=ZEROS), flow.nn.Parameter(floats([0]))
     (table(ids([1, 1, 1])).sum() + 4 * dense).backward()
     assert flow.nn.utils.clip_grad_norm_([dense, *table.parameters()], 1.0).item() == 5
     flow.optim.SGD([dense, *table.parameters()], lr=1).step()
@@ -169,8 +171,8 @@ def test_the_wrapper_is_accepted_and_a_frozen_table_rests(make_table):
         oe.Optimizer(flow.optim.SGD(table.parameters()), [frozen])
 
 
-def test_the_thread_count_does_not_change_a_row(make_table, threads, rng):
-    batches, results = rng.zipf(1.2, (3, 100_000)), []
+def test_the_thread_count_does_not_change_a_row(device, make_table, threads, rng):
+    batches, results = rng.zipf(1.2, (3, 100_000 if device == "cpu" else 3000)), []
     for count in (1, 3):
         threads(count)
         table = make_table(16)
@@ -182,16 +184,17 @@ def test_the_thread_count_does_not_change_a_row(make_table, threads, rng):
 
 
 @pytest.mark.parametrize("store", MAIN_STORES)
-def test_threads_may_share_a_table(store, make_table):
+def test_threads_may_share_a_table(store, device, make_table):
+    size = 1000 if device == "cpu" else 20
     table = make_table(1, store=store, default_initializer=ZEROS)
     optimizer = flow.optim.SGD(table.parameters(), lr=1)
 
     def train(worker):
         for number in range(40):
-            table(ids([-1, *range(1000 * (40 * worker + number), 1000 * (40 * worker + number + 1))])).sum().backward()
+            table(ids([-1, *range(size * (40 * worker + number), size * (40 * worker + number + 1))])).sum().backward()
             optimizer.step()
 
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(train, range(3)))
     assert read(table, [-1]).item() == -120
-    assert (read(table, np.arange(120_000)) == -1).all()
+    assert (read(table, np.arange(120 * size)) == -1).all()

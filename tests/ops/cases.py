@@ -192,7 +192,7 @@ CASES = [
         for name in ("bool", "byte", "int", "long", "half", "float", "double")
     ),
     Case("type_as", [[real(3), real(1, dtype="float64")]]),
-    Case("to", [[real(3), real(1, dtype="float64")], [real(3), "cpu"]]),
+    Case("to", [[real(3), real(1, dtype="float64")]]),
     *(Case(name, [[(2, 3)], [2, 3], [0]]) for name in ("zeros", "ones")),
     *(Case(name, [[real(2, 3)], [whole(4)]]) for name in ("zeros_like", "ones_like")),
     *(Case(name, [[whole(4), (2, 3)]]) for name in ("new_zeros", "new_ones")),

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import one_embedding as flow
+from tests import support
 
 from .cases import CASES, OPERATORS
 
@@ -15,10 +16,14 @@ TOLERANCES = {"float16": 1e-2, "float32": 1e-4, "float64": 1e-10}
 NEVER_DIFFERENTIATED = ("weight", "pos_weight")  # PyTorch refuses
 
 
+def new_tensor(library, array):
+    return library.tensor(array, device=support.device if library is flow else "cpu")
+
+
 def as_tensors(value, library, made, differentiable=True):
     if isinstance(value, np.ndarray):
-        leaf = library.tensor(
-            np.ascontiguousarray(value.T) if value.ndim > 1 and not value.flags.c_contiguous else value
+        leaf = new_tensor(
+            library, np.ascontiguousarray(value.T) if value.ndim > 1 and not value.flags.c_contiguous else value
         )
         leaf.requires_grad_(differentiable and value.dtype.kind == "f")
         made.append(leaf)
@@ -35,13 +40,19 @@ def gradients(library, outputs, inputs, create_graph):
     found = [None] * len(inputs)
     if outputs:
         random = np.random.default_rng(0)
-        seeds = [library.tensor(np.asarray(random.uniform(0.5, 1, tuple(out.shape)))).to(out.dtype) for out in outputs]
+        seeds = [library.tensor(np.asarray(random.uniform(0.5, 1, tuple(out.shape)))).to(out) for out in outputs]
         found = library.autograd.grad(outputs, inputs, seeds, True, create_graph, allow_unused=True)
     return [library.zeros_like(x) if g is None else g for x, g in zip(inputs, found, strict=True)]
 
 
 def to_array(tensor):
     return tensor.numpy(force=True) if isinstance(tensor, torch.Tensor) else tensor.numpy()
+
+
+def shares_memory(a, b):
+    if isinstance(a, flow.Tensor):
+        return a.numel() > 0 and a._storage is b._storage
+    return isinstance(a, torch.Tensor) and np.shares_memory(to_array(a), to_array(b))
 
 
 def observe(library, function, sample, twice):
@@ -55,7 +66,7 @@ def observe(library, function, sample, twice):
     if twice and all(leaf.dtype != library.float16 for leaf in inputs):
         seen += gradients(library, gradients(library, outputs, inputs, create_graph=True), inputs, create_graph=False)
     arrays = [np.asarray(value) if isinstance(value, bool) else to_array(value) for value in seen]
-    aliases = bool(leaves) and np.shares_memory(arrays[0], leaves[0].detach().numpy())
+    aliases = bool(leaves) and shares_memory(outputs[0], leaves[0])
     coarsest = max([TOLERANCES.get(array.dtype.name, 0) for array in arrays + [x.detach().numpy() for x in leaves]])
     return arrays, aliases, coarsest
 
@@ -82,7 +93,7 @@ def assert_same(found, expected, tolerance, note):
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
-def test_matches_torch(case):
+def test_matches_torch(case, device):
     for sample in case.samples:
         expected, aliases, tolerance = observe(torch, torch_form(case), sample, case.twice_differentiable)
         forms = [form for form in our_forms(case.name, sample) if callable(form)]
@@ -94,7 +105,7 @@ def test_matches_torch(case):
 
 
 @pytest.mark.parametrize("case", [c for c in CASES if hasattr(flow.Tensor, f"{c.name}_")], ids=lambda case: case.name)
-def test_in_place_form_matches_the_function(case):
+def test_in_place_form_matches_the_function(case, device):
     def in_place(x, *args, **options):
         target = x.clone()
         assert getattr(target, f"{case.name}_")(*args, **options) is target
@@ -112,7 +123,7 @@ def test_in_place_form_matches_the_function(case):
 
 def test_every_public_operator_has_a_case():
     tested_elsewhere = {"rand", "randn", "randint", "randperm", "uniform_", "normal_", "empty", "from_numpy"}
-    tested_elsewhere |= {"roc_auc_score", "copy_", "fill_", "zero_"}
+    tested_elsewhere |= {"roc_auc_score", "from_dlpack", "pin_memory", "copy_", "fill_", "zero_"}
     operators = {
         name
         for space in (flow, flow.nn.functional, flow._C, flow.Tensor)

@@ -72,16 +72,17 @@ def test_auc_equals_the_rank_statistic(rng):
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [
-        (lambda x: x + flow.ones(4), RuntimeError, "add"),
+        (lambda x: x + x.new_ones(4), RuntimeError, "add"),
         (lambda x: x @ x, RuntimeError, r"\(2, 3\) and \(2, 3\)"),
         (lambda x: x @ x.T.double(), RuntimeError, "one dtype"),
         (lambda x: x.reshape(4, 2), RuntimeError, "reshape"),
         (lambda x: x.T.view(6), RuntimeError, "Use reshape"),
         (lambda x: x.sum(2), IndexError, "out of range"),
         (lambda x: x[5], IndexError, "out of bounds"),
+        (lambda x: x[:, flow.tensor([0, 3])], IndexError, "out of bounds"),
         (lambda x: x[::-1], RuntimeError, "step"),
         (lambda x: x[x], IndexError, "integers or booleans"),
-        (lambda x: x.gather(1, flow.tensor([[-1]])), IndexError, "out of range"),
+        (lambda x: x.gather(1, flow.tensor([[-1]]).to(x.device)), IndexError, "out of range"),
         (lambda x: x.long().mean(), RuntimeError, "floating-point"),
         (lambda x: x.long() // 0, ZeroDivisionError, "zero"),
         (lambda x: x.item(), RuntimeError, "6 elements"),
@@ -92,9 +93,9 @@ def test_auc_equals_the_rank_statistic(rng):
         (lambda x: flow.nn.functional.binary_cross_entropy_with_logits(x, x[0]), ValueError, "shape"),
     ],
 )
-def test_misuse_is_named(call, error, message):
+def test_misuse_is_named(call, error, message, device):
     with pytest.raises(error, match=message):
-        call(flow.ones(2, 3))
+        call(flow.ones(2, 3, device=device))
 
 
 @pytest.mark.skipif(flow.cuda.is_available(), reason="there is a GPU")

@@ -3,6 +3,7 @@ import pytest
 import torch
 
 import one_embedding as flow
+from tests import support
 from tests.support import assert_close, assert_equal, by_name, golden
 
 GOLDEN = golden("optim.json")
@@ -16,10 +17,12 @@ def is_sound(case):
 
 
 def trajectory(lib, name, options, group_options=None, dtype="float32"):
-    parameter = lib.nn.Parameter(lib.tensor(np.array(GOLDEN["param"], dtype)))
+    parameter = lib.nn.Parameter(
+        lib.tensor(np.array(GOLDEN["param"], dtype), device=support.device if lib is flow else "cpu")
+    )
     optimizer, seen = by_name(name, lib)([{"params": [parameter], **(group_options or {})}], **options), []
     for gradient in GOLDEN["grads"]:
-        parameter.grad = lib.tensor(np.array(gradient, dtype))
+        parameter.grad = lib.tensor(np.array(gradient, dtype)).to(parameter)
         if group_options:
             optimizer.clip_grad()
         optimizer.step()
@@ -28,7 +31,7 @@ def trajectory(lib, name, options, group_options=None, dtype="float32"):
 
 
 @pytest.mark.parametrize("case", list(filter(is_sound, GOLDEN["cases"])), ids=lambda case: case["optimizer"])
-def test_matches_oneflow(case):
+def test_matches_oneflow(case, device):
     seen, state = trajectory(flow, case["optimizer"], case["kwargs"], case.get("group_options"))
     assert_close(seen, case["params"])
     assert state.keys() == case["final_state"].keys()
@@ -37,12 +40,12 @@ def test_matches_oneflow(case):
 
 
 @pytest.mark.parametrize("momentum", [0, 0.9])
-def test_maximize_follows_torch(momentum):
+def test_maximize_follows_torch(momentum, device):
     options = {"lr": 0.1, "momentum": momentum, "maximize": True, "weight_decay": 0.05}
     assert_close(trajectory(flow, "optim.SGD", options)[0], trajectory(torch, "optim.SGD", options)[0])
 
 
-def test_float64_parameters_keep_their_precision():
+def test_float64_parameters_keep_their_precision(device):
     ours, theirs = (trajectory(lib, "optim.Adam", {"lr": 0.1}, dtype="float64")[0] for lib in (flow, torch))
     np.testing.assert_allclose(ours, theirs, rtol=1e-12)
 

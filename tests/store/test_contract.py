@@ -13,12 +13,13 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 import one_embedding as flow
 from one_embedding.store.tiers import chain, log, rocks
 from tests.support import (
+    AVAILABLE_STORES,
     EDGE_KEYS,
-    STORES,
     assert_equal,
     assert_same_rows,
     by_name,
     contents,
+    floats,
     ids,
     new_table,
     oe,
@@ -40,13 +41,13 @@ class Tables(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
         self.folder = Path(tempfile.mkdtemp())
-        self.paths = [self.folder / str(number) for number in range(len(STORES))]
+        self.paths = [self.folder / str(number) for number in range(len(AVAILABLE_STORES))]
         self.saved, self.held = {}, None
         self.open()
 
     def open(self):
         constant = oe.make_constant_initializer(0.25)
-        places = zip(self.paths, STORES, strict=True)
+        places = zip(self.paths, AVAILABLE_STORES, strict=True)
         self.tables = [new_table(path, DIM, store=store, default_initializer=constant) for path, store in places]
         self.rows, self.steps, self.has_momentum = {}, 0, False
 
@@ -86,7 +87,7 @@ class Tables(RuleBasedStateMachine):
             for keys, gradient in zip(lookups, gradients, strict=True):
                 rows = table(ids(keys))
                 assert_equal(rows.numpy(), self.weights(keys))
-                rows.backward(flow.tensor(gradient))
+                rows.backward(floats(gradient))
             table.prefetch(ids(meanwhile))
             flow.optim.SGD(table.parameters(), float(RATE), float(MOMENTUM) * self.has_momentum).step()
         for keys, gradient in zip(lookups, gradients, strict=True):
@@ -125,14 +126,14 @@ class Tables(RuleBasedStateMachine):
                 table.delete_snapshot(name)
         self.become(self.saved.pop(name) if delete else self.saved[name])
 
-    @rule(shift=st.integers(0, len(STORES) - 1))
+    @rule(shift=st.integers(0, len(AVAILABLE_STORES) - 1))
     def reopen_on_another_stores_path(self, shift):
         for table in self.tables:
             table.close()
         self.paths = self.paths[shift:] + self.paths[:shift]
         self.open()
 
-    @rule(number=st.integers(0, len(STORES) - 1))
+    @rule(number=st.integers(0, len(AVAILABLE_STORES) - 1))
     def hold_a_state_dict(self, number):
         self.held = self.tables[number].state_dict(), self.state()
 
@@ -170,14 +171,16 @@ def small_files(monkeypatch):
     monkeypatch.setattr(chain, "_MAX_INCREMENTS", 2)
 
 
-def test_all_stores_agree_with_a_dict(small_files):
-    run_state_machine_as_test(Tables, settings=settings(max_examples=40, stateful_step_count=40))
+def test_all_stores_agree_with_a_dict(small_files, device):
+    run_state_machine_as_test(
+        Tables, settings=settings(max_examples=40 if device == "cpu" else 8, stateful_step_count=40)
+    )
 
 
 @pytest.mark.parametrize("name", ["optim.Adagrad", "optim.AdamW", "Ftrl", "SmartDecayAdam"])
-def test_all_stores_give_the_same_bits_while_prefetching(name, small_files, make_table, rng):
-    keys, results = rng.zipf(1.2, (150, 40)) % 400, []
-    for store in STORES:
+def test_all_stores_give_the_same_bits_while_prefetching(name, small_files, device, make_table, rng):
+    keys, results = rng.zipf(1.2, (150 if device == "cpu" else 30, 40)) % 400, []
+    for store in AVAILABLE_STORES:
         table = make_table(2, store=store)
         optimizer = by_name(name)(table.parameters(), lr=0.1)
         for number, batch in enumerate(keys):

@@ -7,6 +7,7 @@ import pytest
 import one_embedding as flow
 from one_embedding.kernels import backend
 from one_embedding.store.rows import RowLayout, Rows
+from one_embedding.store.tiers import log
 from one_embedding.store.tiers.cache import Cache
 from one_embedding.store.tiers.memory import MemoryRows
 from tests.support import assert_equal, flip_bit, ids, oe, read, step
@@ -24,13 +25,17 @@ def filled(make_table, rows, megabytes=0.1, **options):
     return table, optimizer
 
 
+def oldest_file(path):
+    return min(path.rglob("*.seg"), key=lambda file: file.stat().st_mtime_ns)
+
+
 def misses_of(table, keys):
     before = table.stats()["tiers"][0]["misses"]
     read(table, keys)
     return table.stats()["tiers"][0]["misses"] - before
 
 
-def test_a_scan_does_not_flush_the_hot_rows(make_table):
+def test_a_scan_does_not_flush_the_hot_rows(device, make_table):
     table, optimizer = filled(make_table, 20_000)
     hot = range(5000, 5400)
     assert [misses_of(table, hot) for _ in range(3)] == [400, 0, 0]
@@ -41,14 +46,14 @@ def test_a_scan_does_not_flush_the_hot_rows(make_table):
     assert misses_of(table, hot) == 0
 
 
-def test_the_cache_follows_a_new_working_set(make_table):
+def test_the_cache_follows_a_new_working_set(device, make_table):
     table, _ = filled(make_table, 5000)
     for first in (0, 1000, 2000):
         history = [misses_of(table, range(first, first + 450)) for _ in range(40)]
         assert (history[0], history[-1]) == (450, 0)
 
 
-def test_rows_are_pinned_from_lookup_to_step(make_table):
+def test_rows_are_pinned_from_lookup_to_step(device, make_table):
     table, optimizer = filled(make_table, 5000)
     rows = table(ids(range(100)))
     for start in range(1000, 5000, 500):
@@ -58,13 +63,13 @@ def test_rows_are_pinned_from_lookup_to_step(make_table):
     optimizer.step()
 
 
-def test_a_lookup_that_is_dropped_releases_its_rows(make_table):
+def test_a_lookup_that_is_dropped_releases_its_rows(device, make_table):
     table, _ = filled(make_table, 5000)
     table(ids(range(1000)))
     assert [misses_of(table, range(2000, 2100)) for _ in range(2)] == [100, 0]
 
 
-def test_prefetched_rows_are_hits(make_table):
+def test_prefetched_rows_are_hits(device, make_table):
     table, _ = filled(make_table, 5000)
     table.prefetch(ids(range(300)))
     assert misses_of(table, range(300)) == 0
@@ -119,7 +124,7 @@ def test_overwrites_leave_the_log_under_twice_its_live_data(make_table, tmp_path
 @pytest.mark.parametrize("prefetched", [False, True])
 def test_a_damaged_row_raises_also_from_the_background(harm, prefetched, make_table, tmp_path):
     table, _ = filled(make_table, 5000, path=tmp_path)
-    (file,) = tmp_path.rglob("*.seg")
+    file = oldest_file(tmp_path)
     sound = read(table, [4999])
     flip_bit(file, 1000) if harm == "flip" else file.write_bytes(file.read_bytes()[:1000])
     with pytest.raises(OSError, match="checksum of record" if harm == "flip" else "cut short"):
@@ -131,13 +136,16 @@ def test_a_damaged_row_raises_also_from_the_background(harm, prefetched, make_ta
     assert_equal(read(table, [4999]), sound)
 
 
-def test_compaction_reports_damage_to_a_live_row(make_table, tmp_path):
+def test_compaction_reports_damage_to_a_live_row(make_table, tmp_path, monkeypatch):
+    monkeypatch.setattr(log, "_COMPACT_ABOVE", 1)
     table, optimizer = filled(make_table, 5000, path=tmp_path)
-    (file,) = tmp_path.rglob("*.seg")
-    flip_bit(file, 1000)
+    file = oldest_file(tmp_path)
+    first_record = 16 + np.fromfile(file, np.uint32, 4)[3]
+    others = np.setdiff1d(np.arange(5000), np.fromfile(file, np.int64, 1, offset=first_record))
+    flip_bit(file, first_record + 30)
     with pytest.raises(OSError, match="checksum of a record"):
         for _ in range(20):
-            step(table, optimizer, range(3000, 5000))
+            step(table, optimizer, others)
 
 
 def test_scattered_reads_of_a_cold_file(tmp_path, rng):

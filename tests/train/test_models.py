@@ -5,7 +5,7 @@ from torch.nn import functional
 
 import one_embedding as flow
 from one_embedding.train.models import DLRM
-from tests.support import read
+from tests.support import floats, ids, read
 
 SPARSE, DENSE, DIM, KEYS = 26, 13, 16, 400
 
@@ -27,9 +27,9 @@ def torch_dlrm(table, weights, dense, rows):
 @pytest.mark.parametrize(
     ("name", "options"), [("SGD", {"lr": 0.5}), ("Adagrad", {"lr": 0.2, "initial_accumulator_value": 0.1})]
 )
-def test_fifty_steps_of_dlrm_follow_a_torch_twin(name, options, make_table, rng):
+def test_fifty_steps_of_dlrm_follow_a_torch_twin(name, options, device, make_table, rng):
     keys = rng.integers(-(2**63), 2**63 - 1, KEYS)
-    model = DLRM(make_table(DIM, default_initializer=flow.make_normal_initializer(0, 0.3)), DENSE, SPARSE)
+    model = DLRM(make_table(DIM, default_initializer=flow.make_normal_initializer(0, 0.3)), DENSE, SPARSE).to(device)
     first_rows = read(model.embedding, keys)
     own = [*model.bottom.parameters(), *model.top.parameters()]
     weights = [torch.tensor(parameter.numpy(), requires_grad=True) for parameter in own]
@@ -41,7 +41,7 @@ def test_fifty_steps_of_dlrm_follow_a_torch_twin(name, options, make_table, rng)
     for _ in range(50):
         dense, rows = rng.standard_normal((64, DENSE), np.float32), rng.zipf(1.3, (64, SPARSE)) % KEYS
         labels = np.float32(rows[:, 0] % 2)
-        loss = flow.nn.BCEWithLogitsLoss()(model(flow.tensor(dense), flow.tensor(keys[rows])), flow.tensor(labels))
+        loss = flow.nn.BCEWithLogitsLoss()(model(floats(dense), ids(keys[rows])), floats(labels))
         logits = torch_dlrm(table, weights, torch.tensor(dense), torch.tensor(rows))
         twin_loss = functional.binary_cross_entropy_with_logits(logits, torch.tensor(labels))
         assert loss.item() == pytest.approx(twin_loss.item(), rel=1e-4)

@@ -1,27 +1,43 @@
-"""The CPU kernels, compiled by Numba on first use and cached on disk."""
+"""The CPU kernels, compiled by Numba on first use and cached on disk. Hashing and file reads exist only here."""
 
 from .cache import cache_remember, cache_touch, cache_victims
 from .dedup import check_ids, deduplicate, group_positions, lowest_tables
 from .gather import copy_rows, gather
 from .hashing import hash_texts, record_checksums, trim_fields
-from .index import index_assign, index_claim, index_erase, index_find, index_grow, new_index
+from .index import (
+    ERASING_LEAVES_MARKS,
+    count_found,
+    index_assign,
+    index_claim,
+    index_erase,
+    index_find,
+    index_scan,
+    new_index,
+)
 from .initial import initial_values
 from .interaction import dot_interaction, dot_interaction_backward
-from .linear import linear, linear_backward
+from .linear import linear, linear_backward, log_loss
 from .memory import GrowingArray, empty
+from .queueing import STEPS_AHEAD, Counter, aside, download, mark, settle, upload, used
 from .reading import read_scattered
 from .update import reduce_gradients, update_dense, update_rows
 
 __all__ = [
+    "ERASING_LEAVES_MARKS",
+    "STEPS_AHEAD",
+    "Counter",
     "GrowingArray",
+    "aside",
     "cache_remember",
     "cache_touch",
     "cache_victims",
     "check_ids",
     "copy_rows",
+    "count_found",
     "deduplicate",
     "dot_interaction",
     "dot_interaction_backward",
+    "download",
     "empty",
     "gather",
     "group_positions",
@@ -30,16 +46,21 @@ __all__ = [
     "index_claim",
     "index_erase",
     "index_find",
-    "index_grow",
+    "index_scan",
     "initial_values",
     "linear",
     "linear_backward",
+    "log_loss",
     "lowest_tables",
+    "mark",
     "new_index",
     "read_scattered",
     "record_checksums",
     "reduce_gradients",
+    "settle",
     "trim_fields",
     "update_dense",
     "update_rows",
+    "upload",
+    "used",
 ]

@@ -17,16 +17,16 @@ _BLOCK = 512
 
 
 @kernel
-def check_ids(ids: Array, table_ids: Array, num_tables: int, padding: Array, per_table: bool, faults: Array) -> None:
-    """Note in `faults` the first table id out of range and, under `per_table`, the first id that does not fit."""
-    faults[codes.BAD_TABLE] = faults[codes.BAD_ID] = -1
-    for i in range(len(table_ids) - 1, -1, -1):
-        if not 0 <= table_ids[i] < num_tables:
-            faults[codes.BAD_TABLE] = i
+def check_ids(ids: Array, table_ids: Array, num_tables: int, padding: Array, per_table: bool, fault: Array) -> None:
+    """Set `fault` to the kind and value of a table id out of range or an id too wide for `per_table`, or to zeros."""
+    fault[0] = fault[1] = 0
     if per_table:
         for i in range(len(ids) - 1, -1, -1):
             if ids[i] >> codes.TABLE_SHIFT != 0 and not (len(padding) > 0 and ids[i] == padding[0]):
-                faults[codes.BAD_ID] = i
+                fault[0], fault[1] = codes.BAD_ID, ids[i]
+    for i in range(len(table_ids) - 1, -1, -1):
+        if not 0 <= table_ids[i] < num_tables:
+            fault[0], fault[1] = codes.BAD_TABLE, table_ids[i]
 
 
 @helper

@@ -15,7 +15,7 @@ from .hashing import mix
 from .jit import AHEAD, LINE_BYTES, helper, kernel, prefetch, scale_down
 from .memory import GrowingArray
 
-_GROW_STRIDE = 1 << 19
+ERASING_LEAVES_MARKS = False
 
 
 def new_index(capacity: int) -> GrowingArray:
@@ -62,23 +62,24 @@ def index_find(index: GrowingArray, keys: Array, count: Array, values: Array) ->
 
 
 @kernel
-def _claim(entries: Array, size: Array, slot_keys: Array, keys: Array, count: int, slots: Array) -> None:
+def _claim(entries: Array, size: Array, slot_keys: Array, keys: Array, count: int, found: Array, slots: Array) -> None:
     for i in range(count):
-        if i + AHEAD < count and slots[i + AHEAD] < 0:
+        if i + AHEAD < count and found[i + AHEAD] < 0:
             _prefetch_home(entries, keys, i, count)
-        if slots[i] < 0:
+        slots[i] = found[i]
+        if found[i] < 0:
             place = _place(entries, keys[i])
-            if entries[place, 1] == 0:
-                slot_keys[size[0], 0] = keys[i]
-                size[0] += 1
-                entries[place, 0] = keys[i]
-                entries[place, 1] = size[0]
-            slots[i] = entries[place, 1] - 1
+            slots[i] = size[0]
+            size[0] += 1
+            slot_keys[slots[i], 0] = entries[place, 0] = keys[i]
+            entries[place, 1] = size[0]
 
 
-def index_claim(index: GrowingArray, size: Array, slot_keys: Array, keys: Array, count: Array, slots: Array) -> None:
-    """Fill in each negative `slots[i]`. A new key takes slot `size[0]`, which rises, and is noted in `slot_keys`."""
-    _claim(index.array, size, slot_keys, keys, int(count[0]), slots)
+def index_claim(
+    index: GrowingArray, size: Array, slot_keys: Array, keys: Array, count: Array, found: Array, slots: Array
+) -> None:
+    """Copy `found` to `slots`. A key that was not found takes slot `size[0]`, which rises, and joins `slot_keys`."""
+    _claim(index.array, size, slot_keys, keys, int(count[0]), found, slots)
 
 
 @kernel
@@ -122,18 +123,20 @@ def index_erase(index: GrowingArray, keys: Array, count: Array, previous: Array)
 
 
 @kernel
-def _reinsert(source: Array, entries: Array) -> None:
-    for i in range(len(source)):
-        if source[i, 1] != 0:
-            place = _place(entries, source[i, 0])
-            entries[place, 0], entries[place, 1] = source[i, 0], source[i, 1]
+def index_scan(entries: Array, keys: Array, values: Array, count: Array) -> None:
+    """List the keys and values in a part of an index's array."""
+    found = 0
+    for i in range(len(entries)):
+        keys[found], values[found] = entries[i, 0], entries[i, 1] - 1
+        found += entries[i, 1] != 0
+    count[0] = found
 
 
-def index_grow(index: GrowingArray, capacity: int) -> GrowingArray:
-    """Return a larger table with the same contents, using up the old one."""
-    grown = new_index(capacity)
-    for start in range(0, len(index.array), _GROW_STRIDE):
-        part = index.array[start : start + _GROW_STRIDE]
-        _reinsert(part, grown.array)
-        index.release_before(start + len(part))
-    return grown
+@kernel
+def count_found(slots: Array, count: Array, tally: Array) -> None:
+    """Add the number of keys, and of those that have a slot, to `tally`."""
+    found = 0
+    for i in range(count[0]):
+        found += slots[i] >= 0
+    tally[0] += count[0]
+    tally[1] += found

@@ -1,7 +1,9 @@
-"""A linear layer with its bias and ReLU.
+"""A linear layer with its bias and ReLU, and the log loss.
 
 Each thread multiplies a block of rows with serial BLAS and finishes the block while it is still in cache.
 """
+
+import math
 
 import numpy as np
 
@@ -88,3 +90,13 @@ def linear_backward(
         weight_gradient += weight_sum
         bias_gradient += bias_sum
     return weight_gradient, bias_gradient
+
+
+@kernel
+def log_loss(logits: Array, targets: Array, losses: Array, slopes: Array) -> None:
+    """Set each logit's loss, and that loss's derivative. exp() only sees values <= 0, so it cannot overflow."""
+    for i in range(len(logits)):
+        x = logits[i]
+        small = math.exp(-abs(x))
+        losses[i] = (x if x > 0 else 0) - x * targets[i] + math.log1p(small)
+        slopes[i] = (1 if x > 0 else small) / (1 + small) - targets[i]

@@ -11,9 +11,12 @@ import numpy as np
 from numba.core import cgutils, types
 
 from ..arrays import Array
+from ..threads import run_ranges, split
 from .jit import call_llvm, instruction, kernel
 
 _IN_FLIGHT = 256
+_PAGE_BYTES = 4096
+_MAX_THREADS = 8
 _NO_WAIT, _WILL_NEED = 8, os.POSIX_FADV_WILLNEED  # the first is RWF_NOWAIT, which Python may have been built without
 _INT, _LONG = types.int32, types.int64
 
@@ -59,8 +62,18 @@ def _read(descriptors: Array, offsets: Array, size: int, out: Array, vector: Arr
     return -1
 
 
-def read_scattered(descriptors: Array, offsets: Array, out: Array) -> int:
-    """Fill each item of `out` from its file and offset. Returns the position of a read that failed, or -1."""
-    size = out.nbytes // max(len(out), 1)
-    scratch = np.empty(2, np.int64), np.empty(_IN_FLIGHT, np.int64)
-    return int(_read(descriptors, offsets, size, out.reshape(-1).view(np.uint8), *scratch))
+def read_scattered(descriptors: Array, offsets: Array, out: Array, urgent: bool = True) -> int:
+    """Fill each item of `out` from its file and offset. Returns the position of a read that failed, or -1.
+
+    Submitting reads keeps a core busy, so `urgent` ones use all threads. Others leave those to the computation.
+    """
+    size, failures = out.nbytes // max(len(out), 1), []
+
+    def read(start: int, stop: int) -> None:
+        scratch = np.empty(2, np.int64), np.empty(_IN_FLIGHT, np.int64)
+        part = out[start:stop].reshape(-1).view(np.uint8)
+        if (failed := _read(descriptors[start:stop], offsets[start:stop], size, part, *scratch)) >= 0:
+            failures.append(start + int(failed))
+
+    run_ranges(read, split(len(out), _PAGE_BYTES, tasks_per_thread=1, most=_MAX_THREADS if urgent else 1))
+    return min(failures, default=-1)

@@ -5,7 +5,6 @@ import weakref
 from collections.abc import Iterable
 from pathlib import Path
 
-import lmdb
 import numpy as np
 
 from ...kernels.arrays import Array
@@ -35,6 +34,8 @@ def _as_bytes(array: np.ndarray) -> list[bytes]:
 
 def write(path: Path, description: Description, count: int, batches: Iterable[Rows]) -> None:
     """Rows are appended in order of key, which fills each page once."""
+    import lmdb
+
     path.mkdir()
     # Address space, not disk. A value of more than half a page takes whole pages.
     room = (16 << 20) + count * (64 + 3 * 4 * description.dim)
@@ -52,7 +53,9 @@ def write(path: Path, description: Description, count: int, batches: Iterable[Ro
 
 class LmdbRows:
     def __init__(self, path: Path) -> None:
-        self._path = path
+        import lmdb
+
+        self._path, self._error = path, lmdb.Error
         self.note = read_document(path / INDEX, _KIND, VERSION)
         self.dim, self.rows = self.note["dim"], self.note["rows"]
         if (path / _DATA).stat().st_size != self.note["size"]:  # reading past a mapped file's end kills the process
@@ -83,7 +86,7 @@ class LmdbRows:
             try:
                 with self._database.begin() as transaction:
                     pairs = transaction.cursor().getmulti(_as_bytes(wanted.astype(">u8")))
-            except lmdb.Error as error:
+            except self._error as error:
                 raise DamagedFileError(f"{self._path} is damaged: {error}") from error
         found, values = zip(*pairs, strict=True) if pairs else ((), ())
         present = np.frombuffer(b"".join(found), ">u8").astype(np.uint64)

@@ -20,10 +20,10 @@ from ..snapshot import RowSource, Snapshot, check_rows
 from .background import Background
 from .placed import PlacedRows
 
-_COMPACT_ABOVE = 1.35  # records for each live row
-_WAIT_ABOVE = 1.55
+_COMPACT_ABOVE = 1.3  # records for each live row
+_WAIT_ABOVE = 1.45
 _MAX_FILES = 64  # well above the files of a table, or merging them would never end
-_MIN_FILE_BYTES = 16 << 20
+_MIN_FILE_BYTES = 64 << 10
 _FILES_PER_TABLE = 12
 
 
@@ -38,7 +38,7 @@ class Log:
         self._written = self._compacted = 0
 
     def get(self, keys: Array, ahead: bool = False) -> Located:
-        return self._rows.get(keys)
+        return self._rows.get(keys, ahead)
 
     def put(self, rows: Rows) -> None:
         self._check_compactor()

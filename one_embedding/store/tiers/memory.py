@@ -1,14 +1,14 @@
 """Rows in memory: as a whole store, which kernels read and update in place, or as the tier below caches."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ...kernels import backend, codes
-from ...kernels.arrays import Array
+from ...kernels.arrays import Array, fetch, library_of
 from ..index import KeyIndex
 from ..protocols import Located, tier_stats
 from ..rows import RowLayout, Rows, count_of
@@ -20,16 +20,17 @@ from .chain import EVERY_ROW, Chain
 class MemoryRows:
     """Rows fill slots in order of arrival. State sits beside its weights, so an update touches one place."""
 
-    def __init__(self, layout: RowLayout, capacity_hint: int = 0) -> None:
+    def __init__(self, layout: RowLayout, capacity_hint: int = 0, device: str = "cpu") -> None:
         self.layout = layout
         self._hint = capacity_hint
-        self._kernels = backend("cpu")
-        self._index = KeyIndex()
+        self._kernels, self._xp = backend(device), library_of(device)
+        self._index = KeyIndex(device=device)
         self._keys = self._kernels.GrowingArray(0, 1, np.int64)
         self._values = self._kernels.GrowingArray(0, layout.width, np.float32)
         self._usage = self._kernels.GrowingArray(0, 2, np.uint32)
         self._lock = threading.Lock()  # between `get` and `put`
-        self._hits = self._requests = 0
+        self._tally = self._xp.zeros(2, np.int64)  # keys asked for, and found
+        self.make_buffer = self._kernels.empty  # for the results of `get`
 
     def __len__(self) -> int:
         return len(self._index)
@@ -40,23 +41,25 @@ class MemoryRows:
 
     def locate(self, keys: Array, count: Array, pin: bool = False) -> Located:
         slots = self._index.find(keys, count)
-        self._requests += int(count[0])
-        self._hits += int(np.count_nonzero(slots[: count[0]] >= 0))
+        self._kernels.count_found(slots, count, self._tally)
         return Located(self._values.array, self._usage.array, slots)
 
     def claim(self, keys: Array, count: Array, located: Located) -> Located:
-        slots = self._kernels.empty(located.slots.shape, np.int64)
-        slots[: count[0]] = located.slots[: count[0]]
-        self._claim(keys, count, slots)
+        self._make_room(len(self._kernels.used(keys, count)), self._kernels.STEPS_AHEAD)
+        slots = self._index.claim(keys, count, located.slots, self._keys.array)
         return Located(self._values.array, self._usage.array, slots)
 
-    def _claim(self, keys: Array, count: Array, slots: Array) -> None:
-        for column in (self._keys, self._values, self._usage):
-            column.reserve(len(self) + int(count[0]), len(self), self._hint)
-        self._index.claim(keys, count, slots, self._keys.array)
+    def _make_room(self, more: int, times: int) -> None:
+        """Make sure that `more` new keys fit. Room for several `times` that spares a GPU's host from waiting."""
+        columns, size = (self._keys, self._values, self._usage), self._index.size
+        room = min(self._index.room, *(len(column.array) for column in columns))
+        if size.at_most(room - more) + more > room or size.at_least + times * more > room:
+            for column in columns:
+                column.reserve(len(self) + times * more, len(self), self._hint)
+            self._index.reserve(times * more)
 
     def get(self, keys: Array, ahead: bool = False) -> Located:
-        values = self._kernels.empty((len(keys), self.layout.width), np.float32)
+        values = self.make_buffer((len(keys), self.layout.width), np.float32)
         usage, order = np.empty((len(keys), 2), np.uint32), np.arange(len(keys))
         with self._lock:
             here = self.locate(keys, count_of(keys))
@@ -65,11 +68,11 @@ class MemoryRows:
         return Located(values, usage, np.where(here.slots < 0, -1, order))
 
     def put(self, rows: Rows) -> None:
-        slots, order = np.full(len(rows.keys), -1, np.int64), np.arange(len(rows.keys))
-        values = np.ascontiguousarray(rows.values)
+        rows, order = rows.moved(self._kernels.upload), self._xp.arange(len(rows.keys))
         with self._lock:
-            self._claim(rows.keys, count_of(rows.keys), slots)
-            self._kernels.copy_rows(values, order, self._values.array, slots)
+            self._make_room(len(order), 1)
+            slots = self._index.claim(rows.keys, count_of(order), self._index.find(rows.keys), self._keys.array)
+            self._kernels.copy_rows(rows.values, order, self._values.array, slots)
             self._kernels.copy_rows(rows.usage, order, self._usage.array, slots)
 
     def everything(self) -> Rows:
@@ -78,9 +81,9 @@ class MemoryRows:
 
 
 class MemoryStore(MemoryRows):
-    def __init__(self, layout: RowLayout, folder: Path, capacity_hint: int = 0, tier: str = "device") -> None:
-        super().__init__(layout, capacity_hint)
-        self._tier = tier
+    def __init__(self, layout: RowLayout, folder: Path, capacity_hint: int, tier: str, device: str = "cpu") -> None:
+        super().__init__(layout, capacity_hint, device)
+        self._tier, self._folder = tier, folder
         self._chain = Chain(folder)
 
     def commit(self, keys: Array, found: Located, updated: Located) -> None:
@@ -98,32 +101,40 @@ class MemoryStore(MemoryRows):
         self.widen(layout, tail)
         return self
 
+    def moved(self, device: str) -> "MemoryStore":
+        new = MemoryStore(self.layout, self._folder, self._hint, self._tier, device)
+        new._fill(self._changed_after(EVERY_ROW), len(self))
+        new._chain = self._chain
+        return new
+
+    def _fill(self, batches: Iterable[Rows], rows: int) -> None:
+        self._make_room(rows, 1)
+        for batch in batches:
+            self.put(batch.cut_to(self.layout.width))
+
     def _changed_slots(self, step: int) -> Iterator[Array | slice]:
         for start in range(0, len(self), self.layout.batch_rows):
             span = slice(start, min(start + self.layout.batch_rows, len(self)))
             if step == EVERY_ROW:
                 yield span
             else:
-                yield start + np.flatnonzero(self._usage.array[span, codes.LAST_STEP] > step)
+                yield start + self._xp.flatnonzero(self._usage.array[span, codes.LAST_STEP] > step)
 
     def _changed_after(self, step: int) -> Iterator[Rows]:
-        return map(self.everything().take, self._changed_slots(step))
+        return (self.everything().take(slots).moved(fetch) for slots in self._changed_slots(step))
 
     def seal(self, step: int, rows: int = 0) -> list[Segment]:
         changed = sum(len(self._keys.array[slots]) for slots in self._changed_slots(self._chain.step))
         return self._chain.extend(self.layout, len(self), step, changed, self._changed_after)
 
     def restore(self, source: RowSource) -> None:
-        self._hint = max(self._hint, source.rows)
-        self._index.reserve(source.rows)
-        for rows in source.replay():
-            self.put(rows.cut_to(self.layout.width))
+        self._fill(source.replay(), source.rows)
         check_rows(source, len(self))
         self._chain.adopt(source, self.layout)
 
     def stats(self) -> list[dict[str, Any]]:
-        misses = self._requests - self._hits
-        return [tier_stats(self._tier, len(self), self.nbytes, self._index.nbytes, self._hits, misses)]
+        asked, found = fetch(self._tally)
+        return [tier_stats(self._tier, len(self), self.nbytes, self._index.nbytes, found, asked - found)]
 
     def close(self) -> None:
         self._chain.reset()

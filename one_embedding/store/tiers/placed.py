@@ -77,17 +77,17 @@ class PlacedRows:
             found = places >= 0
             self._hits += int(np.count_nonzero(found))
             self._misses += int(np.count_nonzero(~found))
-        rows = records.decode(self._read(files, places[found], keys[found]))
+        rows = records.decode(self._read(files, places[found], keys[found], not ahead))
         return Located(rows.values, rows.usage, np.where(found, np.cumsum(found) - 1, -1))
 
-    def _read(self, files: dict[int, Segment | SegmentWriter], places: Array, keys: Array) -> np.ndarray:
+    def _read(self, files: dict[int, Segment | SegmentWriter], places: Array, keys: Array, urgent: bool) -> np.ndarray:
         batch = records.empty_records(len(places), self.layout.width)
         if len(places):
             numbers, positions = np.divmod(places, 1 << _RECORD_BITS)
             descriptors = np.zeros(max(files) + 1, np.int64)
             descriptors[list(files)] = [file.descriptor for file in files.values()]
             offsets = next(iter(files.values())).offset_of(positions)
-            failed = backend("cpu").read_scattered(descriptors[numbers], offsets, batch)
+            failed = backend("cpu").read_scattered(descriptors[numbers], offsets, batch, urgent)
             if failed >= 0:
                 file = files[numbers[failed]]
                 os.pread(file.descriptor, file.record_bytes, offsets[failed])  # raises the system's own error, if any

@@ -1,18 +1,19 @@
 """A store made of caches over a backing tier. Kernels work on a copy of a batch's rows, so any batch fits."""
 
+import contextlib
 import dataclasses
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from ...kernels.arrays import Array
+from ...kernels import backend
+from ...kernels.arrays import Array, fetch, namespace, pinned_empty
 from ..protocols import Backing, Located, Tier
 from ..rows import RowLayout, Rows
 from ..segment import Segment
 from ..snapshot import RowSource
 from .background import Background
 from .cache import Cache
+from .memory import MemoryRows
 
 _PREFETCH_BACKLOG = 8
 
@@ -23,19 +24,28 @@ class CacheBudget(NamedTuple):
 
 
 class TieredStore:
-    def __init__(self, budgets: Sequence[CacheBudget], backing: Backing) -> None:
+    def __init__(self, budgets: Sequence[CacheBudget], backing: Backing, device: str) -> None:
         self._budgets = budgets
         self._rows = 0
         self._prefetcher = Background("prefetch")
-        self._stack_on(backing)
+        self._stack_on(backing, device)
 
-    def _stack_on(self, backing: Backing) -> None:
-        self._backing = backing
-        self._caches: list[Cache] = []
+    def _stack_on(self, backing: Backing, device: str) -> None:
+        """A GPU computes on its own memory, so it has a cache there even if that has no budget."""
+        budgets, caches = list(self._budgets), []
+        if device != "cpu" and budgets[0].tier != "device":
+            budgets.insert(0, CacheBudget("device", 0))
         lower: Tier = backing
-        for budget in reversed(self._budgets):
-            lower = Cache(*budget, backing.layout, lower)
-            self._caches.insert(0, lower)
+        for tier, nbytes in reversed(budgets):
+            if tier == "device" and isinstance(lower, MemoryRows | Cache):
+                lower.make_buffer = backend("cpu").empty if device == "cpu" else pinned_empty
+            lower = Cache(tier, nbytes, backing.layout, lower, device if tier == "device" else "cpu")
+            caches.append(lower)
+        self._backing, self._caches, self._device, self._kernels = backing, caches[::-1], device, backend(device)
+
+    def _aside(self) -> contextlib.AbstractContextManager[None]:
+        """Caches wait for their own kernels at every turn, so they have a stream to themselves."""
+        return self._kernels.aside(self._kernels.mark())
 
     @property
     def layout(self) -> RowLayout:
@@ -46,34 +56,44 @@ class TieredStore:
 
     def locate(self, keys: Array, count: Array, pin: bool) -> Located:
         self._prefetcher.check()
-        return self._caches[0].get(keys[: int(count[0])], pin=pin)
+        with self._aside():
+            return self._caches[0].get(keys[: fetch(count)[0]], pin=pin)
 
     def claim(self, keys: Array, count: Array, located: Located) -> Located:
-        return dataclasses.replace(located, slots=np.arange(len(located.slots)))
+        return dataclasses.replace(located, slots=namespace(keys).arange(len(located.slots)))
 
     def commit(self, keys: Array, found: Located, updated: Located) -> None:
-        self._caches[0].put(Rows(keys[: len(updated.slots)], updated.values, updated.usage))
-        self._rows += int(np.count_nonzero(found.slots < 0))
+        with self._aside():
+            new_rows = int(fetch((found.slots < 0).sum()))
+            self._caches[0].put(Rows(keys[: len(updated.slots)], updated.values, updated.usage))
+        self._rows += new_rows
         for pin in found.pins:
             pin.release()
 
     def prefetch(self, keys: Array, count: Array) -> None:
         self._prefetcher.wait(_PREFETCH_BACKLOG)
         self._prefetcher.check()
-        self._prefetcher.submit(self._bring_up, keys[: int(count[0])])
+        self._prefetcher.submit(self._bring_up, keys, count, self._kernels.mark())
 
-    def _bring_up(self, keys: Array) -> None:
-        self._caches[0].get(keys, ahead=True)
+    def _bring_up(self, keys: Array, count: Array, ready: object) -> None:
+        with self._kernels.aside(ready):
+            self._caches[0].get(keys[: fetch(count)[0]], ahead=True)
 
     def _flush(self) -> None:
         self._prefetcher.wait()
         self._prefetcher.check()
-        for cache in self._caches:
-            cache.flush()
+        with self._aside():
+            for cache in self._caches:
+                cache.flush()
 
     def widen(self, layout: RowLayout, tail: Array) -> None:
         self._flush()
-        self._stack_on(self._backing.widened(layout, tail, self._rows))
+        self._stack_on(self._backing.widened(layout, tail, self._rows), self._device)
+
+    def moved(self, device: str) -> "TieredStore":
+        self._flush()
+        self._stack_on(self._backing, device)
+        return self
 
     def seal(self, step: int) -> list[Segment]:
         self._flush()
@@ -89,5 +109,5 @@ class TieredStore:
 
     def close(self) -> None:
         self._prefetcher.close()
-        self._caches = []
+        self._caches.clear()
         self._backing.close()

@@ -1,0 +1,47 @@
+"""Launchers for the fused layers."""
+
+from ..arrays import Array, cupy
+from .launch import BLOCK, Variant, kernel
+from .memory import empty
+
+_SLAB_ROWS = 16
+
+
+def linear(x: Array, weight: Array, bias: Array, relu: bool, out: Array) -> None:
+    cupy().dot(x, weight.T, out=out)
+    variant = Variant.of(out, bias)
+    shift = variant.team(len(bias))
+    kernel("linear.cu", "add_bias", variant)(len(out) << shift, out, *out.shape, bias, relu, shift)
+
+
+def linear_backward(
+    gradient: Array, x: Array, weight: Array, output: Array, relu: bool, x_gradient: Array | None
+) -> tuple[Array, Array]:
+    masked = empty(gradient.shape, gradient.dtype) if relu else None
+    slab_sums = empty((-(-len(gradient) // _SLAB_ROWS), len(weight)), gradient.dtype)
+    variant = Variant.of(gradient, output)
+    kernel("linear.cu", "through_bias", variant)(
+        slab_sums.size // variant.wide, gradient, output, *gradient.shape, _SLAB_ROWS, masked, slab_sums
+    )
+    gradient = gradient if masked is None else masked
+    if x_gradient is not None:
+        cupy().dot(gradient, weight, out=x_gradient)
+    return cupy().dot(gradient.T, x), slab_sums.sum(0)
+
+
+def log_loss(logits: Array, targets: Array, losses: Array, slopes: Array) -> None:
+    variant = Variant.of(logits, packed=False)
+    kernel("linear.cu", "log_loss", variant)(len(logits), logits, targets, len(logits), losses, slopes)
+
+
+def _interaction(name: str, features: Array, diagonal: bool, offset: int, *arrays: Array) -> None:
+    launch = kernel("interaction.cu", name, Variant.of(features, packed=False))
+    launch(len(features) * BLOCK, features, *features.shape, diagonal, offset, arrays[0].shape[1], *arrays)
+
+
+def dot_interaction(features: Array, diagonal: bool, offset: int, out: Array) -> None:
+    _interaction("dot_interaction", features, diagonal, offset, out)
+
+
+def dot_interaction_backward(features: Array, diagonal: bool, offset: int, gradient: Array, out: Array) -> None:
+    _interaction("dot_interaction_backward", features, diagonal, offset, gradient, out)

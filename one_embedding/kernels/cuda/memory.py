@@ -1,0 +1,152 @@
+"""Device memory, and the ways between it and the host."""
+
+import contextlib
+import functools
+import threading
+from collections import deque
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ..arrays import Array, cupy, pinned_empty
+
+STEPS_AHEAD = 4  # a table keeps room for this many batches of new keys, so that the host need not know how many came
+_GROWTH = 1.5
+_BELIEVE_HINT_FROM = 1 / 8
+
+
+def empty(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    return cupy().empty(shape, dtype)
+
+
+def used(array: Array, count: Array) -> Array:
+    """Return a part of a padded array that holds all its items in use, without waiting for their count."""
+    return array
+
+
+def upload(array: Array) -> Array:
+    return cupy().asarray(array, order="C")
+
+
+@functools.lru_cache(maxsize=256)
+def _constant(data: bytes, dtype: np.dtype, shape: tuple[int, ...], stream: int) -> Array:
+    return upload(np.frombuffer(data, dtype).reshape(shape))
+
+
+def constant(array: Array) -> Array:
+    """Return a small host array on the device, for reading. Equal ones are sent once."""
+    if not isinstance(array, np.ndarray):
+        return array
+    return _constant(array.tobytes(), array.dtype, array.shape, cupy().cuda.get_current_stream().ptr)
+
+
+def download(array: Array) -> np.ndarray:
+    """Wait for an array, and return it in pinned memory, which the device writes at full speed."""
+    return array.get(out=pinned_empty(array.shape, array.dtype))
+
+
+class GrowingArray:
+    """A zeroed `(rows, width)` array. It holds two copies while it moves, and stays as it was if that fails."""
+
+    def __init__(self, rows: int, width: int, dtype: DTypeLike) -> None:
+        self.row_bytes = width * np.dtype(dtype).itemsize
+        try:
+            self.array = cupy().zeros((rows, width), dtype)
+        except MemoryError as error:
+            raise MemoryError(
+                f"The GPU has no room for {rows * self.row_bytes / 2**20:,.0f} MiB more of a table. Keep its rows "
+                "elsewhere, with make_cached_host_mem_store_options or make_cached_ssd_store_options, behind a "
+                "cache_budget_mb that fits."
+            ) from error
+
+    def reserve(self, rows: int, used: int, hint: int = 0, most: int = 2**63) -> None:
+        if rows <= len(self.array):
+            return
+        # A table that is well on its way to its hint goes there at once, while two copies still fit.
+        sizes = [hint] * (rows < hint <= rows / _BELIEVE_HINT_FROM) + [int(rows * _GROWTH)]
+        for size in sizes:
+            with contextlib.suppress(MemoryError):
+                return self._move(max(rows, min(size, most)), used, self.array[:0, 0])
+        self._move(rows, used, self.array[:0, 0])
+
+    def widen(self, used: int, tail: Array) -> None:
+        self._move(used, used, upload(tail))
+
+    def release_before(self, row: int) -> None:
+        """Device memory is freed only as a whole."""
+
+    def _move(self, rows: int, used: int, tail: Array) -> None:
+        width = self.array.shape[1]
+        target = GrowingArray(rows, width + len(tail), self.array.dtype)
+        target.array[:used, :width] = self.array[:used]
+        target.array[:used, width:] = tail
+        vars(self).update(vars(target))
+
+
+class Counter:
+    """A number that kernels raise. The host follows it through copies that it does not wait for."""
+
+    def __init__(self) -> None:
+        self.array = cupy().zeros(1, np.int64)
+        self.at_least = 0
+        self._reports: deque[tuple[Any, np.ndarray, int]] = deque()
+
+    def add(self, amount: int) -> None:
+        self.at_least = self.exactly() + amount
+        self.array += amount
+
+    def may_have_risen(self, by: int) -> None:
+        report = self.array.get(out=pinned_empty((1,), np.int64), blocking=False)
+        self._reports.append((mark(), report, by))
+
+    def at_most(self, wanted: int = 2**63) -> int:
+        """Return an upper bound. It waits only while that is above `wanted`, and then for the oldest report."""
+        while True:
+            bound = self.at_least + sum(rise for _, _, rise in self._reports)
+            if not self._reports or (bound <= wanted and not self._reports[0][0].done):
+                return bound
+            event, report, _ = self._reports.popleft()
+            if not event.done:
+                event.synchronize()
+            self.at_least = int(report[0])
+
+    def exactly(self) -> int:
+        return self.at_most(-1)
+
+    def __del__(self) -> None:
+        with contextlib.suppress(Exception):
+            self.exactly()  # or a copy could land in pinned memory that has been given to another array
+
+
+class _Streams(threading.local):
+    side: Any = None
+
+
+_streams = _Streams()
+
+
+def mark() -> Any:
+    """Return an event that follows the work queued so far on the current stream."""
+    event = cupy().cuda.Event(disable_timing=True)
+    event.record()
+    return event
+
+
+@contextlib.contextmanager
+def aside(after: Any) -> Iterator[None]:
+    """Work on this thread's own side stream, from the mark `after` on, and wait for that work alone at the end."""
+    if _streams.side is None:
+        _streams.side = cupy().cuda.Stream(non_blocking=True)
+    with _streams.side as stream:
+        stream.wait_event(after)
+        try:
+            yield
+        finally:
+            stream.synchronize()
+
+
+def settle() -> None:
+    """Wait for the current stream, so that another may take over its arrays."""
+    cupy().cuda.get_current_stream().synchronize()

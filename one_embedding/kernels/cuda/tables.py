@@ -1,0 +1,136 @@
+"""Launchers for the kernels of index, batches and cache. The CPU's kernels of the same names describe the calls."""
+
+import numpy as np
+
+from .. import determinism
+from ..arrays import Array, cupy
+from .launch import PLAIN, Variant, kernel, or_null
+from .memory import GrowingArray, constant, empty
+
+ERASING_LEAVES_MARKS = True
+_NO_POSITION = 2**32 - 1
+
+
+def new_index(capacity: int) -> GrowingArray:
+    return GrowingArray(capacity, 2, np.int64)
+
+
+def _on_index(name: str, index: GrowingArray, threads: int, *args: Array) -> None:
+    kernel("index.cu", name)(threads, index.array, len(index.array), *args)
+
+
+def index_find(index: GrowingArray, keys: Array, count: Array, values: Array) -> None:
+    _on_index("index_find", index, len(keys), keys, count, values)
+
+
+def index_claim(
+    index: GrowingArray, size: Array, slot_keys: Array, keys: Array, count: Array, found: Array, slots: Array
+) -> None:
+    _on_index("index_claim", index, len(keys), size, slot_keys, keys, count, found, slots)
+
+
+def index_assign(index: GrowingArray, keys: Array, count: Array, values: Array, previous: Array) -> None:
+    """Unlike the CPU's, this needs distinct keys."""
+    for name in ("index_change", "index_insert"):
+        _on_index(name, index, len(keys), keys, count, values, previous)
+
+
+def index_erase(index: GrowingArray, keys: Array, count: Array, previous: Array) -> None:
+    _on_index("index_change", index, len(keys), keys, count, None, previous)
+
+
+def index_scan(entries: Array, keys: Array, values: Array, count: Array) -> None:
+    count.fill(0)
+    kernel("index.cu", "index_scan")(len(entries), entries, len(entries), keys, values, count)
+
+
+def count_found(slots: Array, count: Array, tally: Array) -> None:
+    kernel("index.cu", "count_found")(len(slots) // 8, slots, count, tally)
+
+
+def _batch(ids: Array, table_ids: Array, padding: Array, per_table: bool) -> tuple[Array | int | None, ...]:
+    return ids, len(ids), constant(table_ids), len(table_ids), or_null(constant(padding)), per_table
+
+
+def check_ids(ids: Array, table_ids: Array, num_tables: int, padding: Array, per_table: bool, fault: Array) -> None:
+    fault.fill(0)
+    kernel("dedup.cu", "check_ids")(len(ids), *_batch(ids, table_ids, padding, per_table), num_tables, fault)
+
+
+def deduplicate(
+    ids: Array, table_ids: Array, padding: Array, per_table: bool, keys: Array, count: Array, inverse: Array
+) -> None:
+    size, batch = len(ids), _batch(ids, table_ids, padding, per_table)
+    if not size:
+        count.fill(0)
+        return
+    seen = cupy().full(2 * size, _NO_POSITION, np.uint32)
+    firsts, marks = empty((size,), np.uint32), empty((size,), np.int32)
+    kernel("dedup.cu", "find_firsts")(size, *batch, seen, len(seen), firsts)
+    kernel("dedup.cu", "mark_firsts")(size, seen, size, firsts, marks)
+    kernel("dedup.cu", "number_keys")(size, *batch, firsts, marks.cumsum(dtype=np.int32), keys, count, inverse)
+
+
+def lowest_tables(inverse: Array, table_ids: Array, count: Array, tables: Array) -> None:
+    lowest = cupy().full(len(tables), 255, np.uint32)  # there is no atomic on bytes
+    kernel("dedup.cu", "lowest_tables")(
+        len(inverse), inverse, len(inverse), constant(table_ids), len(table_ids), lowest
+    )
+    tables[...] = lowest.astype(np.uint8)
+
+
+def group_positions(inverse: Array, count: Array, starts: Array, positions: Array) -> None:
+    """A key's positions are in batch order only in deterministic mode, since that takes a sort."""
+    size, counts = len(inverse), cupy().zeros(len(starts), np.int32)
+    ranks = empty((size,), np.int32)
+    kernel("dedup.cu", "rank_positions")(size, inverse, size, counts, ranks)
+    counts.cumsum(dtype=np.int32, out=starts)
+    if determinism.are_deterministic_algorithms_enabled():
+        positions[...] = inverse.view(np.uint32).argsort().astype(np.int32)  # stable, with the padding last
+    else:
+        kernel("dedup.cu", "place_positions")(size, inverse, size, starts, ranks, positions)
+
+
+def initial_values(
+    keys: Array, count: Array, tables: Array, found: Array, seed: int, initializers: Array, bounds: Array,
+    state: Array, targets: Array, out: Array,
+) -> None:  # fmt: skip
+    shift = min(PLAIN.team(int(bounds[-1])), 3)  # small teams: in a steady step nearly all of them have nothing to do
+    signed_seed = (seed + 2**63) % 2**64 - 2**63
+    described = constant(initializers), len(initializers), constant(bounds), len(bounds) - 1
+    kernel("initial.cu", "initial_values")(
+        len(found) << shift, keys, count, or_null(tables), found, signed_seed, *described,
+        constant(state), len(state), or_null(targets), out, out.shape[1], shift,
+    )  # fmt: skip
+
+
+def gather(values: Array, slots: Array, fresh: Array, inverse: Array, out: Array) -> None:
+    variant = Variant.of(values, fresh, out)
+    (size, dim), shift = out.shape, variant.team(out.shape[1])
+    kernel("gather.cu", "gather", variant)(
+        size << shift, values, values.shape[1], slots, fresh, inverse, size, out, dim, shift
+    )
+
+
+def copy_rows(source: Array, source_rows: Array, target: Array, target_rows: Array) -> None:
+    if len(source_rows) and len(source) and len(target):
+        source, target = source.view(np.float32), target.view(np.float32)
+        variant, size, width = Variant.of(source, target), len(source_rows), source.shape[1]
+        shift = variant.team(width)
+        kernel("gather.cu", "copy_rows", variant)(
+            size << shift, source, source_rows, target, target_rows, size, width, shift
+        )
+
+
+def cache_touch(slots: Array, heat: Array, clock: Array) -> None:
+    kernel("cache.cu", "cache_touch")(len(slots), slots, len(slots), heat, clock)
+
+
+def cache_victims(heat: Array, pins: Array, most_hot: int, clock: Array, victims: Array, count: Array) -> None:
+    sweep, wanted = cupy().zeros(3, np.int64), len(victims)
+    kernel("cache.cu", "cache_sweep")(wanted, heat, len(heat), pins, most_hot, clock, victims, wanted, sweep)
+    kernel("cache.cu", "cache_rest")(1, len(heat), clock, wanted, sweep, count)
+
+
+def cache_remember(keys: Array, salt: int, history: Array, recalled: Array) -> None:
+    kernel("cache.cu", "cache_remember")(len(keys), keys, len(keys), salt, history, len(history), recalled)

@@ -1,0 +1,99 @@
+// Optimizer steps, and the sums of each key's gradients.
+//
+// Key k's gradient is the sum of `gradients[positions[starts[k]:starts[k + 1]]]`. A hot key's run is split: `positions`
+// is cut into tiles, and each tile that lies inside one run is summed beforehand by a team of its own. One team then
+// adds a run's loose ends and tiles in order, so the bits depend only on the order of `positions`.
+#include "rules.cuh"
+
+const int TILE = 64;  // `_TILE` in update.py
+
+struct Runs {
+  const real *gradients, *tiles;
+  const int *starts, *positions;
+  i64 dim;
+
+  __device__ void add_positions(Pack& total, int first, int end, i64 column) const {
+#pragma unroll 4
+    for (int i = first; i < end; ++i) add(total, load(gradients + positions[i] * dim + column));
+  }
+
+  __device__ Pack sum(i64 key, i64 column) const {
+    const int first = starts[key], end = starts[key + 1];
+    const int first_tile = (first + TILE - 1) / TILE, end_tile = end / TILE;
+    Pack total = {};
+    add_positions(total, first, first_tile < end_tile ? first_tile * TILE : end, column);
+    if (first_tile < end_tile) {
+#pragma unroll 4
+      for (int tile = first_tile; tile < end_tile; ++tile) add(total, load(tiles + tile * dim + column));
+      add_positions(total, end_tile * TILE, end, column);
+    }
+    return total;
+  }
+};
+
+extern "C" __global__ void sum_tiles(const real* gradients, real* tiles, const int* starts, const int* positions,
+                                     i64 dim, const i64* count, i64 shift) {
+  const Runs runs = {gradients, tiles, starts, positions, dim};
+  FOR_EACH_ROW(tile, starts[*count] / TILE, shift) {
+    const int first = (int)tile * TILE;
+    i64 key = 0, beyond = *count;
+    while (beyond - key > 1) {
+      const i64 middle = (key + beyond) / 2;
+      (starts[middle] <= first ? key : beyond) = middle;
+    }
+    if (starts[key + 1] < first + TILE) continue;
+    FOR_EACH_COLUMN(column, dim, shift) {
+      Pack total = {};
+      runs.add_positions(total, first, first + TILE, column);
+      store(tiles + tile * dim + column, total);
+    }
+  }
+}
+
+extern "C" __global__ void reduce_gradients(const real* gradients, const real* tiles, const int* starts,
+                                            const int* positions, i64 dim, const i64* count, i64 shift, real* out) {
+  const Runs runs = {gradients, tiles, starts, positions, dim};
+  FOR_EACH_ROW(key, *count, shift) {
+    FOR_EACH_COLUMN(column, dim, shift) store(out + key * dim + column, runs.sum(key, column));
+  }
+}
+
+__device__ inline void stamp(u32* usage, i64 step) {
+  usage[LAST_STEP] = (u32)step;
+  usage[UPDATE_COUNT] += usage[UPDATE_COUNT] != 0xFFFFFFFFu;
+}
+
+// Under SmartDecayAdam a whole team reads a row's last step, so `stamp_rows` writes it in a later launch.
+extern "C" __global__ void update_rows(const real* gradients, const real* tiles, const int* starts,
+                                       const int* positions, i64 dim, const i64* count, i64 shift,
+                                       const double* settings, const i64* step, const i64* slots, real* values,
+                                       i64 width, u32* usage, bool* diverged) {
+  const Runs runs = {gradients, tiles, starts, positions, dim};
+  Coefficients c = coefficients(settings, *step, 0);
+  bool finite = true;
+  FOR_EACH_ROW(key, *count, shift) {
+    const i64 slot = slots[key];
+    if (RULE == SMART_DECAY_ADAM) {
+      const i64 idle = *step - 1 - usage[2 * slot + LAST_STEP];
+      c = coefficients(settings, *step, idle > 0 ? idle : 0);
+    }
+    FOR_EACH_COLUMN(column, dim, shift) {
+      real* weights = values + slot * width + column;
+      finite &= apply_rule(c, runs.sum(key, column), weights, weights + dim, dim);
+      if (RULE != SMART_DECAY_ADAM && column == 0) stamp(usage + 2 * slot, *step);
+    }
+  }
+  if (!finite) *diverged = true;
+}
+
+extern "C" __global__ void stamp_rows(const i64* count, const i64* step, const i64* slots, u32* usage) {
+  FOR_EACH(key, *count) stamp(usage + 2 * slots[key], *step);
+}
+
+// `state` is `(fields, size)`.
+extern "C" __global__ void update_dense(const double* settings, const i64* step, const real* gradient, real* weights,
+                                        real* state, i64 size) {
+  if (thread_number() >= size / WIDE) return;
+  const Coefficients c = coefficients(settings, *step, 0);
+  FOR_EACH(i, size / WIDE) apply_rule(c, load(gradient + i * WIDE), weights + i * WIDE, state + i * WIDE, size);
+}

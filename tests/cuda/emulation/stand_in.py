@@ -1,0 +1,299 @@
+"""A strict stand-in for CuPy, on NumPy.
+
+Its arrays refuse to mix with NumPy's, and it offers only names and arguments that the installed CuPy has. It counts the
+calls that would wait for a GPU, fills fresh memory with garbage, and like CuPy never returns a scalar.
+"""
+
+import contextlib
+import functools
+import inspect
+import sys
+import types
+import weakref
+from unittest import mock
+
+import cupy as real
+import numpy as np
+import scipy.special
+
+from one_embedding.kernels import arrays
+
+from . import kernels, streams
+
+WAITING_FUNCTIONS = {"flatnonzero", "nonzero", "unique", "isin", "bincount", "argwhere", "compress", "repeat"}
+FROM_NOTHING = {"zeros", "ones", "full", "empty", "arange", "linspace", "eye"}
+memory = types.SimpleNamespace(used=0, limit=float("inf"))
+_allocations = {}
+
+
+class Allocation:
+    def __init__(self, owner):
+        if memory.used + owner.nbytes > memory.limit:
+            raise real.cuda.memory.OutOfMemoryError(owner.nbytes, memory.used)
+        memory.used += owner.nbytes
+        self.last_use = streams.NULL, 0
+        weakref.finalize(owner, self._free, id(owner), owner.nbytes)
+
+    @staticmethod
+    def _free(key, size):
+        memory.used -= size
+        del _allocations[key]
+
+
+def _allocation_of(array):
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    if id(array) not in _allocations:
+        _allocations[id(array)] = Allocation(array)
+    return _allocations[id(array)]
+
+
+def _wait():
+    streams.get_current_stream().synchronize()
+
+
+def _unwrap(value, seen, host_allowed=False):
+    if isinstance(value, ndarray):
+        seen.append(_allocation_of(value._data))
+        return value._data
+    if isinstance(value, np.ndarray) and not host_allowed:
+        raise TypeError("Unsupported type <class 'numpy.ndarray'>")
+    if isinstance(value, list | tuple) and not (value and all(type(item) is int for item in value)):
+        return (list if isinstance(value, list) else tuple)(_unwrap(item, seen, host_allowed) for item in value)
+    return value
+
+
+def _wrap(value, seen):
+    if isinstance(value, np.ndarray | np.generic):
+        array = object.__new__(ndarray)
+        array._data = np.asarray(value)
+        seen.append(_allocation_of(array._data))
+        return array
+    return type(value)(_wrap(item, seen) for item in value) if type(value) in (list, tuple) else value
+
+
+def _run(function, *args, host_allowed=False, **kwargs):
+    seen = []
+    inputs = _unwrap(args, seen, host_allowed), {name: _unwrap(value, seen) for name, value in kwargs.items()}
+    before = len(seen)
+    with np.errstate(all="ignore"):
+        result = _wrap(function(*inputs[0], **inputs[1]), seen)
+    is_view = isinstance(result, ndarray) and seen[-1] in seen[:before] and "out" not in kwargs
+    if not is_view or function.__name__.startswith("__i"):
+        streams.use(seen)
+    return result
+
+
+@functools.cache
+def _signature(function):
+    with contextlib.suppress(ValueError, TypeError):
+        return inspect.signature(function)
+    documented = (function.__doc__ or "").split("\n")[0].partition("(")[2].rpartition(")")[0]
+    with contextlib.suppress(SyntaxError, NameError):
+        return inspect.signature(eval(f"lambda {documented}: None")) if documented else None
+
+
+def _accepts(function, *args, **kwargs):
+    if not isinstance(function, real.ufunc) and (signature := _signature(function)):
+        signature.bind(*args, **kwargs)
+
+
+def _has_mask(index):
+    parts = index if isinstance(index, tuple) else (index,)
+    return any(isinstance(part, ndarray) and part.dtype == bool for part in parts)
+
+
+class ndarray:
+    __array_ufunc__ = None
+    __hash__ = None
+    device = types.SimpleNamespace(id=0)
+
+    def __getattr__(self, name):
+        declared = getattr(real.ndarray, name)
+        if name in ("shape", "dtype", "ndim", "size", "nbytes", "itemsize", "strides"):
+            return getattr(self._data, name)
+        if name == "flags":
+            return types.SimpleNamespace(c_contiguous=self._data.flags.c_contiguous)
+        if name == "data":
+            return types.SimpleNamespace(ptr=self._data.ctypes.data)
+        if name == "T":
+            return self.transpose()
+        if name.startswith("__"):
+            raise AttributeError(name)
+
+        def method(*args, **kwargs):
+            _accepts(declared, self, *args, **kwargs)
+            if name in ("item", "tolist", "tobytes"):
+                return getattr(self.get(), name)(*args)
+            stable = {"kind": "stable"} if name == "argsort" else {}
+            return _run(getattr(np.ndarray, name), self, *args, **kwargs, **stable)
+
+        return method
+
+    def get(self, out=None, blocking=True):
+        copy = _run(np.ndarray.copy, self)._data.copy()
+        if blocking:
+            _wait()
+            return copy if out is None else np.copyto(out, copy, "no") or out
+        assert arrays.is_pinned(out), "A copy to pageable memory waits."
+        out.view(np.uint8)[...] = 0x55
+        streams.late_copies.setdefault(streams.get_current_stream(), []).append(lambda: np.copyto(out, copy))
+        return out
+
+    def __array__(self, *args, **kwargs):
+        raise TypeError("Implicit conversion to a NumPy array is not allowed.")
+
+    def __len__(self):
+        return len(self._data)
+
+    def __getitem__(self, index):
+        if _has_mask(index):
+            _wait()
+        # NumPy copies where CuPy views one element.
+        parts = index if isinstance(index, tuple) else (index,)
+        whole = parts if any(part is Ellipsis for part in parts) else (*parts, Ellipsis)
+        return _run(np.ndarray.__getitem__, self, whole)
+
+    def __setitem__(self, index, value):
+        if _has_mask(index) and isinstance(value, ndarray):
+            _wait()
+        _run(np.ndarray.__setitem__, self, index, value)
+
+    def __deepcopy__(self, memo):
+        return self.copy()
+
+    def __dlpack__(self, **options):
+        return self._data
+
+    def __dlpack_device__(self):
+        return 2, 0
+
+
+def _add_operators():
+    def forward(name):
+        return lambda self, *other: _run(getattr(np.ndarray, name), self, *other)
+
+    both_sides = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor", "lshift", "rshift")
+    names = [f"{side}{name}" for name in both_sides for side in ("", "r", "i")]
+    for name in [*names, "matmul", "neg", "abs", "invert", "eq", "ne", "lt", "le", "gt", "ge"]:
+        setattr(ndarray, f"__{name}__", forward(f"__{name}__"))
+    for kind in (bool, int, float):
+        setattr(ndarray, f"__{kind.__name__}__", lambda self, kind=kind: kind(self.item()))
+
+
+_add_operators()
+
+
+class Function:
+    def __init__(self, name, function, declared):
+        self._name, self._function, self._declared = name, function, declared
+
+    def __call__(self, *args, **kwargs):
+        _accepts(self._declared, *args, **kwargs)
+        seen = []
+        _unwrap(args, seen)
+        if not seen and self._name not in FROM_NOTHING and not isinstance(self._declared, real.ufunc):
+            raise TypeError(f"cupy.{self._name} needs a CuPy array.")
+        if self._name in WAITING_FUNCTIONS:
+            _wait()
+        result = _run(self._function, *args, **kwargs)
+        return bool(result._data) if self._name == "may_share_memory" and isinstance(result, ndarray) else result
+
+    def at(self, array, index, values):
+        assert array.dtype.name in ("int32", "uint32", "uint64", "float16", "float32", "float64")
+        _run(self._function.at, array, index, values)
+
+
+def _garbage(shape, dtype=float):
+    array = np.empty(shape, dtype)
+    array.reshape(-1).view(np.uint8)[...] = 0x7F if array.dtype.kind in "iu" else 1 if array.dtype == bool else 0xFF
+    return array
+
+
+def asarray(a, dtype=None, order=None, *, blocking=False):
+    if isinstance(a, ndarray):
+        same = np.asarray(a._data, dtype, order) is a._data
+        return a if same else _run(np.array, a, dtype, order=order or "K")
+    if blocking:
+        _wait()
+    return _run(np.array, a, dtype, order=order or "K", host_allowed=True)
+
+
+def from_dlpack(array):
+    return _wrap(array.__dlpack__(), [])
+
+
+class PinnedMemoryPointer(bytearray):
+    pass
+
+
+class RawModule:
+    def __init__(self, code, options):
+        self._module = kernels.Module(code, options)
+
+    def get_function(self, name):
+        def launch(grid, block, args):
+            seen = []
+            values = _unwrap(list(args), seen)
+            streams.use(seen)
+            self._module.launch(name, *grid, *block, values)
+
+        return launch
+
+
+class Device:
+    def __init__(self, number=0):
+        assert number == 0
+
+    def use(self):
+        pass
+
+    def synchronize(self):
+        streams.NULL.synchronize()
+
+
+def _namespace(declared, **members):
+    assert all(hasattr(declared, name) for name in members)
+    return types.SimpleNamespace(**members)
+
+
+class _Cupy(types.ModuleType):
+    ndarray, RawModule = ndarray, RawModule
+    asarray, from_dlpack = staticmethod(asarray), staticmethod(from_dlpack)
+    cuda = _namespace(
+        real.cuda,
+        Device=Device,
+        Event=streams.Event,
+        Stream=streams.Stream,
+        get_current_stream=streams.get_current_stream,
+        alloc_pinned_memory=PinnedMemoryPointer,
+        runtime=_namespace(
+            real.cuda.runtime,
+            getDeviceCount=lambda: 1,
+            getDeviceProperties=lambda number: {"name": b"stand-in"},
+            memGetInfo=lambda: (2**33 - memory.used, 2**33),
+        ),
+    )
+
+    def get_default_memory_pool(self):
+        return _namespace(real.cuda.MemoryPool, free_all_blocks=lambda: None)
+
+    def __getattr__(self, name):
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return Function(name, _garbage if name == "empty" else getattr(np, name), getattr(real, name))
+
+
+cupy = _Cupy("cupy")
+_special = types.SimpleNamespace(erf=Function("erf", scipy.special.erf, real.exp))
+
+
+@contextlib.contextmanager
+def installed():
+    with mock.patch.object(arrays, "_library", lambda: cupy), mock.patch.object(arrays, "_gpu", None):
+        sys.modules["cupyx.scipy.special"], before = _special, sys.modules.get("cupyx.scipy.special")
+        try:
+            yield
+        finally:
+            del sys.modules["cupyx.scipy.special"]
+            sys.modules.update({"cupyx.scipy.special": before} if before else {})

@@ -1,0 +1,102 @@
+"""Streams and events that run everything at once, but notice what a GPU could have run in the wrong order."""
+
+import threading
+from collections import Counter
+
+_lock = threading.RLock()
+_finished = Counter()  # for each stream, how much of its work the host knows to be done
+
+
+class Waits(threading.local):
+    count = 0
+
+
+waits = Waits()
+
+
+class StreamRace(AssertionError):
+    pass
+
+
+class Stream:
+    def __init__(self, non_blocking=False):
+        self.ptr, self.follows = id(self), Counter()
+
+    def __enter__(self):
+        _current.stack.append(self)
+        return self
+
+    def __exit__(self, *error):
+        _current.stack.pop()
+
+    def wait_event(self, event):
+        with _lock:
+            self.follows |= event.follows
+
+    def synchronize(self):
+        _finish(self.follows)
+        waits.count += 1
+
+
+NULL = Stream()
+
+
+class _Current(threading.local):
+    def __init__(self):
+        self.stack = [NULL]
+
+
+_current = _Current()
+
+
+def get_current_stream():
+    return _current.stack[-1]
+
+
+def _finish(work):
+    with _lock:
+        _finished.update(work - _finished)
+
+
+class Event:
+    """It is first seen as done at the second look, so that the host is always somewhat ahead."""
+
+    def __init__(self, disable_timing=False):
+        self.follows, self._looks, self.then = Counter(), 0, []
+
+    def record(self):
+        with _lock:
+            stream = get_current_stream()
+            self.follows = stream.follows.copy()
+            self.then, late_copies[stream] = late_copies.get(stream, []), []
+
+    def _complete(self):
+        _finish(self.follows)
+        while self.then:
+            self.then.pop()()
+
+    @property
+    def done(self):
+        self._looks += 1
+        if self._looks > 1:
+            self._complete()
+        return self._looks > 1
+
+    def synchronize(self):
+        self._complete()
+        waits.count += 1
+
+
+late_copies = {}  # to the host, by stream: they land when the next event is seen to be done
+
+
+def use(allocations):
+    """Note that the current stream works on these allocations, after checking that it may."""
+    with _lock:
+        stream = get_current_stream()
+        stream.follows[stream] += 1
+        for allocation in allocations:
+            other, tick = allocation.last_use
+            if tick > max(stream.follows[other], _finished[other]):
+                raise StreamRace("An array is used on two streams, with no wait or event between.")
+            allocation.last_use = stream, stream.follows[stream]

@@ -1,0 +1,49 @@
+"""The `.cu` files compile for real GPUs. That takes NVRTC, and no driver."""
+
+import re
+from pathlib import Path
+
+import pytest
+from cupy.cuda import compiler, nvrtc
+
+from one_embedding.kernels import backend, codes
+from one_embedding.kernels.cuda import launch, update
+from one_embedding.kernels.cuda.launch import Variant, source_of
+
+FILES = sorted(path.name for path in Path(launch.__file__).parent.glob("*.cu"))
+VARIANTS = {
+    "gather.cu": [Variant(), Variant(wide=4)],
+    "interaction.cu": [Variant(), Variant("double")],
+    "linear.cu": [Variant(), Variant(wide=4), Variant("double"), Variant("double", 2)],
+    "update.cu": [Variant(), Variant("double", 2, codes.FTRL), *(Variant(wide=4, rule=rule) for rule in range(7))],
+}
+pytestmark = pytest.mark.cuda
+
+
+@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
+@pytest.mark.parametrize("file", FILES)
+def test_nvrtc_compiles_each_file_without_warnings_or_spills(file, architecture):
+    for variant in VARIANTS.get(file, [Variant()]):
+        program = compiler._NVRTCProgram(source_of(file), file, method="cubin")
+        cubin, _ = program.compile((*variant.options, f"-arch={architecture}", "--ptxas-options=--warn-on-spills"))
+        assert cubin.startswith(b"\x7fELF")
+        assert nvrtc.getProgramLog(program.ptr).strip("\0\n ") == ""
+
+
+@pytest.mark.parametrize("file", ["gather.cu", "update.cu", "index.cu"])
+def test_rows_and_entries_move_sixteen_bytes_at_a_time(file):
+    options = (*Variant(wide=4).options, "-arch=compute_90")
+    ptx, _ = compiler._NVRTCProgram(source_of(file), file, method="ptx").compile(options)
+    assert re.search(rb"ld\.global(\.nc)?\.(v4\.[fub]32|v2\.[ub]64)", ptx)
+
+
+def test_both_languages_have_the_same_codes():
+    declared = dict(re.findall(r"(\w+) = (\d+)", source_of("codes.cuh")))
+    assert len(declared) > 30
+    assert declared == {name: str(getattr(codes, name)) for name in declared}
+    assert f"const int TILE = {update._TILE};" in source_of("update.cu")
+
+
+def test_both_back_ends_offer_the_same_calls():
+    host_only = {"hash_texts", "record_checksums", "trim_fields", "read_scattered"}
+    assert set(backend("cuda").__all__) == set(backend("cpu").__all__) - host_only

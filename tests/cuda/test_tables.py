@@ -1,0 +1,119 @@
+import numpy as np
+import pytest
+
+import one_embedding as flow
+from one_embedding.train.models import DLRM
+from tests.support import (
+    MAIN_STORES,
+    assert_close,
+    assert_equal,
+    assert_same_rows,
+    contents,
+    floats,
+    ids,
+    oe,
+    read,
+    step,
+)
+
+from .emulation import stand_in, streams
+
+pytestmark = [pytest.mark.cuda, pytest.mark.usefixtures("cuda")]
+emulated_only = pytest.mark.skipif(flow.cuda.is_available(), reason="it needs the stand-in's accounts")
+
+
+@emulated_only
+@pytest.mark.parametrize("deterministic", [False, True])
+@pytest.mark.parametrize("options", [{}, {"key_space": "per_table", "padding_idx": 0}])
+def test_a_steady_step_never_waits(options, deterministic, make_table, rng):
+    flow.use_deterministic_algorithms(deterministic)
+    model = DLRM(make_table(8, tables=[{}] * 3, **options), 2, 3, bottom=[8], top=[8]).to("cuda")
+    optimizer = flow.optim.Adam(model.parameters())
+
+    def train(steps):
+        for _ in range(steps):
+            keys, labels = ids(rng.zipf(1.5, (16, 3)) % 5000), floats(rng.integers(0, 2, 16))
+            logits = model(floats(rng.random((16, 2))), keys) + model.embedding(keys[:, 0], ids([1])).sum(1)
+            flow.nn.BCEWithLogitsLoss()(logits, labels).backward()
+            flow.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+            optimizer.step()
+            optimizer.zero_grad()
+
+    step(model.embedding, optimizer, range(300))  # from here on, new keys find room
+    train(3)
+    rows, before = model.embedding.num_rows(), streams.waits.count
+    train(20)
+    assert streams.waits.count == before
+    assert model.embedding.num_rows() > rows
+    assert streams.waits.count > before
+
+
+@pytest.mark.parametrize("store", MAIN_STORES)
+def test_a_table_moves_between_devices_with_its_state(store, make_table, rng):
+    moving, staying = make_table(store=store), make_table().to("cpu")
+    optimizers = [flow.optim.Adam(table.parameters(), lr=0.1) for table in (moving, staying)]
+    for device in ("cuda", "cpu", "cuda"):
+        before, keys = contents(moving), rng.integers(0, 300, 200)
+        assert_same_rows(contents(moving.to(device)), before)
+        for table, optimizer in zip((moving, staying), optimizers, strict=True):
+            table(flow.tensor(keys).to(table.shadow.device)).square().sum().backward()
+            optimizer.step()
+    assert_close(contents(moving).values, contents(staying).values)
+
+
+def test_snapshots_cross_between_devices(make_table, tmp_path):
+    table = make_table(path=tmp_path)
+    step(table, flow.optim.Adagrad(table.parameters()), range(100))
+    expected = contents(table)
+    for device in ("cpu", "cuda"):
+        table.save_snapshot("saved")
+        table.close()
+        table = make_table(path=tmp_path).to(device)
+        table.load_snapshot("saved")
+        assert_same_rows(contents(table), expected)
+
+
+def test_deterministic_mode_repeats_its_bits_with_very_hot_ids(make_table, rng):
+    keys, gradient, results = rng.zipf(1.5, 3000) % 50, rng.standard_normal((3000, 8)), []
+    for store in ("device_mem", "device_mem", "cached_host_mem", "log"):
+        table = make_table(8, store=store)
+        step(table, flow.optim.SGD(table.parameters(), lr=1), keys, gradient)
+        results.append(contents(table))
+        assert_same_rows(results[-1], results[0])
+
+
+def test_a_bad_id_spoils_only_its_own_lookup_and_is_raised_once(make_table):
+    table = make_table(1, tables=[oe.make_table(oe.make_constant_initializer(value)) for value in (0, 1)])
+    optimizer = flow.optim.SGD(table.parameters(), lr=1)
+    for keys, table_ids in (([1, 2], [0, 255]), ([3], [2**40]), ([4], [0])):
+        table(ids(keys), ids(table_ids)).sum().backward()
+        optimizer.step()
+    with pytest.raises(ValueError, match="table_ids holds 255"):
+        flow.cuda.synchronize()
+    assert (contents(table).keys.tolist(), read(table, [4]).item()) == ([4], -1)
+
+
+@emulated_only
+def test_running_out_of_memory_names_the_cached_stores_and_keeps_the_table(make_table, monkeypatch):
+    table = make_table(32)
+    optimizer = flow.optim.SGD(table.parameters(), lr=1)
+    step(table, optimizer, range(10))
+    before = contents(table)
+    table(ids(range(500))).sum().backward()
+    with monkeypatch.context() as patch, pytest.raises(MemoryError, match="make_cached_ssd_store_options"):
+        patch.setattr(stand_in.memory, "limit", stand_in.memory.used + 50_000)
+        optimizer.step()
+    assert_same_rows(contents(table), before)
+    optimizer.step()
+    assert table.num_rows() == 500
+    assert_equal(read(table, range(10)), before.values - 1)
+
+
+def test_a_table_with_gradients_stays_where_it_is(make_table):
+    table = make_table()
+    table(ids([1])).sum().backward()
+    with pytest.raises(RuntimeError, match="zero_grad"):
+        table.to("cpu")
+    with pytest.raises(RuntimeError, match="one device"):
+        table(flow.tensor(np.array([1])))
+    assert table.shadow.is_cuda
