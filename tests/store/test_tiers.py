@@ -6,6 +6,7 @@ import pytest
 
 import one_embedding as flow
 from one_embedding.kernels import backend
+from one_embedding.store.records import record_type
 from one_embedding.store.rows import RowLayout, Rows
 from one_embedding.store.tiers import log
 from one_embedding.store.tiers.cache import Cache
@@ -140,9 +141,9 @@ def test_compaction_reports_damage_to_a_live_row(make_table, tmp_path, monkeypat
     monkeypatch.setattr(log, "_COMPACT_ABOVE", 1)
     table, optimizer = filled(make_table, 5000, path=tmp_path)
     file = oldest_file(tmp_path)
-    first_record = 16 + np.fromfile(file, np.uint32, 4)[3]
-    others = np.setdiff1d(np.arange(5000), np.fromfile(file, np.int64, 1, offset=first_record))
-    flip_bit(file, first_record + 30)
+    last_record = file.stat().st_size - record_type(32).itemsize
+    others = np.setdiff1d(np.arange(5000), np.fromfile(file, np.int64, 1, offset=last_record))
+    flip_bit(file, last_record + 30)
     with pytest.raises(OSError, match="checksum of a record"):
         for _ in range(20):
             step(table, optimizer, others)
