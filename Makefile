@@ -38,6 +38,7 @@ bench: $(VENV)/.peers
 	$(BIN)/python -m benchmarks.dlrm
 	$(BIN)/python -m benchmarks.memory
 	$(BIN)/python -m benchmarks.storage
+	$(BIN)/python -m benchmarks.reading
 
 soak: $(VENV)/.tools
 	$(BIN)/python -m soaks.kills

@@ -6,6 +6,7 @@ import functools
 import numpy as np
 
 import one_embedding as flow
+from one_embedding.train import Features, Shape
 from one_embedding.train.models import DLRM
 
 from .harness import STEPS, WARM_UP, contest, isolated, median_ms, print_header, print_row
@@ -27,9 +28,18 @@ def our_batches(count, device="cpu"):
     return [[flow.tensor(array, device=device) for array in arrays] for arrays in batches]
 
 
+class Model(flow.nn.Module):
+    def __init__(self, table, dense=DENSE, sparse=SPARSE):
+        super().__init__()
+        self.embedding, self.network = table, DLRM(Shape(dense, sparse, table.embedding_dim))
+
+    def forward(self, dense, ids):
+        return self.network(Features(dense, self.embedding(ids))).squeeze(1)
+
+
 def our_model(store_options):
     flow.manual_seed(0)
-    return DLRM(TABLES.make_table(DIM, store_options), DENSE, SPARSE)
+    return Model(TABLES.make_table(DIM, store_options))
 
 
 def our_trainer(store_options, device="cpu"):

@@ -79,7 +79,7 @@ def verify(path: TablePath, snapshot: Every = None, as_json: AsJson = False) -> 
         show({"ok": True}, as_json)
         return
     if is_run(path):
-        Run.read(path).dense_weights()
+        Run.read_finished(path).dense_state()
     with ProgressBar() as progress:
         checked = maintenance.verify(table_in(path), _names(table_in(path), snapshot), progress)
     show({"ok": True, "snapshots": checked}, as_json)

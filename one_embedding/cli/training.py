@@ -1,14 +1,19 @@
 """The commands that train and score."""
 
+import json
+import sys
 import tempfile
+import tomllib
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Context, Exit, Option
 
 from .output import AsJson, ProgressBar, comma_list, show
 
-Data = Annotated[list[Path], Argument(metavar="DATA...", help="Criteo TSV (gzip too) or Parquet files.")]
+Data = Annotated[
+    list[Path], Argument(metavar="DATA...", help="CSV, TSV, Parquet, libsvm or libffm files, folders or globs.")
+]
 RunFolder = Annotated[Path, Argument(metavar="RUN", help="The --out folder of `train`.")]
 _COLUMNS, _MODEL, _MACHINE = "Columns (comma lists)", "Model", "Machine"
 CacheMb = Annotated[float, Option(help="MiB for the cache of table rows.", rich_help_panel=_MACHINE)]
@@ -50,51 +55,95 @@ def synth(
     show(result, as_json)
 
 
+def _columns(text: str) -> Any:
+    return Option(help=text, rich_help_panel=_COLUMNS, show_default=False)
+
+
+def _model(text: str) -> Any:
+    return Option(help=text, rich_help_panel=_MODEL, show_default=False)
+
+
+def _read_config(context: Context, path: Path | None) -> None:
+    """Take the file's entries as defaults, so that flags still win."""
+    if path is None:
+        return
+    try:
+        entries = (json.loads if path.suffix == ".json" else tomllib.loads)(path.read_text("utf-8-sig"))
+    except ValueError as error:
+        raise ValueError(f"{path} is not TOML, or JSON under a name that ends in .json: {error}") from error
+    known = {parameter.opts[0].lstrip("-").replace("-", "_"): parameter for parameter in context.command.params}
+    context.default_map = {}
+    for key, value in entries.items() if isinstance(entries, dict) else [(entries, None)]:
+        if (parameter := known.get(str(key).replace("-", "_"))) is None or key == "config":
+            raise ValueError(f"{path} has {key!r}, which is no option of `train`.")
+        listed = [str(item) for item in value] if isinstance(value, list) else [str(value)]
+        context.default_map[str(parameter.name)] = (
+            listed if parameter.multiple or parameter.nargs < 0 else ",".join(listed)
+        )
+
+
 def train(
+    context: Context,
     data: Data,
     out: Annotated[Path, Option(metavar="RUN", help="The folder for the trained model.")],
-    eval_data: Annotated[
-        list[Path] | None, Option("--eval", metavar="DATA", help="Score this file afterwards. May be repeated.")
+    eval: Annotated[list[Path] | None, Option(metavar="DATA", help="Score this afterwards. May be repeated.")] = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace the run at --out, once this one succeeds.")] = False,
+    resume: Annotated[bool, Option("--resume", help="Go on from the last checkpoint, if there is one.")] = False,
+    checkpoint_every: Annotated[int | None, Option(metavar="STEPS", help="Default: every ten minutes.")] = None,
+    init_from: Annotated[Path | None, Option(metavar="RUN", help="Start from an earlier run's model.")] = None,
+    config: Annotated[
+        Path | None, Option(metavar="FILE", help="Options in TOML or JSON.", is_eager=True, callback=_read_config)
     ] = None,
-    overwrite: Annotated[
-        bool, Option("--overwrite", help="Replace the run at --out, once training has succeeded.")
-    ] = False,
-    label: Annotated[
-        str | None, Option(help="The 0/1 column. Default: label, click or clicked.", rich_help_panel=_COLUMNS)
+    label: Annotated[str | None, _columns("NAME or NAME=POSITIVE. Default: label, click or clicked.")] = None,
+    dense: Annotated[str | None, _columns("Columns to read as numbers.")] = None,
+    sparse: Annotated[str | None, _columns("Columns to read as ids.")] = None,
+    multi: Annotated[str | None, _columns("Columns of lists, as in a|b|c.")] = None,
+    ignore: Annotated[str | None, _columns("Columns to leave out.")] = None,
+    weight: Annotated[str | None, _columns("The column of sample weights.")] = None,
+    group: Annotated[str | None, _columns("Also report the AUC within each value of this column.")] = None,
+    share: Annotated[str | None, _columns("A=B: the values of A use the rows of B.")] = None,
+    history: Annotated[str | None, _columns("HIST:ITEM: a list of earlier items, and the item's column.")] = None,
+    names: Annotated[str | None, _columns("The columns of files that have no header.")] = None,
+    no_header: Annotated[bool, Option("--no-header", help="The first line is data.", rich_help_panel=_COLUMNS)] = False,
+    fields: Annotated[int | None, _columns("For libsvm and libffm. 1 reads a libsvm row as one bag.")] = None,
+    dense_transform: Annotated[str | None, _columns("log (the default), standard or none.")] = None,
+    model: Annotated[
+        str | None, _model("dlrm (the default), lr, fm, wide_deep, deepfm, dcn, dcn_v2, xdeepfm, pnn, din or mmoe.")
     ] = None,
-    dense: Annotated[str | None, Option(help="Columns to read as numbers.", rich_help_panel=_COLUMNS)] = None,
-    sparse: Annotated[str | None, Option(help="Columns to read as ids.", rich_help_panel=_COLUMNS)] = None,
-    ignore: Annotated[str | None, Option(help="Columns to leave out.", rich_help_panel=_COLUMNS)] = None,
-    model: Annotated[str, Option(help="The architecture.", rich_help_panel=_MODEL)] = "dlrm",
-    dim: Annotated[int, Option(help="The width of an embedding.", rich_help_panel=_MODEL)] = 16,
+    dim: Annotated[int | None, _model("The width of an embedding. Default: 16.")] = None,
     optimizer: Annotated[
-        str, Option(help="adam, adamw, smart_decay_adam, adagrad, sgd or ftrl.", rich_help_panel=_MODEL)
-    ] = "adam",
-    lr: Annotated[
-        float | None, Option(help="The learning rate. Default: by optimizer.", rich_help_panel=_MODEL)
+        str | None, _model("adam (the default), adamw, smart_decay_adam, adagrad, sgd or ftrl.")
     ] = None,
-    epochs: Annotated[int, Option(help="Passes over the data. Click models soon overfit.", rich_help_panel=_MODEL)] = 1,
-    batch_size: Annotated[
-        int | None, Option(help="Default: 128 to 4096, by the data's size.", rich_help_panel=_MODEL)
-    ] = None,
-    seed: Annotated[int, Option(help="Decides first weights and the shuffle.", rich_help_panel=_MODEL)] = 0,
+    lr: Annotated[float | None, _model("The learning rate. Default: by optimizer.")] = None,
+    epochs: Annotated[int | None, _model("The most passes over the data. Default: 1 to 10, by its size.")] = None,
+    batch_size: Annotated[int | None, _model("Default: 128 to 4096, by the data's size.")] = None,
+    seed: Annotated[int | None, _model("Decides first weights and the shuffle. Default: 0.")] = None,
+    valid: Annotated[float | None, _model("The last fraction of the rows, to validate on. Default: 0.1.")] = None,
+    patience: Annotated[int | None, _model("Stop after this many epochs with no gain. Default: 2.")] = None,
+    schedule: Annotated[str | None, _model("Of the rate: constant (the default), linear or cosine.")] = None,
+    warmup: Annotated[int | None, _model("Steps over which the rate rises.")] = None,
+    weight_decay: Annotated[float | None, _model("For dense weights, and for the rows in a batch.")] = None,
+    dropout: Annotated[float | None, _model("The rate in hidden layers.")] = None,
+    negative_rate: Annotated[float | None, _model("The share of negative rows to train on.")] = None,
+    admit_after: Annotated[int | None, _model("A value gets its own row at this occurrence. Default: 2.")] = None,
     store: Store = "device_mem",
     cache_mb: CacheMb = 256,
-    device: Device = "cpu",
     engine: Annotated[str, Option(help="For cached_ssd: log or rocksdb.", rich_help_panel=_MACHINE)] = "log",
+    device: Device = "cpu",
     as_json: AsJson = False,
 ) -> None:
     """Train a model on click logs, and save it."""
-    from ..train import loop
-    from ..train.data.schema import Roles
-    from ..train.settings import Machine, Settings
+    from ..train import api, interrupts, job
 
-    settings = Settings(model, dim, optimizer, lr, epochs, batch_size, seed)
-    roles = Roles(label, comma_list(dense), comma_list(sparse), comma_list(ignore))
-    with ProgressBar() as progress:
-        result = loop.train(
-            data, out, settings, roles, Machine(store, cache_mb, engine, device), progress, eval_data or (), overwrite
-        )
+    options = {
+        name: value for name, value in context.params.items() if name not in ("data", "out", "config", "as_json")
+    }
+    try:
+        with ProgressBar() as progress:
+            result = job.train(api.make_job(data, out, options), progress)
+    except interrupts.Interrupted as stop:
+        print(stop, file=sys.stderr)
+        raise Exit(stop.status) from None
     show(result, as_json)
 
 

@@ -8,6 +8,7 @@ from ..ops.products import packed
 from ..store.batch import KeyBatch
 from ..store.initializers import checked_initializer
 from ..store.progress import Progress
+from ..store.protocols import Located
 from ..store.rows import RowLayout
 from ..store.snapshot import Snapshot
 from ..store.spec import TableSpec
@@ -29,7 +30,14 @@ class FrozenEmbedding(Module):
         self.embedding_dim = spec.dim
         self._cache = Cache("device", cache_bytes, RowLayout(spec.dim), FrozenRows(snapshot, progress), device)
 
-    def forward(self, ids: Tensor) -> Tensor:
+    def _locate(self, ids: Tensor) -> tuple[KeyBatch, Located]:
         batch = KeyBatch.of_ids(self._spec, packed(ids.long()).reshape(-1), None)
-        weights = batch.read(self._spec, self._cache.get(batch.keys[: to_host(batch.count)[0]]))
-        return wrap(weights.reshape(*ids.shape, self.embedding_dim))
+        return batch, self._cache.get(batch.keys[: to_host(batch.count)[0]])
+
+    def _has_rows(self, ids: Tensor) -> Tensor:
+        batch, located = self._locate(ids)
+        return wrap(batch.for_each_id(located.slots >= 0)).reshape(ids.shape)
+
+    def forward(self, ids: Tensor) -> Tensor:
+        batch, located = self._locate(ids)
+        return wrap(batch.read(self._spec, located).reshape(*ids.shape, self.embedding_dim))

@@ -6,18 +6,22 @@ from typing import Any, Self
 
 from .._tensor import Tensor
 from ..core import dtypes
+from ..core.base import wrap
 from ..core.recording import needs_grad, record_joint
 from ..kernels.arrays import Array
 from ..nn.module import Module
 from ..nn.parameter import Parameter
+from ..ops.bags import pool
 from ..ops.common import same_device
 from ..ops.creation import zeros
 from ..ops.products import packed
+from ..store.admission import MAX_ADMIT_AFTER, MAX_MEGABYTES, Admission
 from ..store.errors import KeyTypeError, OptionError
 from ..store.held import HeldSnapshot
 from ..store.persistent import PersistentTable
+from .bags import Bags
 from .stores import StorePlan
-from .tables import Options, check_value_type, table_spec
+from .tables import Options, check_value_type, table_spec, whole_number
 
 _SNAPSHOT_KEY = "OneEmbeddingSnapshot"
 _OPTIONS_KEY = "OneEmbeddingKeyValueOptions"
@@ -38,6 +42,8 @@ class Embedding(Module):
         seed: With a row's key, column and initializer, decides its first values.
         key_space: Under "shared", an id is the same row in every table, and its table only picks the initializer.
             Under "per_table", each table has its own rows, and ids run from 0 to 2**56 - 1.
+        admit_after: A key gets its row at this occurrence in training, up to 255. Until then it reads its first values.
+        admission_mb: The MiB, a power of two, for counting occurrences. Crowded counters admit some keys early.
 
     Only an optimizer's `step()` changes rows. The optimizer reaches them through `shadow`, the one parameter.
     """
@@ -58,6 +64,8 @@ class Embedding(Module):
         seed: int = 0,
         *,
         key_space: str = "shared",
+        admit_after: int = 1,
+        admission_mb: int = 64,
     ) -> None:
         super().__init__()
         check_value_type("dtype", dtype)
@@ -69,9 +77,13 @@ class Embedding(Module):
         self.embedding_name, self.embedding_dim, self.num_tables = name, spec.dim, spec.num_tables
         self.dtype, self.key_type, self.key_space = dtype, key_type, key_space
         self.padding_idx, self.seed = spec.padding_idx, spec.seed
+        self.admit_after = whole_number("admit_after", admit_after, 1, MAX_ADMIT_AFTER)
+        if whole_number("admission_mb", admission_mb, 1, MAX_MEGABYTES).bit_count() != 1:
+            raise OptionError(f"admission_mb must be a power of two, but got {admission_mb}.")
+        admission = Admission(self.admit_after, int(admission_mb)) if admit_after > 1 else None
         plan = StorePlan.read(store_options, spec.dim)
         self._kv_store = json.loads(json.dumps(store_options["kv_store"], default=str))
-        self._table = PersistentTable(spec, plan.path, plan.shard, plan.make_store, plan.stated_width)
+        self._table = PersistentTable(spec, plan.path, plan.shard, plan.make_store, plan.stated_width, admission)
         self.shadow = Parameter(zeros(1))
         self.shadow._rows = self._table
 
@@ -108,8 +120,40 @@ class Embedding(Module):
         `table_ids` has the shape of `ids` or of its trailing dimensions. Without it, flat position i belongs to table
         `i % num_tables`: the column, when `ids` is `(batch, num_tables)`.
         """
+        return self._look_up(ids, table_ids, None)
+
+    def pooled(
+        self,
+        ids: Tensor,
+        offsets: Tensor,
+        mode: str = "sum",
+        weights: Tensor | None = None,
+        table_ids: Tensor | None = None,
+    ) -> Tensor:
+        """Return a row for each bag `ids[offsets[b]:offsets[b + 1]]`: the "sum" or "mean" of its rows by `weights`.
+
+        An empty bag gives zeros. `table_ids` has one entry for each id, or else for each bag. Without it, bag b belongs
+        to table `b % num_tables`.
+        """
+        self._flat_ids(ids, None)
+        bags = Bags.checked(ids, offsets, mode, weights)
+        if table_ids is None:
+            table_ids = wrap(bags.bag_of % self.num_tables) if self.num_tables > 1 else None
+        elif isinstance(table_ids, Tensor) and ids.shape != table_ids.shape == (len(offsets) - 1,):
+            same_device(ids, table_ids)
+            table_ids = wrap(table_ids._array[bags.bag_of])
+        return pool(self._look_up(ids, table_ids, bags.sound), bags.offsets, bags.scales)
+
+    def _has_rows(self, ids: Tensor) -> Tensor:
+        return wrap(self._table.has_rows(self._flat_ids(ids, None)[0])).reshape(ids.shape)
+
+    def _admit(self, ids: Tensor, counting: bool) -> Tensor | None:
+        admitted = self._table.admit(self._flat_ids(ids, None)[0], counting)
+        return None if admitted is None else wrap(admitted).reshape(ids.shape)
+
+    def _look_up(self, ids: Tensor, table_ids: Tensor | None, sound: Array | None) -> Tensor:
         table, dim, shadow = self._table, self.embedding_dim, self.shadow
-        rows, lookup = table.lookup(*self._flat_ids(ids, table_ids), for_update=needs_grad(shadow))
+        rows, lookup = table.lookup(*self._flat_ids(ids, table_ids), needs_grad(shadow), sound)
 
         def backward(g: Tensor) -> list[Tensor]:
             borrowed = g._storage.borrowed and g.is_contiguous()

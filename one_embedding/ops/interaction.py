@@ -12,7 +12,7 @@ from ..core.recording import Operand, record_joint
 from ..kernels import kernels_for
 from .common import ShapeError
 from .joining import cat
-from .products import check_alike, packed
+from .products import check_alike, linear, packed
 
 if TYPE_CHECKING:
     from .._tensor import Tensor
@@ -70,3 +70,18 @@ def _pairs(features: Tensor, prefix: Tensor, diagonal: bool, padding: int) -> Te
         return [wrap(to_features), g[:, :offset]]
 
     return record_joint(_NAME, array, [features, prefix], backward)
+
+
+def fused_cross_feature_interaction(
+    x: Tensor, weight: Tensor, x_0: Tensor, bias: Tensor, interaction_mode: str
+) -> Tensor:
+    """A cross layer. With `h = x @ weight.T`, "vector" is `x_0 * h + bias + x` and "matrix" `x_0 * (h + bias) + x`."""
+    if interaction_mode not in ("vector", "matrix"):
+        raise ValueError(f"interaction_mode must be 'vector' or 'matrix', but got {interaction_mode!r}.")
+    check_alike("fused_cross_feature_interaction", x, weight, x_0, bias)
+    rows = 1 if interaction_mode == "vector" else x.shape[-1]
+    if x.ndim != 2 or (x_0.shape, weight.shape, bias.shape) != (x.shape, (rows, x.shape[1]), x.shape[1:]):
+        raise ShapeError(
+            f"A {interaction_mode} cross layer needs x and x_0 (batch, d), weight ({rows}, d) and bias (d,)."
+        )
+    return x_0 * linear(x, weight) + bias + x if interaction_mode == "vector" else x_0 * linear(x, weight, bias) + x

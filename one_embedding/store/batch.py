@@ -44,8 +44,27 @@ class KeyBatch:
             return batch
         # Looking at a device's verdict would wait for it. So a bad batch is emptied there, and reported later.
         defer_fault(id(spec), fault, spec.explain_fault)
-        sound = fault[0] == 0
-        return cls(batch.keys, batch.count * sound, xp.where(sound, batch.inverse, -1), batch.tables)
+        return batch.unless_faulty(fault[0] == 0)
+
+    def unless_faulty(self, sound: Array) -> "KeyBatch":
+        """Return the batch, emptied on its device unless `sound` is true there."""
+        return KeyBatch(self.keys, self.count * sound, namespace(sound).where(sound, self.inverse, -1), self.tables)
+
+    def for_each_id(self, of_keys: Array) -> Array:
+        """Spread one flag for each key over the ids. Padding gets False."""
+        xp = namespace(of_keys)
+        return xp.concatenate([of_keys, xp.zeros(1, np.bool_)])[self.inverse]
+
+    def subset(self, kept: Array) -> "KeyBatch":
+        """Return some of the keys, as a batch whose ids are this batch's keys."""
+        xp, keys = namespace(kept), self.keys[: len(kept)]
+        if xp is np:
+            tables = self.tables[: len(kept)][kept] if len(self.tables) else self.tables
+            inverse = np.where(kept, kept.cumsum() - 1, -1).astype(np.int32)
+            return KeyBatch(keys[kept], np.array([kept.sum()]), inverse, tables)
+        own = self.tables[: len(kept)].astype(np.int64) if len(self.tables) else xp.zeros_like(keys)
+        tables = xp.where(kept & (xp.arange(len(kept)) < self.count), own, -1)
+        return self._deduplicated(keys, tables, NOTHING, False, len(self.tables) > 0)
 
     @classmethod
     def _deduplicated(

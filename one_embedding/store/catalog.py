@@ -8,12 +8,15 @@ import contextlib
 import dataclasses
 import os
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
+
+import xxhash
 
 from . import manifest
 from .errors import DamagedFileError, SnapshotNotFoundError
-from .files import digest_of, make_folder, sync
+from .files import make_folder, replace_file, sync
 from .manifest import Manifest
 from .paths import SNAPSHOTS, TablePath, check_snapshot_name, children, shard_folders, shard_name, show
 from .segment import Segment
@@ -82,21 +85,33 @@ def find_manifests(path: TablePath, name: str) -> list[tuple[Path, Manifest]]:
     raise SnapshotNotFoundError(f"There is no snapshot {name!r} in {show(path)}.")
 
 
-def _check_further_files(folder: Path, shard: Manifest) -> None:
+def _further_files(folder: Path, shard: Manifest) -> dict[str, bytes]:
+    files = {}
     for entry in shard.files:
-        if digest_of(folder / entry["file"]) != entry.get("digest"):
-            raise DamagedFileError(f"{folder / entry['file']} is damaged: its checksum does not match.")
+        path = folder / entry["file"]
+        if not path.is_file() or path.stat().st_size != entry.get("size"):
+            raise DamagedFileError(f"{path} is missing or cut short. Restore it from a copy.")
+        files[path.name] = path.read_bytes()
+        if xxhash.xxh3_64_hexdigest(files[path.name]) != entry.get("digest"):
+            raise DamagedFileError(f"{path} is damaged: its checksum does not match.")
+    return files
+
+
+def _write_further_files(folder: Path, files: Mapping[str, bytes]) -> list[dict[str, Any]]:
+    for name, data in files.items():
+        replace_file(folder / name, data)
+    return [{"file": name, "size": len(data), "digest": xxhash.xxh3_64_hexdigest(data)} for name, data in files.items()]
 
 
 def _open(path: TablePath, name: str) -> Snapshot:
     found = find_manifests(path, name)
     description = found[0][1].description
-    shards = []
+    shards, files = [], {}
     for folder, shard in found:
-        _check_further_files(folder, shard)
+        files.update(_further_files(folder, shard))
         segments = [Segment(folder / entry.file, description.layout, entry) for entry in shard.segments]
         shards.append(Shard(segments, shard.rows))
-    return Snapshot(f"Snapshot {name!r} in {show(path)}", description, shards)
+    return Snapshot(f"Snapshot {name!r} in {show(path)}", description, shards, files)
 
 
 def open_snapshot(path: TablePath, name: str) -> Snapshot:
@@ -146,7 +161,8 @@ def commit(path: TablePath, name: str, snapshot: Snapshot, shards: list[Path]) -
                 dataclasses.replace(segment.entry, file=segment.place_in(folder, f"{number:06d}.seg").name)
                 for number, segment in enumerate(shard.segments)
             ]
-            Manifest(snapshot.description, rank, len(shards), shard.rows, entries).write_draft(folder)
+            files = _write_further_files(folder, {} if rank else snapshot.files)
+            Manifest(snapshot.description, rank, len(shards), shard.rows, entries, files).write_draft(folder)
         for folder in folders:
             os.replace(folder / manifest.DRAFT_NAME, folder / manifest.FILE_NAME)
             sync(folder)

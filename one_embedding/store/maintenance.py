@@ -107,6 +107,7 @@ def rewrite(path: Path, name: str, out: Path, shards: int | None, progress: Prog
     elif out == path and (path / "snapshots").is_dir():
         raise ValueError(f"{path} is one shard's folder. Give the path above it, or another with --out.")
     writer = SnapshotWriter(folders, name, source.description, distinct=isinstance(source, Snapshot))
+    writer.files = source.files if isinstance(source, Snapshot) else {}
     if out == path and discovery.open_source(path, name).description != source.description:
         writer.discard()
         raise FileExistsError(f"{source.label} was replaced just now. Run the command again.")

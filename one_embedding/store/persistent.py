@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from . import catalog, discovery
+from .admission import Admission
 from .held import held_snapshot
 from .paths import TablePath, check_snapshot_name, show
 from .protocols import Store
@@ -27,12 +28,13 @@ class PersistentTable(Table):
         shard: Path,
         make_store: Callable[[Path, RowLayout, str], Store],
         stated_width: int,
+        admission: Admission | None,
     ) -> None:
         self._path = path
         self._workspace = workspace = Workspace(shard)
         try:
             catalog.clear_unfinished(path)
-            super().__init__(spec, functools.partial(make_store, workspace.work), stated_width)
+            super().__init__(spec, functools.partial(make_store, workspace.work), stated_width, admission)
         except BaseException:
             workspace.close()
             raise

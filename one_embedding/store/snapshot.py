@@ -1,8 +1,8 @@
 """A snapshot, opened: its rows, whatever then happens to its folder."""
 
 import itertools
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import numpy as np
@@ -83,6 +83,7 @@ class Snapshot:
     label: str
     description: Description
     shards: list[Shard]
+    files: Mapping[str, bytes] = field(default_factory=dict)  # further ones, which the first shard holds
 
     @property
     def rows(self) -> int:

@@ -1,6 +1,7 @@
 """A trainable table: lookups, gradients and steps over any store."""
 
 import contextlib
+import dataclasses
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -10,6 +11,8 @@ import numpy as np
 
 from ..kernels import codes, kernels_for
 from ..kernels.arrays import Array, device_type, fetch, raise_faults, to_device, to_host
+from .admission import FILE_NAME as ADMISSION_FILE
+from .admission import Admission
 from .batch import Gradient, KeyBatch
 from .files import new_id
 from .loading import layout_for_loading, state_conflict, with_unpacked_steps
@@ -32,7 +35,16 @@ class Lookup:
 class Table:
     """Only `step` and `load` change rows. Calls from several threads take turns."""
 
-    def __init__(self, spec: TableSpec, make_store: Callable[[RowLayout, str], Store], stated_width: int = 0) -> None:
+    def __init__(
+        self,
+        spec: TableSpec,
+        make_store: Callable[[RowLayout, str], Store],
+        stated_width: int = 0,
+        admission: Admission | None = None,
+    ) -> None:
+        self._admission = admission
+        self._uncounted: list[KeyBatch] = []  # the batches behind the gradient
+        self._caller_admits = False
         self.spec = spec
         self._stated_width = stated_width
         self.lock = threading.RLock()
@@ -57,15 +69,34 @@ class Table:
                 raise RuntimeError(f"The table {self.spec.name!r} is closed. Create it again and load a snapshot.")
             yield self._store
 
-    def lookup(self, ids: Array, table_ids: Array | None, for_update: bool) -> tuple[Array, Lookup]:
+    def lookup(
+        self, ids: Array, table_ids: Array | None, for_update: bool, sound: Array | None = None
+    ) -> tuple[Array, Lookup]:
         """Return each id's weights, or its initial values. `ids` is flat int64, and `table_ids` repeats along it."""
         batch = KeyBatch.of_ids(self.spec, ids, table_ids)
+        batch = batch if sound is None else batch.unless_faulty(sound)
         with self._turn() as store:
             located = store.locate(batch.keys, batch.count, for_update)
             out = batch.read(self.spec, located)
             copies = [located.values, located.usage] if located.is_copy else []
             self._batch_bytes = sum(array.nbytes for array in (out, batch.keys, batch.inverse, *copies))
             return out, Lookup(batch, located, self._version)
+
+    def has_rows(self, ids: Array) -> Array:
+        batch = KeyBatch.of_ids(self.spec, ids, None)
+        with self._turn() as store:
+            return batch.for_each_id(store.locate(batch.keys, batch.count, pin=False).slots >= 0)
+
+    def admit(self, ids: Array, counting: bool) -> Array | None:
+        """Say ahead of a lookup which ids may have rows, if not all. From now on, steps leave that to the caller."""
+        if self._admission is None:
+            return None
+        batch = KeyBatch.of_ids(self.spec, ids, None)
+        with self._turn():
+            self._caller_admits = True
+            if counting:
+                self._admission.count(batch)
+            return batch.for_each_id(self._admission.admitted(batch))
 
     def prefetch(self, ids: Array, table_ids: Array | None) -> None:
         batch = KeyBatch.of_ids(self.spec, ids, table_ids)
@@ -79,6 +110,7 @@ class Table:
             if device_type(values) != self.device:
                 raise RuntimeError(f"The table {self.spec.name!r} has moved to {self.device} since this lookup.")
             self._lookup = None if self._gradients else lookup
+            self._uncounted.append(lookup.batch)
             self._gradients.append(gradient.summed() if borrowed or self._gradients else gradient)
 
     def summed_gradient(self) -> Array | None:
@@ -91,7 +123,7 @@ class Table:
 
     def clear_gradient(self) -> None:
         with self.lock:
-            self._gradients, self._lookup = [], None
+            self._gradients, self._lookup, self._uncounted = [], None, []
 
     def expect_state(self, fields: tuple[str, ...]) -> None:
         """Learn the optimizer's state fields ahead of its first step, so that a load can be checked against them."""
@@ -112,6 +144,10 @@ class Table:
                 found = self._lookup.located
             else:
                 found = store.locate(keys, count, pin=False)
+            if self._admission is not None and not self._caller_admits:
+                gradient = self._admitted_part(self._admission, gradient, found)
+                keys, count = gradient.batch.keys, gradient.batch.count
+                found = dataclasses.replace(store.locate(keys, count, pin=False), pins=found.pins)
             runs = gradient.runs()  # before the claim, since it may run out of memory
             self._version += 1
             rows = store.claim(keys, count, found)
@@ -125,6 +161,14 @@ class Table:
             store.commit(keys, found, rows)
             self._step += 1
             self.clear_gradient()
+
+    def _admitted_part(self, admission: Admission, gradient: Gradient, found: Located) -> Gradient:
+        while self._uncounted:  # once only, should the step fail and be repeated
+            admission.count(self._uncounted.pop())
+        batch = gradient.batch
+        slots = kernels_for(found.slots).used(found.slots, batch.count)
+        kept = (slots >= 0) | admission.admitted(batch)[: len(slots)]
+        return Gradient(batch.subset(kept), gradient.summed().values[: len(kept)])
 
     def _fit_state(self, store: Store, fields: tuple[str, ...], first_state: Array) -> None:
         held = store.layout
@@ -154,7 +198,10 @@ class Table:
             if self._gradients:
                 raise RuntimeError(f"The table {self.spec.name!r} has gradients. Call step() or zero_grad() first.")
             diverged = to_device(fetch(self._diverged), device, None)
+            counters = self._admission and to_device(fetch(self._admission.counters), device, None)
             self._store, self.device, self._diverged = store.moved(device), device, diverged
+            if self._admission is not None:
+                self._admission.counters = counters
             self._version += 1
 
     def num_rows(self) -> int:
@@ -165,7 +212,9 @@ class Table:
     def stats(self) -> dict[str, Any]:
         raise_faults()
         with self._turn() as store:
-            return {"rows": len(store), "step": self._step, "batch_bytes": self._batch_bytes, "tiers": store.stats()}
+            counters = 0 if self._admission is None else self._admission.counters.nbytes
+            sizes = {"batch_bytes": self._batch_bytes, "admission_bytes": counters}
+            return {"rows": len(store), "step": self._step, **sizes, "tiers": store.stats()}
 
     def snapshot(self) -> Snapshot:
         """Write out what has changed, and return the table as it now is. It has no name until it is committed."""
@@ -186,7 +235,8 @@ class Table:
                 initializers=[list(table) for table in spec.initializers],
                 padding_idx=spec.padding_idx,
             )
-            return Snapshot(f"The state of table {spec.name!r}", description, [shard])
+            files = {} if self._admission is None else {ADMISSION_FILE: self._admission.saved()}
+            return Snapshot(f"The state of table {spec.name!r}", description, [shard], files)
 
     def descend_from(self, description: Description) -> None:
         """Record that the next snapshot follows this one."""
@@ -197,13 +247,15 @@ class Table:
         with self._turn() as old:
             source = with_unpacked_steps(self.spec, source, self._optimizer_state, self._stated_width)
             layout = layout_for_loading(self.spec, source, self._optimizer_state, reset_state, self._stated_width)
+            counters = source.files.get(ADMISSION_FILE) if isinstance(source, Snapshot) else None
+            admission = self._admission and self._admission.restored(counters, self.device)
             new = self._make_store(layout, self.device)
             try:
                 new.restore(source)
             except BaseException:
                 new.close()
                 raise
-            self._store, self._step = new, source.description.step
+            self._store, self._step, self._admission = new, source.description.step, admission
             self._key_type = "int64" if source.description.key_type == "int64" else self.spec.key_type
             self._version += 1
             self._diverged.fill(False)

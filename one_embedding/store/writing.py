@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Protocol
 
@@ -78,6 +78,7 @@ class SnapshotWriter:
         self._seen = None if distinct else KeyIndex()
         self._rows = [0] * len(folders)
         self.repeated_key: int | None = None
+        self.files: Mapping[str, bytes] = {}  # further ones to publish
 
     def write(self, rows: Rows) -> None:
         for shard, part in enumerate(split_by_shard(rows, self._description.stored_key_type, len(self._folders))):
@@ -91,7 +92,7 @@ class SnapshotWriter:
     def publish(self) -> None:
         with self._locks:
             shards = [Shard(series.finish(), rows) for series, rows in zip(self._series, self._rows, strict=True)]
-            snapshot = Snapshot(self._name, self._description, shards)
+            snapshot = Snapshot(self._name, self._description, shards, self.files)
             for segment in snapshot.segments:
                 segment.entry = dataclasses.replace(segment.entry, base=self.repeated_key is None)
             catalog.commit(_whole_path(self._folders), self._name, snapshot, self._folders)

@@ -7,9 +7,8 @@ from ..store.exporting import export
 from ..store.paths import RUN_TABLE
 from ..store.progress import Progress
 from .data.output import LOG_FORMATS, write_tables
-from .data.schema import Roles
 from .data.synthetic import synthetic_log
-from .loop import train
+from .job import Job, train
 from .scoring import evaluate, predict
 from .settings import Machine, Settings
 
@@ -30,7 +29,7 @@ def demo(folder: Path, rows: int, machine: Machine, progress: Progress) -> dict[
     train_log, test_log, run = folder / "train.parquet", folder / "test.parquet", folder / "run"
     synthesize(train_log, rows, 0, progress)
     synthesize(test_log, max(rows // 5, 1), 1, progress)
-    results = train([train_log], run, Settings(), Roles(), machine, progress, [test_log])
+    results = train(Job([train_log], run, Settings(epochs=1), machine=machine, eval_data=[test_log]), progress)
     del results["run"]
     progress.note("Reloading the saved model.")
     reloaded = evaluate(run, [test_log], machine, progress)

@@ -7,42 +7,41 @@ from typing import Any
 from .. import nn
 from ..core.devices import device
 from ..embedding.frozen import FrozenEmbedding
-from ..serialization import load, save
+from ..serialization import load
 from ..store import catalog, files
 from ..store.paths import RUN_INDEX, RUN_TABLE
 from ..store.progress import Progress
-from .data.schema import Schema
-from .models import MODELS
-from .settings import Machine, Settings
+from ..store.snapshot import Snapshot
+from .click_model import ClickModel
+from .data.schema import Roles, Schema
+from .models import MODELS, Network
+from .settings import CUSTOM, Machine, Settings
 
 VERSION = 1
 SNAPSHOT = "final"
+DENSE, CHECKPOINT = "dense", "checkpoint"
 _KIND = "one-embedding run"
-_DENSE = "dense"
 
 
 def is_run(folder: Path) -> bool:
     return (folder / RUN_INDEX).is_file()
 
 
-def _dense_weights(model: nn.Module) -> dict[str, Any]:
-    return {name: value.detach().cpu() for name, value in model.named_parameters() if value._rows is None}
-
-
 @dataclass(frozen=True)
 class Run:
     folder: Path
-    settings: Settings
+    settings: Any  # `Settings`, with its defaults filled in
+    roles: Roles
     schema: Schema
+    data: list[list[str]]  # each training file's name and digest
+    started_from: str | None = None  # the snapshot id of an earlier run's table
+    results: dict[str, Any] | None = None  # None until it has finished
 
-    def make_model(self, table: nn.Module) -> nn.Module:
-        return MODELS[self.settings.model](table, len(self.schema.dense), len(self.schema.sparse))
-
-    def save(self, model: nn.Module, results: dict[str, Any]) -> None:
-        """Save a model whose table is at `folder / RUN_TABLE`."""
-        model.embedding.save_snapshot(SNAPSHOT)
-        save(_dense_weights(model), self.folder / _DENSE)
-        body = {"settings": asdict(self.settings), "schema": asdict(self.schema), "results": results}
+    def write(self) -> None:
+        body = asdict(self)
+        del body["folder"]
+        # As pairs, since the order of the labels is that of the model's outputs.
+        body["schema"] |= {name: list(body["schema"][name].items()) for name in ("labels", "histories")}
         files.write_document(self.folder / RUN_INDEX, _KIND, VERSION, body)
 
     @classmethod
@@ -50,18 +49,36 @@ class Run:
         if not is_run(folder):
             raise FileNotFoundError(f"{folder} is not a run: it has no {RUN_INDEX}. Give the --out folder of `train`.")
         body = files.read_document(folder / RUN_INDEX, _KIND, VERSION)
-        return cls(folder, Settings(**body["settings"]), Schema(**body["schema"]))
+        schema = body.pop("schema")
+        schema |= {name: dict(schema[name]) for name in ("labels", "histories")}
+        return cls(folder, Settings(**body.pop("settings")), Roles(**body.pop("roles")), Schema(**schema), **body)
 
-    def dense_weights(self) -> dict[str, Any]:
-        return load(self.folder / _DENSE, map_location="cpu")
+    @classmethod
+    def read_finished(cls, folder: Path) -> "Run":
+        run = cls.read(folder)
+        if run.results is None:
+            raise ValueError(f"{folder} has not finished training. Run its `train` command again with --resume.")
+        return run
 
-    def open_model(self, machine: Machine, progress: Progress) -> nn.Module:
+    def network(self, given: Network | None) -> Network:
+        if (self.settings.model == CUSTOM) != (given is not None):
+            wanted = "a program's own module. Pass it as `network`" if given is None else self.settings.model
+            raise ValueError(f"The model of {self.folder} is {wanted}.")
+        return given or MODELS[self.settings.model]
+
+    def make_model(self, table: nn.Module, network: Network | None) -> ClickModel:
+        return ClickModel(table, self.network(network), self.schema, self.settings.dim, self.settings.dropout)
+
+    def dense_state(self) -> dict[str, Any]:
+        """Return the dense `weights`, and their `optimizer` state."""
+        return load(self.folder / DENSE, map_location="cpu")
+
+    def snapshot(self) -> Snapshot:
+        return catalog.open_snapshot(self.folder / RUN_TABLE, SNAPSHOT)
+
+    def open_model(self, machine: Machine, progress: Progress, network: Network | None = None) -> ClickModel:
         """Return the trained model, whose table is read in place."""
-        snapshot = catalog.open_snapshot(self.folder / RUN_TABLE, SNAPSHOT)
-        table = FrozenEmbedding(snapshot, int(machine.cache_mb * 2**20), device(machine.device).type, progress)
-        model = self.make_model(table).to(machine.device)
-        saved = self.dense_weights()
-        if {name: value.shape for name, value in saved.items()} != {n: v.shape for n, v in model.named_parameters()}:
-            raise ValueError(f"{self.folder / _DENSE} holds the weights of another model.")
-        model.load_state_dict(saved)
+        table = FrozenEmbedding(self.snapshot(), int(machine.cache_mb * 2**20), device(machine.device).type, progress)
+        model = self.make_model(table, network).to(machine.device)
+        model.load_dense_state(self.dense_state()["weights"])
         return model.eval()

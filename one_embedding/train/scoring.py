@@ -1,6 +1,5 @@
 """Evaluating and predicting."""
 
-import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -8,81 +7,92 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from .. import nn
 from ..core.grad_mode import no_grad
 from ..ops.creation import from_numpy
-from ..ops.loss import area_under_curve, binary_cross_entropy_with_logits
 from ..store.progress import Progress
-from .data.batches import Examples, in_background, read_examples, rebatched
-from .data.chunks import Source
+from .click_model import ClickModel
+from .data.batches import Log, in_background, rebatched
+from .data.examples import Examples
 from .data.output import PREDICTION_FORMATS, write_tables
 from .data.schema import Schema
-from .data.sources import open_source
+from .data.sources import data_files, open_source
+from .metrics import Scores, summary
+from .models import Network
 from .run import Run
 from .settings import Machine
 
 _BATCH_ROWS = 4096  # fixed, since a product's last bits depend on its shape
-_PREDICTION = "prediction"
 
 
-def total_bytes(sources: Sequence[Source]) -> int:
-    return sum(source.path.stat().st_size for source in sources)
+def open_log(paths: Sequence[Path], schema: Schema, **options: Any) -> Log:
+    return Log([open_source(path, schema.form) for path in data_files(paths)], schema, **options)
 
 
 @no_grad()
-def _logits(model: nn.Module, stream: Iterator[Examples], progress: Progress) -> Iterator[tuple[Examples, Any]]:
-    rows, device = 0, next(model.parameters()).device
+def _logits(model: ClickModel, stream: Iterator[Examples], progress: Progress) -> Iterator[tuple[Examples, Any]]:
+    model.eval()
+    model.values_read = model.values_unknown = rows = 0
     for batch in rebatched(in_background(stream), _BATCH_ROWS):
-        logits = model(from_numpy(batch.dense).to(device), from_numpy(batch.ids).to(device)).cpu()
-        if not logits.isfinite().all():
-            raise FloatingPointError(
-                "The model's output is not finite: its weights are too large. Train with a lower --lr."
-            )
+        logits = model(model.inputs(batch)).numpy()
+        if not np.isfinite(logits).all():
+            raise FloatingPointError("The model's output is not finite: its weights are too large. Lower the --lr.")
         rows += len(batch)
-        progress.advance(float(batch.file_bytes.sum()), f"{rows:,} rows")
+        progress.advance(len(batch), f"{rows:,} rows")
         yield batch, logits
 
 
-def measure(model: nn.Module, schema: Schema, sources: Sequence[Source], progress: Progress) -> dict[str, Any]:
-    """Return `auc`, `logloss` and `rows`. The AUC is exact, and None if only one class occurs."""
-    progress.start("evaluating", total_bytes(sources))
-    positives, negatives, loss, rows = [], [], 0.0, 0
-    for batch, logits in _logits(model.eval(), read_examples(sources, schema, labelled=True), progress):
-        loss += binary_cross_entropy_with_logits(logits.double(), from_numpy(batch.labels), reduction="sum").item()
-        positives.append(logits.numpy()[batch.labels == 1])
-        negatives.append(logits.numpy()[batch.labels == 0])
-        rows += len(batch)
-    auc = area_under_curve(np.concatenate(positives), np.concatenate(negatives))
-    if math.isnan(auc):
-        progress.note("All rows have the same label, so the AUC is undefined.")
-    return {"auc": None if math.isnan(auc) else auc, "logloss": loss / rows, "rows": rows}
+def score(model: ClickModel, schema: Schema, stream: Iterator[Examples], progress: Progress) -> dict[str, Any]:
+    """Return each label's figures."""
+    scores = {name: Scores() for name in schema.labels}
+    for batch, logits in _logits(model, stream, progress):
+        weights = batch.weights[:, 0].astype(np.float64) if batch.weights.size else 1.0
+        for number, own in enumerate(scores.values()):
+            own.add(
+                logits[:, number], batch.labels[:, number], weights, batch.groups[:, 0] if batch.groups.size else None
+            )
+    return {name: own.result() for name, own in scores.items()}
 
 
-def evaluate(folder: Path, paths: Sequence[Path], machine: Machine, progress: Progress) -> dict[str, Any]:
-    run = Run.read(folder)
-    sources = [open_source(path, run.schema.known_names) for path in paths]
-    return measure(run.open_model(machine, progress), run.schema, sources, progress)
+def _unknown_share(model: ClickModel) -> float:
+    return model.values_unknown / max(model.values_read, 1)
+
+
+def measure(model: ClickModel, schema: Schema, log: Log, progress: Progress) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the results to show, and each label's figures."""
+    progress.start("evaluating", log.rows)
+    by_label = score(model, schema, log.read(), progress)
+    for name, figures in by_label.items():
+        if figures["auc"] is None:
+            progress.note(f"All rows have the same {name}, so the AUC is undefined.")
+    return {**summary(by_label), "rows": log.rows, "unknown_share": _unknown_share(model)}, by_label
+
+
+def evaluate(
+    folder: Path, paths: Sequence[Path], machine: Machine, progress: Progress, network: Network | None = None
+) -> dict[str, Any]:
+    run = Run.read_finished(folder)
+    log = open_log(paths, run.schema)
+    return measure(run.open_model(machine, progress, network), run.schema, log, progress)[0]
 
 
 def predict(
-    folder: Path, paths: Sequence[Path], out: Path, keep: Sequence[str], machine: Machine, progress: Progress
-) -> dict[str, Any]:
+    folder: Path, paths: Sequence[Path], out: Path, keep: Sequence[str], machine: Machine, progress: Progress,
+    network: Network | None = None,
+) -> dict[str, Any]:  # fmt: skip
     """Write each row's click probability, in order, after the columns in `keep`."""
-    run = Run.read(folder)
-    sources = [open_source(path, run.schema.known_names) for path in paths]
-    if out.exists() and any(out.samefile(path) for path in paths):
+    run = Run.read_finished(folder)
+    if out.exists() and any(out.samefile(path) for path in data_files(paths)):
         raise ValueError(f"--out {out} is one of the inputs. Write the predictions to another file.")
-    if _PREDICTION in keep:
-        raise ValueError(f"--keep cannot copy a column named {_PREDICTION!r}: the output has its own.")
-    results = {"rows": 0, "out": str(out)}
+    names = [f"prediction_{label}" for label in run.schema.labels] if len(run.schema.labels) > 1 else ["prediction"]
+    for name in set(names) & set(keep):
+        raise ValueError(f"--keep cannot copy a column named {name!r}: the output has its own.")
+    log, model = open_log(paths, run.schema, labelled=False, keep=keep), run.open_model(machine, progress, network)
 
-    def tables(model: nn.Module) -> Iterator[Any]:
-        rows = 0
-        for batch, logits in _logits(model, read_examples(sources, run.schema, labelled=False, keep=keep), progress):
-            results["rows"] = rows = rows + len(batch)
-            yield pa.table({**{name: batch.kept[name] for name in keep}, _PREDICTION: logits.sigmoid().numpy()})
+    def tables() -> Iterator[Any]:
+        for batch, logits in _logits(model, log.read(), progress):
+            chances = dict(zip(names, from_numpy(logits).sigmoid().numpy().T, strict=True))
+            yield pa.table({**{name: batch.kept[name] for name in keep}, **chances})
 
-    model = run.open_model(machine, progress)
-    progress.start("predicting", total_bytes(sources))
-    write_tables(out, PREDICTION_FORMATS, tables(model))
-    return results
+    progress.start("predicting", log.rows)
+    write_tables(out, PREDICTION_FORMATS, tables())
+    return {"rows": log.rows, "unknown_share": _unknown_share(model), "out": str(out)}

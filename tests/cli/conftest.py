@@ -61,4 +61,4 @@ def logs(command, tmp_path_factory):
 def trained(command, logs, tmp_path_factory):
     """A run folder, and what `train` reported."""
     run = tmp_path_factory.mktemp("runs") / "run"
-    return run, command("train", logs[0], "--eval", logs[1], "--out", run)
+    return run, command("train", logs[0], "--eval", logs[1], "--out", run, "--valid", 0)

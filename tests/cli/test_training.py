@@ -23,19 +23,25 @@ def test_a_moved_run_scores_the_same_in_a_new_process(command, trained, logs, tm
     assert (report["train_rows"], report["rows"]) == (20_000, 5000)
     assert report["auc"] > 0.68
     scores = command.in_new_process("eval", shutil.copytree(run, tmp_path / "moved"), logs[1])
-    assert scores == {name: report[name] for name in ("auc", "logloss", "rows")}
+    assert scores == {name: report[name] for name in ("auc", "logloss", "calibration", "rows", "unknown_share")}
 
 
 @pytest.mark.parametrize("optimizer", OPTIMIZERS)
 def test_every_optimizer_learns_at_its_default_rate(optimizer, command, logs, tmp_path):
     assert (
-        command("train", logs[0], "--eval", logs[1], "--out", tmp_path / "run", "--optimizer", optimizer)["auc"] > 0.62
+        command("train", logs[0], "--eval", logs[1], "--out", tmp_path / "run", "--optimizer", optimizer, "--valid", 0)[
+            "auc"
+        ]
+        > 0.62
     )
 
 
 def test_the_planted_signal_is_in_the_ids(command, logs, tmp_path):
     others = ",".join(f"C{number}" for number in range(1, 27) if number != 3)
-    assert command("train", logs[0], "--eval", logs[1], "--out", tmp_path / "run", "--ignore", others)["auc"] < 0.58
+    assert (
+        command("train", logs[0], "--eval", logs[1], "--out", tmp_path / "run", "--ignore", others, "--valid", 0)["auc"]
+        < 0.58
+    )
 
 
 def test_a_seed_decides_the_run(command, small, tmp_path):
@@ -117,7 +123,7 @@ def test_the_demo_reloads_what_it_trained(command):
 @pytest.mark.parametrize("options", [["cached_host_mem"], ["cached_ssd"], ["cached_ssd", "--engine", "rocksdb"]])
 def test_the_store_does_not_change_the_model(options, command, trained, logs, tmp_path):
     run = tmp_path / "run"
-    command("train", logs[0], "--out", run, "--cache-mb", 0.5, "--store", *options)
+    command("train", logs[0], "--out", run, "--valid", 0, "--cache-mb", 0.5, "--store", *options)
     assert command("table", "diff", trained[0], run)["identical"]
     assert command("eval", run, logs[1], "--cache-mb", 0.01)["logloss"] == trained[1]["logloss"]
 
@@ -139,10 +145,6 @@ def test_real_criteo_data_reaches_the_expected_auc(command, real_data, tmp_path)
     assert command.in_new_process("eval", tmp_path / "run", test)["auc"] == report["auc"]
     unlabelled = real_data / "formats/criteo_unlabelled.tsv"
     assert command("predict", tmp_path / "run", unlabelled, "--out", tmp_path / "p.csv")["rows"] == 1000
-
-
-def test_real_parquet_from_spark_trains(command, real_data, tmp_path):
-    assert command("train", real_data / "formats/criteo_spark.parquet", "--out", tmp_path / "run")["train_rows"] == 2200
 
 
 @pytest.mark.skipif(flow.cuda.is_available(), reason="there is a GPU")

@@ -34,7 +34,7 @@ def gathering(rng):
 
 
 def interaction(rng):
-    test_against_torch.test_matches_torch(next(case for case in CASES if "interaction" in case.name), "cuda")
+    test_against_torch.test_matches_torch(next(case for case in CASES if "dot_feature" in case.name), "cuda")
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from one_embedding.kernels.cuda.launch import Variant, source_of
 
 FILES = sorted(path.name for path in Path(launch.__file__).parent.glob("*.cu"))
 VARIANTS = {
+    "bags.cu": [Variant(), Variant(wide=4)],
     "gather.cu": [Variant(), Variant(wide=4)],
     "interaction.cu": [Variant(), Variant("double")],
     "linear.cu": [Variant(), Variant(wide=4), Variant("double"), Variant("double", 2)],

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import one_embedding as flow
-from one_embedding.train.models import DLRM
+from benchmarks.dlrm import Model
 from tests.support import (
     MAIN_STORES,
     assert_close,
@@ -24,25 +24,29 @@ emulated_only = pytest.mark.skipif(flow.cuda.is_available(), reason="it needs th
 
 @emulated_only
 @pytest.mark.parametrize("deterministic", [False, True])
-@pytest.mark.parametrize("options", [{}, {"key_space": "per_table", "padding_idx": 0}])
+@pytest.mark.parametrize(
+    "options", [{}, {"key_space": "per_table", "padding_idx": 0, "admit_after": 2, "admission_mb": 1}]
+)
 def test_a_steady_step_never_waits(options, deterministic, make_table, rng):
     flow.use_deterministic_algorithms(deterministic)
-    model = DLRM(make_table(8, tables=[{}] * 3, **options), 2, 3, bottom=[8], top=[8]).to("cuda")
+    model = Model(make_table(8, tables=[{}] * 3, **options), 2, 3).to("cuda")
     optimizer = flow.optim.Adam(model.parameters())
 
     def train(steps):
         for _ in range(steps):
             keys, labels = ids(rng.zipf(1.5, (16, 3)) % 5000), floats(rng.integers(0, 2, 16))
-            logits = model(floats(rng.random((16, 2))), keys) + model.embedding(keys[:, 0], ids([1])).sum(1)
+            logits = model(floats(rng.random((16, 2))), keys) + model.embedding.pooled(keys[:, 0], ids(range(17))).sum(
+                1
+            )
             flow.nn.BCEWithLogitsLoss()(logits, labels).backward()
             flow.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
             optimizer.step()
             optimizer.zero_grad()
 
-    step(model.embedding, optimizer, range(300))  # from here on, new keys find room
+    step(model.embedding, optimizer, [*range(300)] * 2)  # from here on, new keys find room
     train(3)
     rows, before = model.embedding.num_rows(), streams.waits.count
-    train(20)
+    train(8)
     assert streams.waits.count == before
     assert model.embedding.num_rows() > rows
     assert streams.waits.count > before

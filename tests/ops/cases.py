@@ -191,6 +191,11 @@ CASES = [
         Case(name, [[3 * positive(4)], [mask(3)]])
         for name in ("bool", "byte", "int", "long", "half", "float", "double")
     ),
+    Case(
+        "fused_cross_feature_interaction",
+        [[real(3, 4), real(rows, 4), real(3, 4), real(4), mode] for rows, mode in ((1, "vector"), (4, "matrix"))],
+        lambda x, w, x_0, b, mode: x_0 * (x @ w.T) + x + (b if mode == "vector" else x_0 * b),
+    ),
     Case("type_as", [[real(3), real(1, dtype="float64")]]),
     Case("to", [[real(3), real(1, dtype="float64")]]),
     *(Case(name, [[(2, 3)], [2, 3], [0]]) for name in ("zeros", "ones")),

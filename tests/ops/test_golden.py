@@ -6,7 +6,17 @@ import pytest
 import one_embedding as flow
 from tests.support import assert_close, by_name, golden
 
-OFFERED = {"nn.FusedMLP", "_C.fused_dot_feature_interaction", "roc_auc_score", "equal", "eq", "max", "min", "argmax"}
+OFFERED = {
+    "_C.fused_cross_feature_interaction",
+    "nn.FusedMLP",
+    "_C.fused_dot_feature_interaction",
+    "roc_auc_score",
+    "equal",
+    "eq",
+    "max",
+    "min",
+    "argmax",
+}
 CASES = [case for case in golden("ops.json")["cases"] if case["op"] in OFFERED]
 
 

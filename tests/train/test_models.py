@@ -1,54 +1,136 @@
+"""Each model against a PyTorch twin that is written from its paper's formulas, on the same weights."""
+
 import numpy as np
 import pytest
 import torch
 from torch.nn import functional
 
 import one_embedding as flow
-from one_embedding.train.models import DLRM
-from tests.support import floats, ids, read
+from one_embedding.train import Features, History, Shape
+from one_embedding.train.models import DLRM, MODELS
+from tests.support import assert_close, floats, ids, read
 
-SPARSE, DENSE, DIM, KEYS = 26, 13, 16, 400
+
+def linear(w, name, x):
+    return functional.linear(x, w[f"{name}.weight"], w.get(f"{name}.bias"))
 
 
-def mlp(x, weights, last_relu):
-    for layer in range(0, len(weights), 2):
-        x = functional.linear(x, *weights[layer : layer + 2])
-        x = x.relu() if last_relu or layer + 2 < len(weights) else x
+def mlp(w, name, x, last_relu=False):
+    layers = sum(key.startswith(f"{name}.weight_") for key in w)
+    for layer in range(layers):
+        x = functional.linear(x, w[f"{name}.weight_{layer}"], w[f"{name}.bias_{layer}"])
+        x = x.relu() if last_relu or layer + 1 < layers else x
     return x
 
 
-def torch_dlrm(table, weights, dense, rows):
-    summary = mlp(dense, weights[:8], last_relu=True)
-    features = torch.cat([summary[:, None], table(rows)], 1)
-    pairs = (features @ features.transpose(1, 2))[:, *torch.tril_indices(SPARSE + 1, SPARSE + 1, -1)]
-    return mlp(torch.cat([summary, pairs], 1), weights[8:], last_relu=False).squeeze(1)
+def flat(x):
+    return torch.cat([x.dense, x.embeddings.flatten(1)], 1)
+
+
+def pairs(fields):
+    return (fields @ fields.mT)[:, *torch.tril_indices(fields.shape[1], fields.shape[1], -1)]
+
+
+def lr(w, x):
+    return linear(w, "dense", x.dense) + x.weights.sum(1, keepdim=True)
+
+
+def dlrm(w, x):
+    summary = mlp(w, "bottom", x.dense, last_relu=True)
+    return mlp(w, "top", torch.cat([summary, pairs(torch.cat([summary[:, None], x.embeddings], 1))], 1))
+
+
+def dcn(w, x, matrix=False):
+    first = crossed = flat(x)
+    for layer in range(2):
+        h, bias = crossed @ w[f"weights.{layer}"].T, w[f"biases.{layer}"]
+        crossed = crossed + (first * (h + bias) if matrix else first * h + bias)
+    return linear(w, "out", torch.cat([crossed, mlp(w, "deep", first, last_relu=True)], 1))
+
+
+def xdeepfm(w, x):
+    maps, pooled = x.embeddings, []
+    for layer in range(2):
+        mixing = w[f"layers.{layer}.weight"].unflatten(1, (maps.shape[1], -1))
+        maps = torch.einsum("oij,bid,bjd->bod", mixing, maps, x.embeddings) + w[f"layers.{layer}.bias"][:, None]
+        pooled.append(maps.sum(2))
+    return lr(w, x) + mlp(w, "deep", flat(x)) + linear(w, "out", torch.cat(pooled, 1))
+
+
+def din(w, x):
+    past, mask, item = x.histories[0]
+    each = [mlp(w, "attention.0", torch.cat([e, item, e - item, e * item], 1)) * e for e in past.unbind(1)]
+    return mlp(w, "deep", torch.cat([flat(x), torch.einsum("lbd,bl->bd", torch.stack(each), mask)], 1))
+
+
+def mmoe(w, x):
+    experts = torch.stack([mlp(w, f"experts.{number}", flat(x), last_relu=True) for number in range(3)])
+    mixtures = (torch.einsum("be,ebd->bd", linear(w, f"gates.{n}", flat(x)).softmax(1), experts) for n in range(2))
+    return torch.cat([mlp(w, f"towers.{number}", mixture) for number, mixture in enumerate(mixtures)], 1)
+
+
+TWINS = {
+    "lr": lr,
+    "fm": lambda w, x: lr(w, x) + pairs(x.embeddings).sum(1, keepdim=True),
+    "wide_deep": lambda w, x: lr(w, x) + mlp(w, "deep", flat(x)),
+    "deepfm": lambda w, x: TWINS["fm"](w, x) + mlp(w, "deep", flat(x)),
+    "dcn": dcn,
+    "dcn_v2": lambda w, x: dcn(w, x, matrix=True),
+    "xdeepfm": xdeepfm,
+    "pnn": lambda w, x: mlp(w, "deep", torch.cat([flat(x), pairs(x.embeddings)], 1)),
+    "din": din,
+    "mmoe": mmoe,
+    "dlrm": dlrm,
+}
+
+
+def twin_weights(model):
+    return {name: torch.tensor(value.numpy(), requires_grad=True) for name, value in model.named_parameters()}
+
+
+@pytest.mark.parametrize("dense", [0, 3])
+@pytest.mark.parametrize("name", MODELS)
+def test_outputs_and_gradients_follow_the_twin(name, dense, device, rng):
+    model = MODELS[name](Shape(dense, fields=4, dim=5, labels=1 + (name == "mmoe"), histories=1)).to(device)
+    for parameter in model.parameters():
+        flow.nn.init.normal_(parameter, std=min(0.15, parameter.shape[-1] ** -0.5 if parameter.numel() else 1))
+    shapes = [(6, dense), (6, 4, 5), (6, 4), (6, 3, 5), (6, 3), (6, 5)]
+    arrays, w = [rng.standard_normal(shape, np.float32) for shape in shapes], twin_weights(model)
+    ours, theirs = [floats(a).requires_grad_() for a in arrays], [torch.tensor(a, requires_grad=True) for a in arrays]
+    found = model(Features(*ours[:3], (History(*ours[3:]),)))
+    expected = TWINS[name](w, Features(*theirs[:3], (History(*theirs[3:]),)))
+    assert_close(found.numpy(), expected.detach())
+    found.sin().sum().backward()
+    expected.sin().sum().backward()
+    for own, twin in zip([*model.parameters(), *ours], [*w.values(), *theirs], strict=True):
+        assert (own.grad is None) == (twin.grad is None)
+        if own.grad is not None:
+            assert_close(own.grad.numpy(), twin.grad)
 
 
 @pytest.mark.parametrize(
     ("name", "options"), [("SGD", {"lr": 0.5}), ("Adagrad", {"lr": 0.2, "initial_accumulator_value": 0.1})]
 )
-def test_fifty_steps_of_dlrm_follow_a_torch_twin(name, options, device, make_table, rng):
-    keys = rng.integers(-(2**63), 2**63 - 1, KEYS)
-    model = DLRM(make_table(DIM, default_initializer=flow.make_normal_initializer(0, 0.3)), DENSE, SPARSE).to(device)
-    first_rows = read(model.embedding, keys)
-    own = [*model.bottom.parameters(), *model.top.parameters()]
-    weights = [torch.tensor(parameter.numpy(), requires_grad=True) for parameter in own]
-    table = torch.nn.Embedding.from_pretrained(torch.tensor(first_rows), freeze=False)
-    optimizers = (
-        getattr(flow.optim, name)(model.parameters(), **options),
-        getattr(torch.optim, name)([table.weight, *weights], **options),
+def test_fifty_steps_of_dlrm_follow_the_twin(name, options, device, make_table, rng):
+    keys, table = (
+        rng.integers(-(2**63), 2**63 - 1, 400),
+        make_table(16, default_initializer=flow.make_normal_initializer(0, 0.3)),
     )
+    model, first_rows = DLRM(Shape(13, 26, 16)).to(device), read(table, keys)
+    w, twin_rows = twin_weights(model), torch.tensor(first_rows, requires_grad=True)
+    optimizer = getattr(flow.optim, name)([table.shadow, *model.parameters()], **options)
+    twin_optimizer = getattr(torch.optim, name)([twin_rows, *w.values()], **options)
     for _ in range(50):
-        dense, rows = rng.standard_normal((64, DENSE), np.float32), rng.zipf(1.3, (64, SPARSE)) % KEYS
-        labels = np.float32(rows[:, 0] % 2)
-        loss = flow.nn.BCEWithLogitsLoss()(model(floats(dense), ids(keys[rows])), floats(labels))
-        logits = torch_dlrm(table, weights, torch.tensor(dense), torch.tensor(rows))
+        dense, rows = rng.standard_normal((64, 13), np.float32), rng.zipf(1.3, (64, 26)) % 400
+        labels = np.float32(rows[:, :1] % 2)
+        loss = flow.nn.BCEWithLogitsLoss()(model(Features(floats(dense), table(ids(keys[rows])))), floats(labels))
+        logits = dlrm(w, Features(torch.tensor(dense), twin_rows[torch.tensor(rows)]))
         twin_loss = functional.binary_cross_entropy_with_logits(logits, torch.tensor(labels))
         assert loss.item() == pytest.approx(twin_loss.item(), rel=1e-4)
-        for value, optimizer in zip((loss, twin_loss), optimizers, strict=True):
+        for value, each in ((loss, optimizer), (twin_loss, twin_optimizer)):
             value.backward()
-            optimizer.step()
-            optimizer.zero_grad()
-    assert np.abs(read(model.embedding, keys) - first_rows).max() > 0.01
-    for ours, theirs in zip([read(model.embedding, keys), *own], [table.weight, *weights], strict=True):
+            each.step()
+            each.zero_grad()
+    assert np.abs(read(table, keys) - first_rows).max() > 0.01
+    for ours, theirs in zip([read(table, keys), *model.parameters()], [twin_rows, *w.values()], strict=True):
         np.testing.assert_allclose(ours, theirs.detach(), atol=1e-4)

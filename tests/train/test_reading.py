@@ -6,111 +6,177 @@ import pyarrow.parquet as pq
 import pytest
 
 from one_embedding.store.progress import Progress
-from one_embedding.train.data.batches import Examples, read_examples, rebatched, shuffled
-from one_embedding.train.data.schema import Roles, infer_schema
-from one_embedding.train.data.sources import open_source
+from one_embedding.train.data.batches import Log, shuffled_batches
+from one_embedding.train.data.examples import Examples
+from one_embedding.train.data.inference import infer_schema
+from one_embedding.train.data.schema import Roles
+from one_embedding.train.data.sources import data_files, open_source
 from one_embedding.train.demo import synthesize
 from tests.support import assert_close, assert_equal, oe
 
-CLEAN = b'label\tprice\tuser\n1\t0.5\t7e091613\n0\t\t"a\n0\t-3\t260\n1\t9\t\n'
+CLEAN = b"label,price,user\n1,0.5,7e091613\n0,,a\n0,-3,260\n1,9,\n"
+
+
+def open_log(path, **roles):
+    sources = [open_source(file, Roles(**roles).form) for file in data_files([path])]
+    schema, _, warnings = infer_schema(sources, Roles(**roles))
+    return schema, Log(sources, schema, training=True), warnings
 
 
 def load(path, **roles):
-    source = open_source(path, Roles(**roles).known_names)
-    schema, _ = infer_schema(source, Roles(**roles))
-    return schema, Examples.join(list(read_examples([source], schema, labelled=True)))
+    schema, log, _ = open_log(path, **roles)
+    examples = Examples.join(list(log.read()))
+    assert len(examples) == log.rows
+    return schema, examples
 
 
 def assert_same_examples(found, expected):
     for name in ("dense", "ids", "labels"):
         assert_equal(getattr(found, name), getattr(expected, name))
+    for part, wanted in zip(found.bags, expected.bags, strict=True):
+        assert_equal(part, wanted)
 
 
-def written(path, data):
-    path.write_bytes(data)
-    return path
+@pytest.fixture
+def file(tmp_path):
+    def write(data, name="log.csv"):
+        (tmp_path / name).write_bytes(data)
+        return tmp_path / name
+
+    return write
 
 
-def test_values_become_scaled_numbers_and_keys(tmp_path):
-    schema, examples = load(written(tmp_path / "log.tsv", CLEAN))
-    assert (schema.label, schema.dense, schema.sparse) == ("label", ["price"], ["user"])
-    assert_equal(examples.ids[:, 0], oe.hash_keys("user", ["7e091613", '"a', "260", ""]))
+def test_values_become_scaled_numbers_and_keys(file):
+    schema, examples = load(file(CLEAN))
+    assert (list(schema.labels), schema.dense, schema.sparse) == (["label"], ["price"], ["user"])
+    assert_equal(examples.ids[:, 0], oe.hash_keys("user", ["7e091613", "a", "260", ""]))
     logs = np.array([np.log(1.5), -np.log(4), np.log(10)])
     assert_close(examples.dense[:, 0], np.insert((logs - logs.mean()) / logs.std(), 1, 0))
-    assert examples.labels.tolist() == [1, 0, 0, 1]
+    assert examples.labels.tolist() == [[1], [0], [0], [1]]
+    assert load(file(CLEAN), dense_transform="none")[1].dense.ravel().tolist() == [0.5, 0, -3, 9]
 
 
 @pytest.mark.parametrize(
     "data",
     [
-        CLEAN.replace(b"\n", b"\r\n"),
-        CLEAN.replace(b"\n", b"\r"),
+        *(CLEAN.replace(b",", separator) for separator in (b"\t", b";", b"|", b", ", b" \t ")),
+        *(CLEAN.replace(b"\n", ending) for ending in (b"\r\n", b"\r", b"\n\n", b"\n  \r\n", b",\n")),
         b"\xef\xbb\xbf" + CLEAN,
-        b"\n" + CLEAN.replace(b"\n", b"\n\n"),
+        b"Clicks by day\nexported on,Monday\n\n" + CLEAN,
         CLEAN[:-1],
         CLEAN.replace(b"260", b"260.0").replace(b"\n1", b"\n1.0"),
-        CLEAN.replace(b"\t", b" \t "),
-        CLEAN.replace(b"label", b"Click"),
+        CLEAN.replace(b"label", b"Click").replace(b"0,,", b"0,NA,"),
+        CLEAN.replace(b"\n0", b"\n-1"),
+        CLEAN.replace(b"\n0", b"\nFalse").replace(b"\n1", b"\nTRUE"),
+        b'"' + CLEAN[:-1].replace(b",", b'","').replace(b"\n", b'"\n"') + b'"',
+        b'"' + CLEAN[:-1].replace(b",", b'"\t"').replace(b"\n", b'"\n"') + b'"',
+        b"\n".join(b",".join(line.split(b",")[::-1]) for line in CLEAN.splitlines()),
     ],
 )
-def test_a_file_as_people_save_it_reads_as_the_clean_one(data, tmp_path):
-    assert_same_examples(load(written(tmp_path / "a.tsv", data))[1], load(written(tmp_path / "b.tsv", CLEAN))[1])
+def test_a_file_as_people_save_it_reads_as_the_clean_one(data, file):
+    assert_same_examples(load(file(data))[1], load(file(CLEAN))[1])
 
 
-def test_all_formats_of_a_log_agree(tmp_path):
+def test_a_stray_quote_is_part_of_a_tab_separated_value(file):
+    assert_equal(load(file(b'label\tuser\n1\t"a\n0\tb\n'))[1].ids[:, 0], oe.hash_keys("user", ['"a', "b"]))
+
+
+def test_all_formats_of_a_log_agree_and_any_range_can_be_read(tmp_path):
     results = []
     for name in ("log.tsv", "log.tsv.gz", "log.parquet"):
         synthesize(tmp_path / name, 20_000, 0, Progress())
-        results.append(load(tmp_path / name))
-    for schema, examples in results:
-        assert (schema, examples.dense.shape, examples.ids.shape) == (results[0][0], (20_000, 13), (20_000, 26))
-        assert_same_examples(examples, results[0][1])
+        results.append(load(tmp_path / name)[1])
+        assert (results[-1].dense.shape, results[-1].ids.shape) == ((20_000, 13), (20_000, 26))
+        assert_same_examples(results[-1], results[0])
+    (tmp_path / "_SUCCESS").touch()
+    for path in (tmp_path, tmp_path / "log.*"):
+        part = Examples.join(list(open_log(path)[1].read(19_000, 41_000)))
+        assert_same_examples(part, Examples.join(results)[19_000:41_000])
 
 
-def test_roles_can_be_overridden(tmp_path):
-    path = written(tmp_path / "log.tsv", b"y\ta\tb\tc\n1\t0.5\t2\t3\n")
-    schema, _ = load(path, label="y", sparse=["A"], dense=["b"], ignore=["c"])
-    assert (schema.label, schema.dense, schema.sparse) == ("y", ["b"], ["a"])
+def test_roles_can_be_named(file):
+    path = file(b"yes,0.5,2,3,a|b||a,2\nno,1,2,3,,0\n")
+    roles = {"names": [*"yabchw"], "label": ["y=yes"], "sparse": ["A"], "dense": ["b"], "weight": "w"}
+    schema, examples = load(path, **roles, history=["h:c"], share=["a=c"])
+    assert (schema.dense, schema.sparse, schema.bags) == (["b"], ["a", "c"], ["h"])
+    assert (examples.labels.tolist(), examples.weights.tolist()) == ([[1], [0]], [[2], [0]])
+    assert_equal(examples.ids[0], oe.hash_keys("c", [0.5, 3]))
+    assert_equal(examples.bags.keys, oe.hash_keys("c", ["a", "b", "a"]))
+    assert examples.bags.lengths.tolist() == [[3], [0]]
+    assert_close(examples.bags.scales, [1 / 3] * 3)
     with pytest.raises(ValueError, match=r"no column 'cc'\. The nearest is 'c'"):
-        load(path, label="y", ignore=["cc"])
+        load(path, **roles, ignore=["cc"])
+    with pytest.raises(ValueError, match="two roles"):
+        load(path, **roles, ignore=["b"])
+
+
+def test_parquet_lists_are_bags(file, tmp_path):
+    pq.write_table(pa.table({"label": [True, False, True], "tags": [[1, 2], None, [3]]}), tmp_path / "log.parquet")
+    assert_same_examples(
+        load(tmp_path / "log.parquet")[1], load(file(b"label,tags\n1,1|2\n0,\n1,3\n"), multi=["tags"])[1]
+    )
+
+
+@pytest.mark.parametrize(
+    ("data", "fields", "lengths", "features"),
+    [
+        (b"+1 3:0.5 9:2 # note\n-1 4:1 8:1\n", None, [[1, 1], [1, 1]], ["f0", "f1", "f0", "f1"]),
+        (b"1 3:0.5 9:2\n0 4:1 8:1\n", 1, [[2], [2]], ["f0"] * 4),
+        (b"1 3:0.5\n0  9:2\t4:1 8:1\n0\n", None, [[1], [3], [0]], ["f0"] * 4),
+        (b"1 2:9:2 0:3:0.5\n0 2:4:1 2:8:1\n", None, [[1, 0, 1], [0, 0, 2]], ["f0", "f2", "f2", "f2"]),
+    ],
+)
+def test_libsvm_and_libffm_fields_are_weighted_bags(data, fields, lengths, features, file):
+    tamed = load(file(data, "log.txt"), fields=fields)[1].bags
+    assert tamed.scales.tolist() == pytest.approx([0.5, 1 + np.log(2), 1, 1])
+    bags = load(file(data, "log.txt"), fields=fields, dense_transform="none")[1].bags
+    assert (bags.lengths.tolist(), bags.scales.tolist()) == (lengths, [0.5, 2, 1, 1])
+    assert bags.keys.tolist() == [oe.hash_keys(name, [n])[0] for name, n in zip(features, (3, 9, 4, 8), strict=True)]
 
 
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        (b"1\t2", "expected 3 tab-separated fields, but found 2"),
-        (b"1\t2\t3\t4", "expected 3 tab-separated fields, but found 4"),
-        (b"2\t1\tx", "label is '2', but must be 0 or 1"),
-        (b"\t1\tx", "label is empty"),
-        (b"1\tcheap\tx", "price is 'cheap', but must be a number"),
-        (b"1\tinf\tx", "price is 'inf', but must be finite"),
-        (b"1\t1\t\xff", "this is not UTF-8"),
-        (b"1\t1\t" + b"x" * (5 << 20), "a line is limited"),
+        (b"1,2", "expected 3 comma-separated fields, but found 2"),
+        (b"1,2,3,4", "expected 3 comma-separated fields, but found 4"),
+        (b'1,2,"open', "a quote is not closed"),
+        (b"2,1,x", "label is '2', but must be 0 or 1"),
+        (b",1,x", "label is empty"),
+        (b"1,cheap,x", "price is 'cheap', but must be a number"),
+        (b"1,inf,x", "price is inf, but must be finite"),
+        (b"1,1,\xff", "this is not UTF-8"),
+        (b"1,1," + b"x" * (5 << 20), "a line is limited"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
-def test_a_malformed_row_names_its_file_and_line(line, message, tmp_path):
-    path = written(tmp_path / "log.tsv", CLEAN + b"\n" + b"1\t2\tsomeone\n" * 300_000 + line + b"\n0\t1\tx\n")
-    with pytest.raises(ValueError, match=f"log.tsv, line 300007: {message}"):
-        load(path)
+@pytest.mark.parametrize("after", [b"", b"\n0,1,x\n"], ids=["last", "not last"])
+def test_a_malformed_row_names_its_file_and_line(line, message, after, file):
+    with pytest.raises(ValueError, match=f"log.csv, line 300007: {message}"):
+        load(file(CLEAN + b"\n" + b"1,2,someone\n" * 300_000 + line + after))
 
 
 @pytest.mark.parametrize(
     ("name", "data", "message"),
     [
-        ("log.tsv", b"", "has no rows"),
-        ("log.tsv", b"label\tuser\n", "has no rows"),
-        ("log.tsv", b"1\t2\t3\n", "Expected Criteo's 40"),
-        ("log.tsv", b"label\ta\tA\n1\t2\t3\n", "two columns named"),
-        ("log.tsv", CLEAN.decode().encode("utf-16"), "not UTF-8"),
-        ("log.tsv.gz", gzip.compress(CLEAN)[:-12], "cut short"),
+        ("log.csv", b"", "has no rows"),
+        ("log.csv", b"label,user\n", "has no rows"),
+        ("log.csv", b"1,2,3\n", "--names"),
+        ("log.csv", b"label,a,A\n1,2,3\n", "two columns named"),
+        ("log.csv", b"label;a;b\n1;0,5;x\n0;2;y\n", "comma may mean"),
+        ("log.csv", b"label,a,b\n1,0.5,x\n1,1.5,x\n0,oops,y\n", "line 4: a is 'oops'"),
+        ("log.csv", b"label" + b",a" * 5000 + b"\n", "the limit is 4,096"),
+        ("log.csv", CLEAN.decode().encode("utf-16"), "not UTF-8"),
+        ("log.csv.gz", gzip.compress(CLEAN)[:-12], "cut short"),
         ("log.parquet", b"PAR1 and no more", "not a whole Parquet file"),
+        ("log.libsvm", b"1 1:1\n0 1:x\n", "line 2: expected index:value"),
+        ("log.libsvm", b"1 1:1\n0 1:1e99\n", "line 2: a value must be finite"),
+        ("log.libffm", b"1 999999:1:1\n", "the limit is 4,096"),
     ],
-    ids=range(7),
+    ids=range(13),
 )
-def test_a_file_that_is_no_log(name, data, message, tmp_path):
+def test_a_file_that_is_no_log(name, data, message, file):
     with pytest.raises(ValueError, match=message):
-        load(written(tmp_path / name, data))
+        load(file(data, name))
 
 
 def test_a_bad_parquet_value_names_its_row(tmp_path):
@@ -119,12 +185,23 @@ def test_a_bad_parquet_value_names_its_row(tmp_path):
         load(tmp_path / "log.parquet")
 
 
-def test_shuffled_batches_hold_each_row_once(rng):
-    numbers = np.arange(150_000)
-    everything = Examples(numbers[:, None], numbers[:, None], numbers, numbers)
-    batches = list(rebatched(shuffled((everything[n : n + 7000] for n in range(0, 150_000, 7000)), rng), 4096))
-    joined = Examples.join(batches)
-    assert {len(batch) for batch in batches[:-1]} == {4096}
-    assert_equal(joined.ids[:, 0], joined.labels)
-    assert_equal(np.sort(joined.labels), numbers)
-    assert (joined.labels != numbers).mean() > 0.99
+def test_suspect_columns_are_warned_about(file):
+    lines = [f"{n % 3 % 2},{n % 3},{n % 3 % 2 + n / 1000},{n},a|{n % 7},{n % 5}" for n in range(300)]
+    warnings = open_log(file("\n".join(["label,rating,dwell,id,tags,fine", *lines]).encode()))[2]
+    assert [" ".join(warning.split()[:2]) for warning in warnings] == [
+        "'dwell' gives",
+        "'id' is",
+        "'rating' gives",
+        "'tags' seems",
+    ]
+
+
+def test_shuffled_batches_hold_each_row_once_with_its_bag(file, rng):
+    lines = [f"{n % 2},{n}.5,{'|'.join([str(n)] * (n % 4))}" for n in range(1000)]
+    window = load(file("\n".join(["label,n,bag", *lines]).encode()), multi=["bag"], dense_transform="none")[1]
+    joined = Examples.join(shuffled_batches(window, 64, 1.0, rng))
+    order = joined.dense[:, 0].astype(int)
+    assert sorted(order) == list(range(1000)) != list(order)
+    assert_equal(joined.bags.keys, oe.hash_keys("bag", np.repeat(order, order % 4)))
+    sampled = Examples.join(shuffled_batches(window, 64, 0.2, rng)).labels
+    assert (sampled.sum(), 70 < (1 - sampled).sum() < 130) == (500, True)

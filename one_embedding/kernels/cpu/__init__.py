@@ -1,5 +1,7 @@
 """The CPU kernels, compiled by Numba on first use and cached on disk. Hashing and file reads exist only here."""
 
+from .admission import admission_check, admission_count
+from .bags import pool_bags, spread_bags
 from .cache import cache_remember, cache_touch, cache_victims
 from .dedup import check_ids, deduplicate, group_positions, lowest_tables
 from .gather import copy_rows, gather
@@ -27,6 +29,8 @@ __all__ = [
     "STEPS_AHEAD",
     "Counter",
     "GrowingArray",
+    "admission_check",
+    "admission_count",
     "aside",
     "cache_remember",
     "cache_touch",
@@ -54,10 +58,12 @@ __all__ = [
     "lowest_tables",
     "mark",
     "new_index",
+    "pool_bags",
     "read_scattered",
     "record_checksums",
     "reduce_gradients",
     "settle",
+    "spread_bags",
     "trim_fields",
     "update_dense",
     "update_rows",

@@ -1,9 +1,11 @@
 """The GPU kernels: CUDA C++, compiled by CuPy on first use. They run on the current stream, and never wait."""
 
-from .layers import dot_interaction, dot_interaction_backward, linear, linear_backward, log_loss
+from .layers import dot_interaction, dot_interaction_backward, linear, linear_backward, log_loss, pool_bags, spread_bags
 from .memory import STEPS_AHEAD, Counter, GrowingArray, aside, download, empty, mark, settle, upload, used
 from .tables import (
     ERASING_LEAVES_MARKS,
+    admission_check,
+    admission_count,
     cache_remember,
     cache_touch,
     cache_victims,
@@ -29,6 +31,8 @@ __all__ = [
     "STEPS_AHEAD",
     "Counter",
     "GrowingArray",
+    "admission_check",
+    "admission_count",
     "aside",
     "cache_remember",
     "cache_touch",
@@ -55,8 +59,10 @@ __all__ = [
     "lowest_tables",
     "mark",
     "new_index",
+    "pool_bags",
     "reduce_gradients",
     "settle",
+    "spread_bags",
     "update_dense",
     "update_rows",
     "upload",

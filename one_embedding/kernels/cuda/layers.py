@@ -45,3 +45,18 @@ def dot_interaction(features: Array, diagonal: bool, offset: int, out: Array) ->
 
 def dot_interaction_backward(features: Array, diagonal: bool, offset: int, gradient: Array, out: Array) -> None:
     _interaction("dot_interaction_backward", features, diagonal, offset, gradient, out)
+
+
+def _on_bags(name: str, source: Array, offsets: Array, scales: Array, out: Array) -> None:
+    variant, bags, dim = Variant.of(source, out), len(offsets) - 1, out.shape[1]
+    kernel("bags.cu", name, variant)(
+        bags << variant.team(dim), source, offsets, bags, scales, out, dim, variant.team(dim)
+    )
+
+
+def pool_bags(rows: Array, offsets: Array, scales: Array, out: Array) -> None:
+    _on_bags("pool_bags", rows, offsets, scales, out)
+
+
+def spread_bags(gradient: Array, offsets: Array, scales: Array, out: Array) -> None:
+    _on_bags("spread_bags", gradient, offsets, scales, out)

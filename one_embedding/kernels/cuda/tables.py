@@ -134,3 +134,12 @@ def cache_victims(heat: Array, pins: Array, most_hot: int, clock: Array, victims
 
 def cache_remember(keys: Array, salt: int, history: Array, recalled: Array) -> None:
     kernel("cache.cu", "cache_remember")(len(keys), keys, len(keys), salt, history, len(history), recalled)
+
+
+def admission_count(keys: Array, inverse: Array, limit: int, counters: Array) -> None:
+    words = counters.view(np.uint32)
+    kernel("admission.cu", "admission_count")(len(inverse), keys, inverse, len(inverse), limit, words, len(counters))
+
+
+def admission_check(keys: Array, count: Array, limit: int, counters: Array, admitted: Array) -> None:
+    kernel("admission.cu", "admission_check")(len(keys), keys, count, limit, counters, len(counters), admitted)

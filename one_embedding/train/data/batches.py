@@ -1,85 +1,84 @@
 """Streams of model inputs."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from typing import Any, TypeVar
+import dataclasses
+import math
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
 
-from . import values
-from .chunks import DataError, Source
+from .chunks import Piece, Source
+from .examples import Examples, convert, find_columns
 from .schema import Schema
 from .sources import find_column
 
 T = TypeVar("T")
 _SHUFFLE_ROWS = 65536
+_PARSERS = 2
 
 
-@dataclass(frozen=True)
-class Examples:
-    dense: np.ndarray  # (n, dense columns) float32, scaled
-    ids: np.ndarray  # (n, sparse columns) int64
-    labels: np.ndarray  # (n,) float32, zeros if they were not asked for
-    file_bytes: np.ndarray  # (n,) each row's share of the input, for progress
-    kept: Any = None  # an Arrow table of raw columns to copy to the output
+class Log:
+    """Files read as one run of rows."""
 
-    def __len__(self) -> int:
-        return len(self.ids)
+    def __init__(
+        self, sources: Sequence[Source], schema: Schema, training: bool = False, labelled: bool = True,
+        keep: Sequence[str] = (),
+    ) -> None:  # fmt: skip
+        self._sources, self._schema = sources, schema
+        self._spellings = [find_columns(source, schema, training, labelled) for source in sources]
+        self._kept = [{name: find_column(source, name) for name in keep} for source in sources]
+        self._counts = [source.count_rows() for source in sources]
+        self.rows = sum(self._counts)
+        if not self.rows:
+            raise ValueError(f"{', '.join(str(source.path) for source in sources)} has no rows.")
 
-    def __getitem__(self, rows: slice | np.ndarray) -> "Examples":
-        kept = None if self.kept is None else self.kept[rows]
-        return Examples(self.dense[rows], self.ids[rows], self.labels[rows], self.file_bytes[rows], kept)
+    def read(self, start: int = 0, stop: int | None = None) -> Iterator[Examples]:
+        """Yield these rows in order. Text before them is not parsed."""
+        kept_types = None
+        for examples in _in_parallel(self._jobs(start, self.rows if stop is None else stop)):
+            if examples.kept is not None:
+                kept_types = kept_types or examples.kept.schema
+                examples = dataclasses.replace(examples, kept=examples.kept.cast(kept_types))
+            yield examples
 
-    @classmethod
-    def join(cls, parts: Sequence["Examples"]) -> "Examples":
-        arrays = (
-            np.concatenate([getattr(part, name) for part in parts]) for name in ("dense", "ids", "labels", "file_bytes")
-        )
-        dense, ids, labels, file_bytes = arrays
-        return cls(
-            dense,
-            ids,
-            labels,
-            file_bytes,
-            None if parts[0].kept is None else pa.concat_tables(part.kept for part in parts),
-        )
+    def _jobs(self, start: int, stop: int) -> Iterator[Callable[[], Examples]]:
+        at = 0
+        for source, spelling, kept, count in zip(self._sources, self._spellings, self._kept, self._counts, strict=True):
+            end = at + count
+            numeric = {spelling[name] for name in self._schema.dense if name != self._schema.group} - {*kept.values()}
+            columns = list(dict.fromkeys([*spelling.values(), *kept.values()]))
+            for piece in source.pieces(columns, numeric) if start < end and at < stop else ():
+                if at + piece.rows > start:
+                    yield partial(self._convert, piece, spelling, kept, slice(max(start - at, 0), stop - at))
+                at += piece.rows
+                if at >= stop:
+                    return
+            if start < end and at != end:
+                raise ValueError(f"{source.path} has changed while it was being read.")
+            at = end
+
+    def _convert(self, piece: Piece, spelling: dict[str, str], kept: dict[str, str], rows: slice) -> Examples:
+        chunk = piece.parse()
+        examples = convert(chunk, self._schema, spelling)
+        if kept:
+            copied = pa.table({name: chunk.columns[own] for name, own in kept.items()})
+            examples = dataclasses.replace(examples, kept=copied)
+        return examples[rows] if rows.start or rows.stop < piece.rows else examples
 
 
-def find_columns(source: Source, schema: Schema, labelled: bool, keep: Sequence[str] = ()) -> dict[str, str]:
-    """Map each column that is needed to its spelling in this file."""
-    wanted = [*([schema.label] if labelled else []), *schema.dense, *schema.sparse, *keep]
-    return {name: find_column(source, name) for name in wanted}
-
-
-def read_examples(
-    sources: Sequence[Source], schema: Schema, labelled: bool, keep: Sequence[str] = ()
-) -> Iterator[Examples]:
-    """Yield every row once, in order."""
-    rows, kept_types = 0, None
-    spellings = [find_columns(source, schema, labelled, keep) for source in sources]
-    for source, spelling in zip(sources, spellings, strict=True):
-        for chunk in source.chunks(list(dict.fromkeys(spelling.values()))):
-            size = len(chunk.columns)
-            labels = values.labels(chunk, spelling[schema.label]) if labelled else np.zeros(size, np.float32)
-            dense, ids = np.empty((len(schema.dense), size), np.float32), np.empty((len(schema.sparse), size), np.int64)
-            for column, name, mean, deviation in zip(dense, schema.dense, schema.means, schema.deviations, strict=True):
-                column[:] = (values.compress(values.numbers(chunk, spelling[name])) - mean) / deviation
-            dense[np.isnan(dense)] = 0
-            for keys, name in zip(ids, schema.sparse, strict=True):
-                keys[:] = values.keys(chunk, spelling[name], name)
-            kept = None
-            if keep:
-                kept = pa.table({name: chunk.columns[spelling[name]] for name in keep})
-                kept_types = kept_types or kept.schema
-                kept = kept.cast(kept_types)
-            rows += size
-            yield Examples(
-                dense.T.copy(), ids.T.copy(), labels, np.full(size, chunk.file_bytes / size, np.float32), kept
-            )
-    if not rows:
-        raise DataError(f"{', '.join(str(source.path) for source in sources)} has no rows.")
+def _in_parallel(jobs: Iterable[Callable[[], T]]) -> Iterator[T]:
+    with ThreadPoolExecutor(_PARSERS, thread_name_prefix="one-embedding-parser") as pool:
+        running: deque[Future[T]] = deque()
+        for job in jobs:
+            running.append(pool.submit(job))
+            if len(running) > _PARSERS:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
 
 
 def rebatched(stream: Iterable[Examples], size: int) -> Iterator[Examples]:
@@ -88,7 +87,7 @@ def rebatched(stream: Iterable[Examples], size: int) -> Iterator[Examples]:
     for examples in stream:
         waiting.append(examples)
         if sum(map(len, waiting)) >= size:
-            joined = Examples.join(waiting) if len(waiting) > 1 else examples
+            joined = Examples.join(waiting)
             whole = len(joined) // size * size
             yield from (joined[start : start + size] for start in range(0, whole, size))
             waiting = [joined[whole:]] if whole < len(joined) else []
@@ -96,9 +95,16 @@ def rebatched(stream: Iterable[Examples], size: int) -> Iterator[Examples]:
         yield Examples.join(waiting)
 
 
-def shuffled(stream: Iterable[Examples], random: np.random.Generator) -> Iterator[Examples]:
-    """Shuffle within windows of a fixed size, so that memory is bounded and a log's order in time mostly stays."""
-    return (window[random.permutation(len(window))] for window in rebatched(stream, _SHUFFLE_ROWS))
+def window_rows(batch_size: int) -> int:
+    """Rows are shuffled within windows, so that memory is bounded and a log's order in time mostly stays."""
+    return batch_size * math.ceil(_SHUFFLE_ROWS / batch_size)
+
+
+def shuffled_batches(window: Examples, size: int, negative_rate: float, random: np.random.Generator) -> list[Examples]:
+    order = random.permutation(len(window))
+    if negative_rate < 1:
+        order = order[(window.labels[order, 0] > 0) | (random.random(len(order)) < negative_rate)]
+    return [window[order[start : start + size]] for start in range(0, len(order), size)]
 
 
 def in_background(stream: Iterator[T]) -> Iterator[T]:

@@ -1,18 +1,30 @@
 """What every file format gives the trainer."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 LABEL_NAMES = ("label", "click", "clicked")
 CRITEO_DENSE = [f"I{number}" for number in range(1, 14)]
 CRITEO_SPARSE = [f"C{number}" for number in range(1, 27)]
 MAX_COLUMNS = 4096
+UNNAMED = "(unnamed {})"  # a column with an empty name, such as the index that pandas writes
 
 
 class DataError(ValueError):
     """An input file cannot be read as a click log."""
+
+
+@dataclass(frozen=True)
+class Form:
+    """What is known of a text file before it is opened."""
+
+    labels: Sequence[str] = ()  # besides the usual names
+    columns: Sequence[str] = ()  # of a file with no header
+    known: Sequence[str] = ()  # further names that mark a line as the header
+    has_header: bool | None = None
+    fields: int | None = None  # of libsvm and libffm
 
 
 @dataclass(frozen=True)
@@ -21,15 +33,24 @@ class Chunk:
 
     columns: Any  # an Arrow table
     place: Callable[[int], str]  # names a row's file and line, for messages
-    file_bytes: float  # how much of the file these rows took
+
+
+class Piece(NamedTuple):
+    """A chunk that is parsed only on demand, so that it can be counted, skipped or handed to a thread."""
+
+    rows: int
+    parse: Callable[[], Chunk]
 
 
 class Source(Protocol):
     path: Path
     names: list[str]
+    form: Form  # opens other files of the same kind
 
-    def chunks(self, columns: Sequence[str]) -> Iterator[Chunk]:
-        """Stream the named columns, as spelled in `names`."""
+    def count_rows(self) -> int: ...
+
+    def pieces(self, columns: Sequence[str], numeric: Collection[str] = ()) -> Iterator[Piece]:
+        """Stream the named columns, as spelled in `names`. The `numeric` ones may come as numbers instead of text."""
 
 
 def check_names(path: Path, names: list[str]) -> None:

@@ -1,34 +1,38 @@
 """Parquet logs."""
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 import pyarrow as pa
 
 from ...store.formats.parquet import open_file
-from .chunks import Chunk, DataError, check_names
+from .chunks import Chunk, DataError, Form, Piece, check_names
 
 MAGIC = b"PAR1"
 _CHUNK_ROWS = 16384
 
 
 class ParquetSource:
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, form: Form) -> None:
+        self.path, self.form = path, form
         with open_file(path) as file:
             # pandas stores an unnamed index as a column, which is no feature.
-            self.names = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
+            self.names = [name for name in file.schema_arrow.names if name and not name.startswith("__index_level_")]
+            self._rows = int(file.metadata.num_rows)
         check_names(path, self.names)
 
-    def chunks(self, columns: Sequence[str]) -> Iterator[Chunk]:
+    def count_rows(self) -> int:
+        return self._rows
+
+    def pieces(self, columns: Sequence[str], numeric: Collection[str] = ()) -> Iterator[Piece]:
         first = 0
         with open_file(self.path) as file:
-            bytes_per_row = self.path.stat().st_size / max(file.metadata.num_rows, 1)
             try:
                 for group in range(file.num_row_groups):
                     for batch in file.iter_batches(_CHUNK_ROWS, [group], list(columns), use_threads=False):
-                        yield Chunk(pa.table(batch), functools.partial(self._place, first), len(batch) * bytes_per_row)
+                        place = functools.partial(self._place, first)
+                        yield Piece(len(batch), functools.partial(Chunk, pa.table(batch), place))
                         first += len(batch)
             except (pa.ArrowException, OSError) as error:
                 raise DataError(f"{self.path} is damaged after row {first}: {error}") from error

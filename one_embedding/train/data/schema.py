@@ -1,104 +1,98 @@
-"""Which columns a model reads, and how it scales them."""
+"""Which columns a model reads, and how."""
 
-import re
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
-import pyarrow as pa
 
-from . import values
-from .chunks import CRITEO_DENSE, LABEL_NAMES, Chunk, DataError, Source
-from .sources import find_column
+from ...embedding.keys import hash_keys
+from .chunks import Form
 
-_SAMPLE_ROWS = 65536
+TRANSFORMS = ("log", "standard", "none")
+_SHARED_VALUE = "\0rare"
+
+
+def _pairs(option: str, entries: Sequence[str], separator: str) -> dict[str, str]:
+    pairs = [entry.partition(separator) for entry in entries]
+    if not all(first.strip() and second.strip() for first, _, second in pairs):
+        raise ValueError(f"{option} takes pairs of columns, as in a{separator}b, but got {','.join(entries)!r}.")
+    return {first.strip(): second.strip() for first, _, second in pairs}
 
 
 @dataclass(frozen=True)
 class Roles:
     """What the user said about the columns. The rest is inferred."""
 
-    label: str | None = None
+    label: Sequence[str] = ()  # each NAME or NAME=POSITIVE
     dense: Sequence[str] = ()
     sparse: Sequence[str] = ()
+    multi: Sequence[str] = ()
     ignore: Sequence[str] = ()
+    weight: str | None = None
+    group: str | None = None
+    share: Sequence[str] = ()  # each A=B
+    history: Sequence[str] = ()  # each HIST:ITEM
+    names: Sequence[str] = ()
+    no_header: bool = False
+    fields: int | None = None
+    dense_transform: str = "log"
+
+    def __post_init__(self) -> None:
+        if self.dense_transform not in TRANSFORMS:
+            raise ValueError(f"--dense-transform must be one of {', '.join(TRANSFORMS)}, not {self.dense_transform!r}.")
+        if self.fields is not None and self.fields < 1:
+            raise ValueError(f"--fields must be at least 1, but got {self.fields}.")
 
     @property
-    def known_names(self) -> list[str]:
-        return [*([self.label] if self.label else []), *LABEL_NAMES, *CRITEO_DENSE]
+    def positives(self) -> dict[str, str | None]:
+        parts = (entry.partition("=") for entry in self.label)
+        return {name.strip(): value.strip() if equals else None for name, equals, value in parts}
+
+    @property
+    def shared(self) -> dict[str, str]:
+        return _pairs("--share", self.share, "=")
+
+    @property
+    def histories(self) -> dict[str, str]:
+        return _pairs("--history", self.history, ":")
+
+    @property
+    def form(self) -> Form:
+        known = [*self.dense, *self.sparse, *self.multi, *self.ignore]
+        return Form(list(self.positives), self.names, known, False if self.no_header else None, self.fields)
 
 
 @dataclass(frozen=True)
 class Schema:
-    label: str
+    """Frozen in a run."""
+
+    labels: Mapping[str, str | None]  # each with its positive value, if it is not 1 or true
     dense: list[str]
     sparse: list[str]
+    bags: list[str]
     means: list[float]
     deviations: list[float]
+    dense_transform: str = "log"
+    counts: Sequence[str] = ()  # Criteo's dense columns, where they held whole numbers only
+    features: Mapping[str, str] = field(default_factory=dict)  # the name that a column is hashed under, if not its own
+    histories: Mapping[str, str] = field(default_factory=dict)
+    weight: str | None = None
+    group: str | None = None
+    file_columns: Sequence[str] = ()
+    fields: int | None = None
 
     @property
-    def known_names(self) -> list[str]:
-        return [self.label, *self.dense, *self.sparse]
+    def form(self) -> Form:
+        return Form(list(self.labels), self.file_columns, (), None, self.fields)
 
+    def feature_of(self, column: str) -> str:
+        return self.features.get(column, column)
 
-def _label_of(source: Source, roles: Roles) -> str:
-    found = (
-        [find_column(source, roles.label)] if roles.label else [n for n in source.names if n.casefold() in LABEL_NAMES]
-    )
-    if len(found) != 1:
-        problem = (
-            f"several label columns ({', '.join(found)})" if found else f"no label column ({', '.join(LABEL_NAMES)})"
-        )
-        raise DataError(f"{source.path} has {problem}. Training needs one: name it with --label.")
-    return found[0]
+    def shared_keys(self, columns: Sequence[str]) -> np.ndarray:
+        """Return the key of each column's one row for values that have none of their own."""
+        return np.array([hash_keys(column, [_SHARED_VALUE])[0] for column in columns], np.int64)
 
-
-def _looks_dense(name: str, sample: list[Chunk]) -> bool:
-    """Criteo's I columns are dense, and so is any column of numbers with a fraction among them."""
-    if re.fullmatch(r"[Ii](\d|1[0-3])", name):
-        return True
-    column = pa.chunked_array([part for chunk in sample for part in chunk.columns[name].chunks])
-    try:
-        numbers = values.parse_numbers(column)
-    except (ValueError, NotImplementedError):
-        return False
-    return bool((numbers[np.isfinite(numbers)] % 1 != 0).any())
-
-
-def _first_rows(source: Source, columns: list[str]) -> list[Chunk]:
-    """Return the same rows however the format cuts them into chunks."""
-    sample, wanted = [], _SAMPLE_ROWS
-    for chunk in source.chunks(columns):
-        rows = min(wanted, len(chunk.columns))
-        sample.append(Chunk(chunk.columns[:rows], chunk.place, chunk.file_bytes * rows / len(chunk.columns)))
-        if not (wanted := wanted - rows):
-            break
-    if not sample:
-        raise DataError(f"{source.path} has no rows.")
-    return sample
-
-
-def infer_schema(source: Source, roles: Roles) -> tuple[Schema, float]:
-    """Decide roles and scaling from a file's first rows. Also returns the file's bytes per row."""
-    label = _label_of(source, roles)
-    dense, sparse, ignored = (
-        [find_column(source, name) for name in names] for names in (roles.dense, roles.sparse, roles.ignore)
-    )
-    name, count = Counter([label, *{*dense}, *{*sparse}, *{*ignored}]).most_common(1)[0]
-    if count > 1:
-        raise DataError(f"The column {name!r} was given two roles. Name it once.")
-    features = [name for name in source.names if name != label and name not in ignored]
-    sample = _first_rows(source, [label, *features])
-    dense = [name for name in features if name in dense or (name not in sparse and _looks_dense(name, sample))]
-    sparse = [name for name in features if name not in dense]
-    if not sparse:
-        raise DataError(f"{source.path} has no id columns, so there is nothing to embed. Name them with --sparse.")
-    means, deviations = [], []
-    for name in dense:
-        seen = values.compress(np.concatenate([values.numbers(chunk, name) for chunk in sample]))
-        seen = seen[~np.isnan(seen)]
-        means.append(float(seen.mean()) if len(seen) else 0.0)
-        deviations.append(float(seen.std()) if len(seen) and np.ptp(seen) > 0 else 1.0)
-    bytes_per_row = sum(chunk.file_bytes for chunk in sample) / sum(len(chunk.columns) for chunk in sample)
-    return Schema(label, dense, sparse, means, deviations), bytes_per_row
+    def describe(self) -> str:
+        roles = {"label": self.labels, "dense": self.dense, "ids": self.sparse, "bags": self.bags}
+        roles |= {"weight": [self.weight] if self.weight else [], "group": [self.group] if self.group else []}
+        return "\n".join(f"{role}: {', '.join(names)}" for role, names in roles.items() if names)

@@ -1,30 +1,56 @@
 """Opening input files, and finding columns in them."""
 
 import difflib
-from collections.abc import Sequence
+import glob
+from collections.abc import Iterable
 from pathlib import Path
 
 from . import parquet
-from .chunks import DataError, Source
-from .tsv import TsvSource
+from .chunks import DataError, Form, Source
+from .delimited import DelimitedSource
+from .lines import first_block
+from .sparse_text import SparseTextSource, looks_sparse
+
+_SPARSE_ENDINGS = {".libsvm", ".svm", ".libffm", ".ffm"}
 
 
-def open_source(path: Path, known_names: Sequence[str]) -> Source:
-    """Open a Parquet or TSV file. `known_names` tell a TSV header from a row."""
-    if not path.is_file():
-        raise DataError(
-            f"{path} {'is not a regular file' if path.exists() else 'does not exist'}. Name the data files."
-        )
+def _files_at(path: Path) -> list[Path]:
+    if path.is_file():
+        return [path]
+    if path.is_dir():  # Spark and its kin leave markers and checksums beside the data
+        visible = (child for child in sorted(path.iterdir()) if not child.name.startswith((".", "_")))
+        return [file for child in visible for file in _files_at(child)]
+    if path.exists():
+        raise DataError(f"{path} is not a regular file. The data is read more than once, so it cannot be a pipe.")
+    return [file for match in sorted(glob.glob(str(path), recursive=True)) for file in _files_at(Path(match))]
+
+
+def data_files(paths: Iterable[Path]) -> list[Path]:
+    """Expand folders and globs, each in order of name."""
+    files = []
+    for path in paths:
+        if not (found := list(dict.fromkeys(_files_at(path)))):
+            raise DataError(f"{path} {'holds no files' if path.exists() else 'does not exist'}. Name the data files.")
+        files += found
+    if not files:
+        raise DataError("No data files were named.")
+    return files
+
+
+def open_source(path: Path, form: Form) -> Source:
     with path.open("rb") as file:
-        is_parquet = file.read(len(parquet.MAGIC)) == parquet.MAGIC or path.suffix.lower() == ".parquet"
-    return parquet.ParquetSource(path) if is_parquet else TsvSource(path, known_names)
+        if file.read(len(parquet.MAGIC)) == parquet.MAGIC or path.suffix.lower() == ".parquet":
+            return parquet.ParquetSource(path, form)
+    if _SPARSE_ENDINGS & set(map(str.lower, path.suffixes)) or looks_sparse(next(first_block(path).lines())):
+        return SparseTextSource(path, form)
+    return DelimitedSource(path, form)
 
 
 def find_column(source: Source, name: str) -> str:
     """Return a column's name as this file spells it."""
     spellings = {own.casefold(): own for own in source.names}
     if name.casefold() not in spellings:
-        nearest = difflib.get_close_matches(name.casefold(), spellings, n=1)
+        nearest = difflib.get_close_matches(name.casefold(), spellings, n=1, cutoff=0)
         hint = f" The nearest is {spellings[nearest[0]]!r}." if nearest else ""
         raise DataError(f"{source.path} has no column {name!r}.{hint}")
     return spellings[name.casefold()]

@@ -1,5 +1,27 @@
-"""The trainer's models. Each takes its table, the numbers of dense and sparse columns, and returns logits."""
+"""The trainer's models. Each is made from a `Shape`, and turns `Features` into logits."""
 
-from .dlrm import DLRM
+from collections.abc import Callable
+from typing import TypeAlias
 
-MODELS = {"dlrm": DLRM}
+from ...nn import Module
+from .cross import DCN, DCNv2
+from .din import DIN
+from .dlrm import DLRM, PNN
+from .features import Shape
+from .linear import FM, DeepFM, LogisticRegression, WideAndDeep, XDeepFM
+from .mmoe import MMoE
+
+Network: TypeAlias = Callable[[Shape], Module]
+MODELS: dict[str, Network] = {
+    "lr": LogisticRegression,
+    "fm": FM,
+    "wide_deep": WideAndDeep,
+    "deepfm": DeepFM,
+    "dcn": DCN,
+    "dcn_v2": DCNv2,
+    "xdeepfm": XDeepFM,
+    "pnn": PNN,
+    "din": DIN,
+    "mmoe": MMoE,
+    "dlrm": DLRM,
+}

@@ -1,29 +1,30 @@
-"""DLRM (Naumov et al., 2019)."""
-
-from collections.abc import Sequence
+"""Models that feed the dot products of all pairs of fields to an MLP."""
 
 from ... import _C, nn
 from ..._tensor import Tensor
+from .features import Features, Shape, mlp
 
 
 class DLRM(nn.Module):
-    """An MLP turns the dense columns into one more embedding, and a second reads the dot products of all pairs."""
+    """Naumov et al., 2019: an MLP turns the dense columns into one more embedding."""
 
-    def __init__(
-        self,
-        embedding: nn.Module,
-        num_dense: int,
-        num_sparse: int,
-        bottom: Sequence[int] = (512, 256, 64),
-        top: Sequence[int] = (512, 256),
-    ) -> None:
+    def __init__(self, shape: Shape) -> None:
         super().__init__()
-        dim, features = embedding.embedding_dim, num_sparse + 1
-        self.embedding = embedding
-        self.bottom = nn.FusedMLP(num_dense, bottom, dim)
-        self.top = nn.FusedMLP(dim + features * (features - 1) // 2, top, 1, skip_final_activation=True)
+        fields = shape.fields + 1
+        self.bottom = mlp(shape.dense, [512, 256, 64], shape.dim, shape, last_relu=True)
+        self.top = mlp(shape.dim + fields * (fields - 1) // 2, [512, 256], 1, shape)
 
-    def forward(self, dense: Tensor, ids: Tensor) -> Tensor:
-        summary = self.bottom(dense)
-        pairs = _C.fused_dot_feature_interaction([summary.unsqueeze(1), self.embedding(ids)], output_concat=summary)
-        return self.top(pairs).squeeze(1)
+    def forward(self, x: Features) -> Tensor:
+        summary = self.bottom(x.dense)
+        return self.top(_C.fused_dot_feature_interaction([summary.unsqueeze(1), x.embeddings], output_concat=summary))
+
+
+class PNN(nn.Module):
+    """Qu et al., 2016, with inner products: the MLP reads the embeddings too."""
+
+    def __init__(self, shape: Shape) -> None:
+        super().__init__()
+        self.deep = mlp(shape.flat + shape.fields * (shape.fields - 1) // 2, [256, 128], 1, shape)
+
+    def forward(self, x: Features) -> Tensor:
+        return self.deep(_C.fused_dot_feature_interaction([x.embeddings], output_concat=x.flat()))

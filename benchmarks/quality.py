@@ -1,0 +1,61 @@
+"""Test AUC with default settings on public samples, as the mean of three seeds.
+
+ONE_EMBEDDING_TEST_DATA names a folder that holds them, each with a `train` and a `test` file.
+"""
+
+import argparse
+import os
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from one_embedding import train
+
+from .harness import print_header, print_row
+
+_CENSUS_COLUMNS = (
+    "age,class_worker,det_ind_code,det_occ_code,education,wage_per_hour,hs_college,marital_stat,major_ind_code,"
+    "major_occ_code,race,hisp_origin,sex,union_member,unemp_reason,full_or_part_emp,capital_gains,capital_losses,"
+    "stock_dividends,tax_filer_stat,region_prev_res,state_prev_res,det_hh_fam_stat,det_hh_summ,instance_weight,"
+    "mig_chg_msa,mig_chg_reg,mig_move_reg,mig_same,mig_prev_sunbelt,num_emp,fam_under_18,country_father,"
+    "country_mother,country_self,citizenship,own_or_self,vet_question,vet_benefits,weeks_worked,year,income_50k"
+)
+_CENSUS = {
+    "names": _CENSUS_COLUMNS,
+    "dense": "age,wage_per_hour,capital_gains,capital_losses,stock_dividends,num_emp,weeks_worked",
+}
+COLUMNS = {
+    "criteo_kaggle": {},
+    "avazu": {"ignore": "id"},
+    "movielens": {"ignore": "rating,timestamp", "multi": "genres,hist_movieIds"},
+    "census_income": {**_CENSUS, "label": "income_50k=50000+.", "ignore": "instance_weight,marital_stat"},
+}
+BOTH_CENSUS_LABELS = {**_CENSUS, "label": "income_50k=50000+.,marital_stat=Never married", "ignore": "instance_weight"}
+CASES = [
+    *((name, model, columns) for name, columns in COLUMNS.items() for model in ("deepfm", "dcn")),
+    ("census_income", "mmoe", BOTH_CENSUS_LABELS),
+    ("criteo_kaggle", "dlrm", {}),
+]
+
+
+def aucs(folder, seed, **options):
+    """Return each label's test AUC."""
+    (train_file,), (test_file,) = folder.glob("train.*"), folder.glob("test.*")
+    with tempfile.TemporaryDirectory() as run:
+        results = train.fit(train_file, run, eval=test_file, seed=seed, **options)
+    return [figures["auc"] for figures in results.get("labels", {"": results}).values()]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, default=os.environ.get("ONE_EMBEDDING_TEST_DATA"))
+    data = parser.parse_args().data or parser.error("Name the folder of samples with --data.")
+    print_header("Data", "Model", "AUC")
+    for name, model, columns in CASES:
+        means = np.mean([aucs(data / name, seed, model=model, **columns) for seed in range(3)], 0)
+        print_row(name, model, ", ".join(f"{mean:.4f}" for mean in means))
+
+
+if __name__ == "__main__":
+    main()

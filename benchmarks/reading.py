@@ -1,0 +1,72 @@
+"""A Criteo file to shuffled batches, beside bare PyArrow; and a whole run's wait for data and its memory."""
+
+import json
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import pyarrow.csv
+
+from one_embedding import train
+from one_embedding.store.progress import Progress
+from one_embedding.train.data import batches, inference, schema, sources
+from one_embedding.train.demo import synthesize
+
+from .harness import isolated, print_header, print_row
+from .memory import peak_bytes
+
+
+def write_log(_, path, rows):
+    synthesize(path, rows, 0, Progress())
+
+
+def bare_rate(path):
+    began = time.perf_counter()
+    options = pyarrow.csv.ReadOptions(autogenerate_column_names=True), pyarrow.csv.ParseOptions("\t", False)
+    return sum(map(len, pyarrow.csv.open_csv(path, *options))) / (time.perf_counter() - began)
+
+
+def open_log(path):
+    files = [sources.open_source(path, schema.Roles().form)]
+    return batches.Log(files, inference.infer_schema(files, schema.Roles())[0], training=True)
+
+
+def our_rate(log):
+    began, random = time.perf_counter(), np.random.default_rng(0)
+    windows = batches.rebatched(log.read(), batches.window_rows(4096))
+    shuffled = batches.in_background(batches.shuffled_batches(window, 4096, 1, random) for window in windows)
+    return sum(len(batch) for window in shuffled for batch in window) / (time.perf_counter() - began)
+
+
+def rates(_, path):
+    log = open_log(path)
+    pairs = [(our_rate(log), bare_rate(path)) for _ in range(3)]
+    return [statistics.median(column) for column in zip(*pairs, strict=True)]
+
+
+def whole_run(folder, path, options):
+    """Return the share of the loop that waits for data, and the peak bytes apart from the table."""
+    train.fit(path, folder, epochs=1, **options)
+    records = list(map(json.loads, Path(folder, "metrics.jsonl").read_text().splitlines()))
+    seconds = {entry["part"]: entry["seconds"] for entry in records if entry["kind"] == "time"}
+    table = sum(entry["bytes"] + entry["index_bytes"] for entry in records if entry["kind"] == "tier")
+    return seconds["waiting for data"] / (seconds["waiting for data"] + seconds["training"]), peak_bytes() - table
+
+
+def main():
+    with tempfile.TemporaryDirectory() as folder:
+        small, large = Path(folder, "small.tsv"), Path(folder, "large.tsv")
+        isolated(write_log, small, 2_000_000)
+        own, bare = isolated(rates, small)
+        print_header("Rows a second", "one-embedding", "bare PyArrow", "ratio", "DLRM's wait for data")
+        print_row("TSV", f"{own:,.0f}", f"{bare:,.0f}", own / bare, f"{isolated(whole_run, small, {})[0]:.1%}")
+        print()
+        isolated(write_log, large, 20_000_000)
+        print_header("Peak MB apart from the table", "2M rows", "20M rows")
+        print_row("lr", *(isolated(whole_run, path, {"model": "lr"})[1] // 10**6 for path in (small, large)))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,40 @@
+"""A count-min sketch of byte counters. A key has three, all in one cache line, and its count is their least.
+
+Counters only add and saturate, so their values do not depend on the order of the keys, nor on who counts which.
+`counters` is a power of two long, and the low bits of a hash choose the line, so a sketch grows by repeating itself.
+"""
+
+import numpy as np
+
+from ..arrays import Array
+from .hashing import GOLDEN_RATIO, mix, u64
+from .jit import AHEAD, helper, kernel, prefetch
+
+
+@helper
+def _counter(counters: Array, key: int, which: int) -> int:
+    """The three come from different thirds of the line, so that they never coincide."""
+    bits = mix(u64(key) + GOLDEN_RATIO)
+    line = np.int64(bits & u64(len(counters) // 64 - 1))
+    return int(64 * line + 21 * which + (np.int64(bits >> u64(56 - 8 * which) & u64(255)) * 21 >> 8))
+
+
+@kernel
+def admission_count(keys: Array, inverse: Array, limit: int, counters: Array) -> None:
+    """Count `keys[k]` once for each k in `inverse` that is not negative, up to `limit`."""
+    for i in range(len(inverse)):
+        prefetch(counters, _counter(counters, keys[max(inverse[min(i + AHEAD, len(inverse) - 1)], 0)], 0))
+        if inverse[i] >= 0:
+            for which in range(3):
+                at = _counter(counters, keys[inverse[i]], which)
+                counters[at] += counters[at] < limit
+
+
+@kernel
+def admission_check(keys: Array, count: Array, limit: int, counters: Array, admitted: Array) -> None:
+    """Say which keys have been counted `limit` times. Collisions can admit a key early, but never late."""
+    for i in range(count[0]):
+        prefetch(counters, _counter(counters, keys[min(i + AHEAD, count[0] - 1)], 0))
+        admitted[i] = True
+        for which in range(3):
+            admitted[i] &= counters[_counter(counters, keys[i], which)] >= limit

@@ -1,0 +1,36 @@
+"""Sums over bags of rows. Bag b has the rows `offsets[b]:offsets[b + 1]`, and row i counts `scales[i]` times."""
+
+from ..arrays import Array
+from ..threads import parallel
+from .jit import kernel
+from .lanes import LANES, load, store, zeros
+
+
+@kernel
+def _pool(start: int, stop: int, rows: Array, offsets: Array, scales: Array, out: Array) -> None:
+    dim = out.shape[1]
+    for bag in range(start, stop):
+        for column in range(0, dim, LANES):
+            total = zeros(out)
+            for i in range(offsets[bag], offsets[bag + 1]):
+                total += load(rows, i * dim + column, dim - column) * scales[i]
+            store(out, bag * dim + column, dim - column, total)
+
+
+def pool_bags(rows: Array, offsets: Array, scales: Array, out: Array) -> None:
+    parallel(_pool, len(out), (rows.nbytes + out.nbytes) // max(len(out), 1), rows, offsets, scales, out)
+
+
+@kernel
+def _spread(start: int, stop: int, gradient: Array, offsets: Array, scales: Array, out: Array) -> None:
+    dim = out.shape[1]
+    for bag in range(start, stop):
+        for column in range(0, dim, LANES):
+            value = load(gradient, bag * dim + column, dim - column)
+            for i in range(offsets[bag], offsets[bag + 1]):
+                store(out, i * dim + column, dim - column, value * scales[i])
+
+
+def spread_bags(gradient: Array, offsets: Array, scales: Array, out: Array) -> None:
+    """The gradient of `pool_bags` for its rows."""
+    parallel(_spread, len(gradient), out.nbytes // max(len(gradient), 1), gradient, offsets, scales, out)

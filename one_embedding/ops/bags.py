@@ -1,0 +1,34 @@
+"""Pooling of bags."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from ..core.base import wrap
+from ..core.grad_mode import is_grad_enabled
+from ..core.recording import Operand, record
+from ..kernels import kernels_for
+from ..kernels.arrays import Array
+from .products import packed
+
+if TYPE_CHECKING:
+    from .._tensor import Tensor
+
+
+def pool(rows: Tensor, offsets: Array, scales: Tensor) -> Tensor:
+    """Sum `rows[i] * scales[i]` over each bag. `offsets` rises from 0 to `len(rows)`, and never changes."""
+    kernels, x, factors = kernels_for(rows._array), Operand(rows), Operand(scales)
+    out = kernels.empty((len(offsets) - 1, rows.shape[1]), x.array.dtype)
+    kernels.pool_bags(packed(rows), offsets, packed(scales), out)
+
+    def spread(g: Tensor, by: Tensor) -> Tensor:
+        if is_grad_enabled():
+            raise RuntimeError("A pooled lookup has no second derivative. Sum a plain lookup's rows instead.")
+        result = kernels.empty(x.array.shape, x.array.dtype)
+        kernels.spread_bags(packed(g), offsets, packed(by), result)
+        return wrap(result)
+
+    def to_scales(g: Tensor) -> Tensor:
+        return (spread(g, g.new_ones(len(x.array))) * x.saved).sum(1)
+
+    return record("pool", out, (x, lambda g: spread(g, factors.saved)), (factors, to_scales))

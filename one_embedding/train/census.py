@@ -1,0 +1,36 @@
+"""How many distinct values, and how many rows, each column has."""
+
+from typing import Any
+
+import numpy as np
+
+from ..ops.creation import from_numpy
+from .click_model import ClickModel
+from .data.examples import Examples
+from .data.schema import Schema
+
+_KEPT = 4096  # so an estimate is good to about 2%, and exact below this many values
+
+
+class Census:
+    """Keys are uniform hashes, so a column's smallest ones are a fair sample, and their spacing gives its size."""
+
+    def __init__(self, schema: Schema) -> None:
+        self._names = [*schema.sparse, *schema.bags]
+        self.smallest = [np.empty(0, np.int64) for _ in self._names]
+
+    def add(self, examples: Examples) -> None:
+        lengths = examples.bags.lengths
+        owners = np.repeat(np.tile(np.arange(lengths.shape[1]), len(lengths)), lengths.reshape(-1))
+        columns = [*examples.ids.T, *(examples.bags.keys[owners == bag] for bag in range(lengths.shape[1]))]
+        for number, (kept, keys) in enumerate(zip(self.smallest, columns, strict=True)):
+            merged = np.sort(np.concatenate([kept, keys[keys < kept[-1]] if len(kept) == _KEPT else keys]))
+            self.smallest[number] = merged[np.concatenate([[True], merged[1:] != merged[:-1]])[: len(merged)]][:_KEPT]
+
+    def result(self, model: ClickModel) -> dict[str, Any]:
+        columns = {}
+        for name, keys in zip(self._names, self.smallest, strict=True):
+            values = len(keys) if len(keys) < _KEPT else (_KEPT - 1) / (float(keys[-1]) / 2**64 + 0.5)
+            with_rows = model.embedding._has_rows(from_numpy(keys).to(model.prior.device)).sum().item()
+            columns[name] = {"values": round(values), "rows": round(values * with_rows / max(len(keys), 1))}
+        return columns

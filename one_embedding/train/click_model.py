@@ -1,0 +1,116 @@
+"""A table and a network, from examples to logits."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import nn
+from .._tensor import Tensor
+from ..ops.arithmetic import where
+from ..ops.bags import pool
+from ..ops.creation import from_numpy, zeros
+from ..ops.joining import cat
+from .data.examples import Examples
+from .data.schema import Schema
+from .models import Network
+from .models.features import Features, History, Shape
+
+_MAX_HISTORY = 50  # the latest entries that attention reads
+
+
+class Inputs(NamedTuple):
+    """A batch on the model's device."""
+
+    dense: Tensor
+    ids: Tensor
+    bag_keys: Tensor
+    bag_shared_keys: Tensor
+    bag_offsets: Tensor
+    bag_scales: Tensor
+    histories: list[tuple[Tensor, Tensor]]  # each one's places in `bag_keys`, and its mask
+
+
+def column_dims(network: Network, dim: int) -> list[int]:
+    """A row holds the embedding, then the first-order weight, as far as the network uses them."""
+    return [dim] * getattr(network, "uses_embeddings", True) + [1] * getattr(network, "uses_weights", False)
+
+
+class ClickModel(nn.Module):
+    """A value that has no row reads, and trains, its column's shared row."""
+
+    def __init__(self, table: nn.Module, network: Network, schema: Schema, dim: int, dropout: float) -> None:
+        super().__init__()
+        self._schema, self._has_weights = schema, getattr(network, "uses_weights", False)
+        self._histories = schema.histories if getattr(network, "uses_histories", False) else {}
+        self._dim = table.embedding_dim - self._has_weights
+        fields = len(schema.sparse) + len(schema.bags)
+        self.embedding = table
+        self.network = network(Shape(len(schema.dense), fields, dim, len(schema.labels), len(self._histories), dropout))
+        self.register_buffer("prior", zeros(len(schema.labels)))  # the logits of the click rates
+        self.register_buffer("_shared_keys", from_numpy(schema.shared_keys(schema.sparse)), persistent=False)
+        self._bag_shared_keys = schema.shared_keys(schema.bags)
+        self.counting = False  # whether values count towards their admission
+        self.values_read = self.values_unknown = 0  # outside training
+
+    def inputs(self, batch: Examples) -> Inputs:
+        def send(array: np.ndarray) -> Tensor:
+            return from_numpy(array).to(self.prior.device)
+
+        bags, offsets, histories = batch.bags, batch.bags.offsets, []
+        for column in map(self._schema.bags.index, self._histories):
+            lengths, ends = bags.lengths[:, column, None], offsets[1:].reshape(len(batch), -1)[:, column, None]
+            back = np.arange(min(max(lengths.max(), 1), _MAX_HISTORY), 0, -1)
+            histories.append((send(np.maximum(ends - back, 0)), send((back <= lengths).astype(np.float32))))
+        shared = np.repeat(np.tile(self._bag_shared_keys, len(batch)), bags.lengths.reshape(-1))
+        arrays = batch.dense, batch.ids, bags.keys, shared, offsets, bags.scales
+        return Inputs._make([*map(send, arrays), histories])
+
+    def prefetch(self, inputs: Inputs) -> None:
+        for keys in (inputs.ids, inputs.bag_keys):
+            if keys.numel():
+                self.embedding.prefetch(keys)
+
+    def count(self, examples: Examples) -> None:
+        for keys in (examples.ids, examples.bags.keys):
+            self.embedding._admit(from_numpy(keys).to(self.prior.device), True)
+
+    def _rows(self, keys: Tensor, shared_keys: Tensor) -> Tensor:
+        if not keys.numel():
+            return self.prior.new_zeros(*keys.shape, self.embedding.embedding_dim)
+        if self.training:
+            known = self.embedding._admit(keys, self.counting)
+        else:
+            known = self.embedding._has_rows(keys)
+            self.values_read += keys.numel()
+            self.values_unknown += keys.numel() - known.sum().item()
+        return self.embedding(keys if known is None else where(known, keys, shared_keys))
+
+    def forward(self, x: Inputs) -> Tensor:
+        rows, histories = self._rows(x.ids, self._shared_keys), []
+        if self._schema.bags:
+            entries = self._rows(x.bag_keys, x.bag_shared_keys)
+            for item, (places, mask) in zip(self._histories.values(), x.histories, strict=True):
+                past = entries[places] if len(entries) else entries.new_zeros(*places.shape, entries.shape[1])
+                candidate = rows[:, self._schema.sparse.index(item)]
+                histories.append(History(past[..., : self._dim], mask, candidate[:, : self._dim]))
+            pooled = pool(entries, x.bag_offsets._array, x.bag_scales)
+            rows = cat([rows, pooled.reshape(len(rows), len(self._schema.bags), -1)], 1)
+        parts: Any = (rows[..., :-1], rows[..., -1]) if self._has_weights else (rows, None)
+        logits = self.network(Features(x.dense, parts[0], parts[1], tuple(histories)))
+        logits = logits.unsqueeze(1) if logits.ndim == 1 else logits
+        if logits.shape != (len(rows), len(self.prior)):
+            raise ValueError(
+                f"The model gives logits of shape {tuple(logits.shape)} for {len(rows)} rows and {len(self.prior)} "
+                "label(s). For several labels, use --model mmoe."
+            )
+        return logits + self.prior
+
+    def dense_state(self) -> dict[str, Any]:
+        """Return copies of all but the table, on the CPU."""
+        tensors = {"prior": self.prior, **self.network.state_dict(prefix="network.")}
+        return {name: value.to("cpu", copy=True) for name, value in tensors.items()}
+
+    def load_dense_state(self, state: dict[str, Any]) -> None:
+        if {name: value.shape for name, value in state.items()} != {n: v.shape for n, v in self.dense_state().items()}:
+            raise ValueError("The run's dense weights are those of another model.")
+        self.load_state_dict(state, strict=False)

@@ -1,0 +1,137 @@
+"""CSV and TSV. A row is one line. Tabs go without quoting, as in Criteo's files, unless the first line is quoted."""
+
+import contextlib
+import csv
+import dataclasses
+import functools
+import itertools
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.csv
+
+from .chunks import CRITEO_DENSE, CRITEO_SPARSE, LABEL_NAMES, UNNAMED, Chunk, DataError, Form, Piece, check_names
+from .lines import BLOCK_BYTES, Block, blocks, first_block
+
+_SEPARATORS = {"\t": "tab", ",": "comma", ";": "semicolon", "|": "bar"}
+_HEAD_LINES = 20
+_TITLE_FIELDS = 2  # a line above the header with more values than this may be data
+_CRITEO = ["label", *CRITEO_DENSE, *CRITEO_SPARSE]
+
+
+def _separator(lines: list[str]) -> str:
+    """Choose the one that cuts the most lines alike, which commas or bars inside values do not."""
+
+    def evenness(separator: str) -> tuple[int, int]:
+        counts = [len(next(csv.reader([line[:100_000].replace("\r", "")], delimiter=separator))) for line in lines]
+        return max(((counts.count(count), count) for count in counts if count > 1), default=(0, 0))
+
+    return max(_SEPARATORS, key=evenness)
+
+
+class DelimitedSource:
+    def __init__(self, path: Path, form: Form) -> None:
+        self.path, head = path, first_block(path)
+        lines = list(itertools.islice(head.lines(), _HEAD_LINES))
+        self._separator = _separator(lines)
+        self._quoted = self._separator != "\t" or all(part[:1] == '"' for part in lines[0].split("\t") if part)
+        header = None if form.has_header is False else self._find_header(lines, form)
+        if header is None:
+            self._header_line, self.names = 0, self._names_without_header(head, len(self._split(lines[0])), form)
+        else:
+            self._header_line, cells = int(head.numbers[header]), self._split(lines[header])
+            self.names = [cell.strip() or UNNAMED.format(number) for number, cell in enumerate(cells, 1)]
+        check_names(path, self.names)
+        self.form = dataclasses.replace(form, columns=self.names, has_header=None)
+
+    def _split(self, line: str, strict: bool = False) -> list[str]:
+        if not self._quoted or '"' not in line:
+            return line.split(self._separator)
+        return next(csv.reader([line], delimiter=self._separator, strict=strict))
+
+    def _find_header(self, lines: list[str], form: Form) -> int | None:
+        labels = {name.casefold() for name in (*form.labels, *LABEL_NAMES)}
+        known = labels | {name.casefold() for name in (*form.columns, *form.known, *_CRITEO)}
+        for number, line in enumerate(lines):
+            cells = [cell.strip().casefold() for cell in self._split(line) if cell.strip()]
+            matches, following = (
+                sum(cell in known for cell in cells),
+                self._split(lines[min(number + 1, len(lines) - 1)]),
+            )
+            names_a_label = not labels.isdisjoint(cells)
+            # In a line that could be a row of the known columns, a value that happens to be a name makes no header.
+            if len(self._split(line)) in (len(form.columns), len(form.columns) - len(form.labels or [None])):
+                looks_right = 2 * matches > len(cells)
+            else:
+                looks_right = names_a_label or matches > 1
+            if looks_right and (len(cells) > _TITLE_FIELDS or len(following) == len(self._split(line))):
+                return number
+            if len(cells) > _TITLE_FIELDS:
+                return number if matches > 1 and names_a_label else None
+        return None
+
+    def _names_without_header(self, head: Block, count: int, form: Form) -> list[str]:
+        if form.has_header is False and not form.columns and count != len(_CRITEO):
+            return ["label" if number == 1 and not form.labels else f"col{number}" for number in range(1, count + 1)]
+        columns, labels = list(form.columns or _CRITEO), {name.casefold() for name in form.labels or LABEL_NAMES}
+        for names in (columns, [name for name in columns if name.casefold() not in labels]):
+            if len(names) == count:
+                return names
+        expected = (
+            f"the {len(columns)} columns named" if form.columns else "Criteo's 40 (a label, 13 numbers and 26 ids)"
+        )
+        raise DataError(
+            f"{head.place(0)}: found {count} {_SEPARATORS[self._separator]}-separated field(s), and no header that "
+            f"names the label ({', '.join(form.labels or LABEL_NAMES)}). Expected {expected}. Name the label with "
+            "--label, or the columns with --names."
+        )
+
+    def _blocks(self) -> Iterator[Block]:
+        return (rest for block in blocks(self.path) if len((rest := block.after_line(self._header_line)).numbers))
+
+    def count_rows(self) -> int:
+        return sum(len(block.numbers) for block in self._blocks())
+
+    def pieces(self, columns: Sequence[str], numeric: Collection[str] = ()) -> Iterator[Piece]:
+        for block in self._blocks():
+            yield Piece(len(block.numbers), functools.partial(self._parse, block, columns, numeric))
+
+    def _read(self, block: Block, types: dict[str, Any]) -> Any:
+        # An unclosed quote swallows the lines after it, so one more line is added and all must come back.
+        extra = self._separator.encode() * (len(self.names) - 1) + b"\n" if self._quoted and b'"' in block.text else b""
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(block.text + extra),
+            pyarrow.csv.ReadOptions(column_names=self.names, use_threads=False, block_size=4 * BLOCK_BYTES),
+            pyarrow.csv.ParseOptions(delimiter=self._separator, quote_char=self._quoted and '"'),
+            pyarrow.csv.ConvertOptions(column_types=types, include_columns=list(types), null_values=[""]),
+        )
+        if len(table) != len(block.numbers) + bool(extra):
+            raise pa.ArrowInvalid("a quote or a carriage return changes where its lines end")
+        return table[: len(block.numbers)]
+
+    def _parse(self, block: Block, columns: Sequence[str], numeric: Collection[str]) -> Chunk:
+        with contextlib.suppress(pa.ArrowInvalid):  # as text, a bad number can be traced to its line
+            return Chunk(
+                self._read(block, {n: pa.float64() if n in numeric else pa.string() for n in columns}), block.place
+            )
+        try:
+            return Chunk(self._read(block, dict.fromkeys(columns, pa.string())), block.place)
+        except pa.ArrowInvalid as error:
+            self._check_lines(block)
+            raise DataError(f"{block.place(0)} or after: {error}.") from error
+
+    def _check_lines(self, block: Block) -> None:
+        for row, line in enumerate(block.lines()):
+            try:
+                found = len(self._split(line, strict=True))
+            except csv.Error as error:
+                raise DataError(
+                    f"{block.place(row)}: a quote is not closed ({error}). A value cannot span lines."
+                ) from error
+            if found != len(self.names):
+                kind = _SEPARATORS[self._separator]
+                raise DataError(
+                    f"{block.place(row)}: expected {len(self.names)} {kind}-separated fields, but found {found}."
+                )

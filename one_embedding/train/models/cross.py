@@ -1,0 +1,33 @@
+"""Deep and cross networks."""
+
+from ... import _C, nn
+from ..._tensor import Tensor
+from ...ops.creation import zeros
+from ...ops.joining import cat
+from .features import Features, Shape, mlp
+
+
+class DCN(nn.Module):
+    """Wang et al., 2017: cross layers beside an MLP."""
+
+    mode = "vector"
+
+    def __init__(self, shape: Shape, depth: int = 2) -> None:
+        super().__init__()
+        rows = 1 if self.mode == "vector" else shape.flat
+        self.weights = nn.ParameterList(nn.Linear(shape.flat, rows).weight for _ in range(depth))
+        self.biases = nn.ParameterList(zeros(shape.flat) for _ in range(depth))
+        self.deep = mlp(shape.flat, [256], 128, shape, last_relu=True)
+        self.out = nn.Linear(shape.flat + 128, 1)
+
+    def forward(self, x: Features) -> Tensor:
+        first = crossed = x.flat()
+        for weight, bias in zip(self.weights, self.biases, strict=True):
+            crossed = _C.fused_cross_feature_interaction(crossed, weight, first, bias, self.mode)
+        return self.out(cat([crossed, self.deep(first)], 1))
+
+
+class DCNv2(DCN):
+    """Wang et al., 2021: each cross layer has a matrix."""
+
+    mode = "matrix"

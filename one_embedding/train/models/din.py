@@ -1,0 +1,27 @@
+"""Deep interest network (Zhou et al., 2018)."""
+
+from ... import nn
+from ..._tensor import Tensor
+from ...ops.joining import cat
+from .features import Features, Shape, mlp
+
+
+class DIN(nn.Module):
+    """Each history is summed with weights that depend on the candidate item. They need not add up to 1."""
+
+    uses_histories = True
+
+    def __init__(self, shape: Shape) -> None:
+        super().__init__()
+        if not shape.histories:
+            raise ValueError("--model din needs a history. Name one with --history HISTORY_COLUMN:ITEM_COLUMN.")
+        self.attention = nn.ModuleList(mlp(4 * shape.dim, [32], 1, shape) for _ in range(shape.histories))
+        self.deep = mlp(shape.flat + shape.histories * shape.dim, [256, 128], 1, shape)
+
+    def forward(self, x: Features) -> Tensor:
+        interests = []
+        for attention, (past, mask, item) in zip(self.attention, x.histories, strict=True):
+            item = item.unsqueeze(1).expand_as(past)
+            scores = attention(cat([past, item, past - item, past * item], 2))
+            interests.append((past * scores * mask.unsqueeze(2)).sum(1))
+        return self.deep(cat([x.flat(), *interests], 1))

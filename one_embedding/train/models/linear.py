@@ -1,0 +1,70 @@
+"""Logistic regression, and the models that add to it."""
+
+import itertools
+
+from ... import _C, nn
+from ..._tensor import Tensor
+from ...ops.joining import cat
+from .features import Features, Shape, mlp
+
+
+class LogisticRegression(nn.Module):
+    uses_weights = True
+    uses_embeddings = False
+
+    def __init__(self, shape: Shape) -> None:
+        super().__init__()
+        self.dense = nn.Linear(shape.dense, 1)
+        nn.init.zeros_(self.dense.weight)
+        nn.init.zeros_(self.dense.bias)
+
+    def forward(self, x: Features) -> Tensor:
+        assert x.weights is not None
+        return self.dense(x.dense) + x.weights.sum(1, keepdim=True)
+
+
+class FM(LogisticRegression):
+    """Factorization machine (Rendle, 2010): adds the dot products of all pairs of fields."""
+
+    uses_embeddings = True
+
+    def forward(self, x: Features) -> Tensor:
+        return super().forward(x) + _C.fused_dot_feature_interaction([x.embeddings], pooling="sum")
+
+
+class WideAndDeep(LogisticRegression):
+    """Cheng et al., 2016: adds an MLP."""
+
+    uses_embeddings = True
+
+    def __init__(self, shape: Shape) -> None:
+        super().__init__(shape)
+        self.deep = mlp(shape.flat, [256, 128], 1, shape)
+
+    def forward(self, x: Features) -> Tensor:
+        return super().forward(x) + self.deep(x.flat())
+
+
+class DeepFM(WideAndDeep):
+    """Guo et al., 2017: a factorization machine and an MLP over the same embeddings."""
+
+    def forward(self, x: Features) -> Tensor:
+        return super().forward(x) + _C.fused_dot_feature_interaction([x.embeddings], pooling="sum")
+
+
+class XDeepFM(WideAndDeep):
+    """Lian et al., 2018: each layer mixes the elementwise products of the last one's maps with the fields."""
+
+    def __init__(self, shape: Shape, maps: tuple[int, ...] = (16, 16)) -> None:
+        super().__init__(shape)
+        sizes = itertools.pairwise([shape.fields, *maps])
+        self.layers = nn.ModuleList(nn.Linear(before * shape.fields, after) for before, after in sizes)
+        self.out = nn.Linear(sum(maps), 1, bias=False)
+
+    def forward(self, x: Features) -> Tensor:
+        fields = maps = x.embeddings.transpose(1, 2)
+        pooled = []
+        for layer in self.layers:
+            maps = layer((maps.unsqueeze(3) * fields.unsqueeze(2)).flatten(2))
+            pooled.append(maps.sum(1))
+        return super().forward(x) + self.out(cat(pooled, 1))

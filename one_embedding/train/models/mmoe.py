@@ -1,0 +1,22 @@
+"""Multi-gate mixture of experts (Ma et al., 2018)."""
+
+from ... import nn
+from ..._tensor import Tensor
+from ...ops.joining import cat, stack
+from .features import Features, Shape, mlp
+
+
+class MMoE(nn.Module):
+    """Each label has its own mixture of the shared experts, and its own tower."""
+
+    def __init__(self, shape: Shape, experts: int = 3) -> None:
+        super().__init__()
+        self.experts = nn.ModuleList(mlp(shape.flat, [128], 64, shape, last_relu=True) for _ in range(experts))
+        self.gates = nn.ModuleList(nn.Linear(shape.flat, experts) for _ in range(shape.labels))
+        self.towers = nn.ModuleList(mlp(64, [64], 1, shape) for _ in range(shape.labels))
+
+    def forward(self, x: Features) -> Tensor:
+        flat = x.flat()
+        opinions = stack([expert(flat) for expert in self.experts], 1)
+        mixtures = ((opinions * gate(flat).softmax(1).unsqueeze(2)).sum(1) for gate in self.gates)
+        return cat([tower(mixture) for tower, mixture in zip(self.towers, mixtures, strict=True)], 1)

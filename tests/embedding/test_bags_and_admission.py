@@ -1,0 +1,112 @@
+import numpy as np
+import pytest
+import torch
+
+import one_embedding as flow
+from one_embedding.store.admission import Admission
+from one_embedding.store.batch import KeyBatch
+from tests.support import (
+    MAIN_STORES,
+    assert_close,
+    assert_equal,
+    assert_same_rows,
+    contents,
+    floats,
+    ids,
+    oe,
+    read,
+    step,
+)
+
+pytestmark = pytest.mark.usefixtures("device")
+
+
+@pytest.mark.parametrize(("mode", "weighted"), [("sum", False), ("sum", True), ("mean", False)])
+@pytest.mark.parametrize("dim", [3, 20])
+def test_bags_follow_torch(mode, weighted, dim, make_table, rng):
+    table, keys, offsets = make_table(dim), rng.integers(0, 9, 30), [0, 0, 1, 12, 12, 30, 30]
+    rows = torch.tensor(read(table, range(9)), requires_grad=True)
+    twin_weights = torch.rand(30).requires_grad_() if weighted else None
+    weights = floats(twin_weights.detach().numpy()).requires_grad_() if weighted else None
+    found = table.pooled(ids(keys), ids(offsets, flow.int32), mode, weights)
+    expected = torch.nn.functional.embedding_bag(
+        torch.tensor(keys),
+        rows,
+        torch.tensor(offsets),
+        mode=mode,
+        per_sample_weights=twin_weights,
+        include_last_offset=True,
+    )
+    assert_close(found.numpy(), expected.detach())
+    found.sin().sum().backward()
+    expected.sin().sum().backward()
+    flow.optim.SGD(table.parameters(), lr=1).step()
+    assert_close(read(table, range(9)), (rows - rows.grad).detach())
+    if weighted:
+        assert_close(weights.grad.numpy(), twin_weights.grad)
+
+
+def test_bags_belong_to_tables_in_turn_unless_told(make_table):
+    table = make_table(1, tables=[oe.make_table(oe.make_constant_initializer(value)) for value in (1, 10)])
+    keys, offsets = ids([1, 2, 3, 4]), ids([0, 2, 3, 4])
+    for table_ids, expected in ((None, [2, 10, 1]), (ids([1, 0, 0]), [20, 1, 1]), (ids([0, 1, 1, 1]), [11, 10, 10])):
+        assert table.pooled(keys, offsets, table_ids=table_ids)[:, 0].tolist() == expected
+    assert table.pooled(ids([]), ids([0, 0]), "mean").tolist() == [[0]]
+    assert table.pooled(ids([]), ids([0]), "mean").shape == (0, 1)
+
+
+@pytest.mark.parametrize("offsets", [[1, 3], [0, 2], [0, 2, 1, 3], [0, 10**9, 3], [0, -5, 3]])
+def test_bad_offsets_raise_and_change_no_row(offsets, make_table):
+    table = make_table()
+    with pytest.raises(ValueError, match="offsets must begin at 0"):
+        table.pooled(ids([1, 2, 3]), ids(offsets)).sum().backward()
+        flow.optim.SGD(table.parameters()).step()
+        table.num_rows()
+    assert table.num_rows() == 0
+
+
+@pytest.mark.parametrize("store", MAIN_STORES)
+def test_a_key_gets_its_row_at_its_nth_occurrence_across_a_reload(store, make_table, tmp_path):
+    def open_table():
+        zeros = oe.make_constant_initializer(0)
+        table = make_table(1, tmp_path, store=store, default_initializer=zeros, admit_after=3, admission_mb=1)
+        return table, flow.optim.SGD(table.parameters(), lr=1)
+
+    table, optimizer = open_table()
+    step(table, optimizer, [1, 1, 1, 2, 2, 3], np.ones((6, 1)))
+    for _ in range(3):
+        read(table, [4])
+        table(ids([4])).sum().backward()
+        optimizer.zero_grad()
+    assert (table.num_rows(), read(table, [1, 2, 3]).ravel().tolist()) == (1, [-3, 0, 0])
+    table.save_snapshot("saved")
+    table.close()
+    table, optimizer = open_table()
+    table.load_snapshot("saved")
+    (table(ids([1, 2, 3, 4])).sum() + table(ids([3])).sum()).backward()
+    optimizer.step()
+    assert (table.num_rows(), read(table, [1, 2, 3, 4]).ravel().tolist()) == (3, [-4, -1, -2, 0])
+
+
+def test_counters_do_not_depend_on_order_and_grow_without_forgetting(device, make_table, rng):
+    spec, keys, sketches = make_table()._table.spec, rng.zipf(1.2, 5000) % 3000, []
+    for parts in ([keys], np.split(rng.permutation(keys), 5)):
+        sketches.append(Admission(4, 1, device))
+        for part in parts:
+            sketches[-1].count(KeyBatch.of_ids(spec, ids(part)._array, None))
+    assert sketches[0].saved() == sketches[1].saved()
+    larger = Admission(4, 4).restored(sketches[0].saved(), device)
+    admitted = larger.admitted(KeyBatch.of_ids(spec, ids(range(3000))._array, None))
+    assert_equal(admitted.tolist(), np.bincount(keys, minlength=3000) >= 4)
+
+
+def test_all_stores_admit_alike(make_table, rng):
+    batches, results = rng.zipf(1.1, (12, 200)) % 2000, []
+    for store in MAIN_STORES:
+        table = make_table(store=store, admit_after=2, admission_mb=1)
+        optimizer = flow.optim.Adam(table.parameters())
+        for keys in batches:
+            step(table, optimizer, keys)
+        results.append(contents(table))
+        assert_same_rows(results[-1], results[0])
+    assert_equal(results[0].keys, np.flatnonzero(np.bincount(batches.ravel()) >= 2))
