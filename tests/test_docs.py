@@ -9,7 +9,7 @@ import pytest
 import typer.main
 
 import one_embedding as flow
-from one_embedding import cli
+from one_embedding import cli, train
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -46,6 +46,7 @@ def test_the_reference_lists_every_public_name():
         flow.autograd,
         flow.cuda,
         flow._C,
+        train,
     )
     assert {name for space in spaces for name in space.__all__} - words == set()
 
