@@ -24,8 +24,9 @@ def write_log(_, path, rows):
 
 def bare_rate(path):
     began = time.perf_counter()
-    options = pyarrow.csv.ReadOptions(autogenerate_column_names=True), pyarrow.csv.ParseOptions("\t", False)
-    return sum(map(len, pyarrow.csv.open_csv(path, *options))) / (time.perf_counter() - began)
+    names = pyarrow.csv.ReadOptions(autogenerate_column_names=True)
+    reader = pyarrow.csv.open_csv(path, names, pyarrow.csv.ParseOptions(delimiter="\t", quote_char=False))
+    return sum(map(len, reader)) / (time.perf_counter() - began)
 
 
 def open_log(path):

@@ -195,7 +195,7 @@ def _train(
         _start(trainer, job, sample)
         resumed = {"resumed_from_step": trainer.standing.step} if job.resume else {}
         trainer.train()
-        tiers, results, scores, eval_error = table.stats()["tiers"], _results(trainer, run), None, None
+        results, scores, eval_error = _results(trainer, run), None, None
         for warning in _one_class_warnings(trainer, run):
             warnings.append(warning)
             progress.note(warning)
@@ -212,7 +212,7 @@ def _train(
         standing = trainer.standing
         results |= {"seconds": round(sum(standing.seconds.values()), 3), **({"warnings": warnings} if warnings else {})}
         finished = dataclasses.replace(run, results=results)
-        report.write(finished, standing, scores or standing.best_scores, trainer.census.result(model), tiers)
+        report.write(finished, standing, scores or standing.best_scores, trainer.census.result(model), trainer.tiers)
     finished.write()
     return {**results, **resumed}, eval_error
 

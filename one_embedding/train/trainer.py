@@ -67,6 +67,7 @@ class Trainer:
         self.optimizer = make_optimizer(run.settings, model)
         self.train_rows = log.rows - run.settings.valid_rows(log.rows)
         self.standing, self.census = Standing(), Census(run.schema)
+        self.tiers: list[dict[str, Any]] = []
         self._best: dict[str, Any] | None = None
         self._unread: list[tuple[Any, Any, Examples]] = []  # losses and logits that are still on the device
         self._recent: list[Scores] = []  # since the last point of the curves
@@ -154,6 +155,7 @@ class Trainer:
                 raise
         self._read_results()
         self._check_finite()
+        self.tiers = self.model.embedding.stats()["tiers"]  # now, since loading the best model empties the caches
         if self._best is not None and self.standing.best_step != self.standing.step:
             self.take_weights(self._best)
         self._best = None

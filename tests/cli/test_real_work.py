@@ -90,7 +90,9 @@ def test_several_labels_need_mmoe(command, shop, tmp_path):
 
 
 def test_early_stopping_keeps_the_best_model(command, shop, tmp_path):
-    report = command("train", shop / "train.csv", "--out", tmp_path / "run", *COLUMNS, "--epochs", 50, "--lr", 0.01)
+    options = [*COLUMNS, "--epochs", 50, "--lr", 0.01, "--store", "cached_host_mem"]
+    report = command("train", shop / "train.csv", "--out", tmp_path / "run", *options)
+    assert records(tmp_path / "run", "tier")[0]["hit_rate"] > 0.5
     best = min(records(tmp_path / "run", "valid"), key=lambda entry: entry["logloss"])
     assert report["best_step"] == best["step"] < report["steps"]
     assert report["epochs"] == pytest.approx(best["epoch"] + 2, abs=0.3)
