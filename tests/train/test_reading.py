@@ -205,3 +205,15 @@ def test_shuffled_batches_hold_each_row_once_with_its_bag(file, rng):
     assert_equal(joined.bags.keys, oe.hash_keys("bag", np.repeat(order, order % 4)))
     sampled = Examples.join(shuffled_batches(window, 64, 0.2, rng)).labels
     assert (sampled.sum(), 70 < (1 - sampled).sum() < 130) == (500, True)
+
+
+@pytest.mark.parametrize("price", ["$81.95", "81.95 €", "12.5%", "1 825,51", "1\u00a0825.51", "1,825.51"])
+def test_decorated_numbers_do_not_become_ids(price, file):
+    data = f"label\tprice\tuser\n1\t{price}\ta\n".encode()
+    with pytest.raises(ValueError, match="--sparse"):
+        load(file(data))
+    assert load(file(data), sparse=["price"])[0].sparse == ["price", "user"]
+
+
+def test_addresses_and_versions_are_ids(file):
+    assert load(file(b"label,host,version\n1,10.0.0.1,v1.2\n"))[0].sparse == ["host", "version"]

@@ -19,6 +19,8 @@ from .sources import find_column
 _SAMPLE_ROWS = 65536
 _CRITEO_DENSE = re.compile(r"[Ii](\d|1[0-3])")
 _WITH_COMMA = r"^\s*[-+]?[\d.]*\d(,\d+)*\s*$"
+_PADDING = "(\\s|\u00a0|\u202f|[$%']|€|£|¥)"
+_DECORATED_FRACTION = rf"^[-+]?{_PADDING}*[-+]?\d*(({_PADDING}|,)\d{{3}})*[.,]\d+{_PADDING}*$"
 _ROWS_TO_JUDGE = 100
 _LEAKING_AUC = 0.99
 
@@ -56,7 +58,7 @@ class Sample:
         return bool((numbers[np.isfinite(numbers)] % 1 != 0).any())
 
     def _refuse_spoilt_numbers(self, name: str) -> None:
-        """Numbers with commas, or with a few stray words among them, would silently become ids."""
+        """Numbers with commas or units, or with a few stray words among them, would silently become ids."""
         texts = self.texts(name).filter(pc.greater(pc.binary_length(self.texts(name)), 0))
         if len(texts) and pc.all(pc.match_substring_regex(texts, _WITH_COMMA)).as_py():
             for example in texts.filter(pc.match_substring(texts, ","))[:1].to_pylist():
@@ -64,8 +66,9 @@ class Sample:
                     f"The column {name!r} holds {example.decode()!r}, and that comma may mean several things. Write "
                     "numbers as 1234.5, or name the column with --sparse if it holds ids."
                 )
-        if pc.sum(pc.match_substring_regex(texts, r"^\s*[-+]?\d*\.\d+\s*$"), min_count=0).as_py() > len(texts) / 2:
-            self.numbers(name)
+        if pc.sum(pc.match_substring_regex(texts, _DECORATED_FRACTION), min_count=0).as_py() > len(texts) / 2:
+            for chunk in self.chunks:
+                values.numbers(chunk, name, "a plain number, like most of its column. If it holds ids, pass --sparse")
 
 
 def _labels_of(source: Source, roles: Roles) -> dict[str, str | None]:
