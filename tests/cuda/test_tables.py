@@ -35,9 +35,8 @@ def test_a_steady_step_never_waits(options, deterministic, make_table, rng):
     def train(steps):
         for _ in range(steps):
             keys, labels = ids(rng.zipf(1.5, (16, 3)) % 5000), floats(rng.integers(0, 2, 16))
-            logits = model(floats(rng.random((16, 2))), keys) + model.embedding.pooled(keys[:, 0], ids(range(17))).sum(
-                1
-            )
+            again = model.embedding(keys[:, 0], ids([1])) + model.embedding.pooled(keys[:, 0], ids(range(17)))
+            logits = model(floats(rng.random((16, 2))), keys) + again.sum(1)
             flow.nn.BCEWithLogitsLoss()(logits, labels).backward()
             flow.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
             optimizer.step()
@@ -46,7 +45,7 @@ def test_a_steady_step_never_waits(options, deterministic, make_table, rng):
     step(model.embedding, optimizer, [*range(300)] * 2)  # from here on, new keys find room
     train(3)
     rows, before = model.embedding.num_rows(), streams.waits.count
-    train(8)
+    train(20)
     assert streams.waits.count == before
     assert model.embedding.num_rows() > rows
     assert streams.waits.count > before
