@@ -16,10 +16,6 @@ def printable(text: str) -> str:
     return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
 
 
-def comma_list(text: str | None) -> list[str]:
-    return [name.strip() for name in (text or "").split(",") if name.strip()]
-
-
 def show(result: dict[str, Any], as_json: bool, indent: str = "") -> None:
     if as_json:
         print(json.dumps(result, allow_nan=False))

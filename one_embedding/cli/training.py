@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Context, Exit, Option
 
-from .output import AsJson, ProgressBar, comma_list, show
+from .output import AsJson, ProgressBar, show
 
 Data = Annotated[
     list[Path], Argument(metavar="DATA...", help="CSV, TSV, Parquet, libsvm or libffm files, folders or globs.")
@@ -169,9 +169,10 @@ def predict(
     as_json: AsJson = False,
 ) -> None:
     """Write each row's click probability."""
-    from ..train import scoring
+    from ..train import api, scoring
     from ..train.settings import Machine
 
+    machine = Machine(cache_mb=cache_mb, device=device)
     with ProgressBar() as progress:
-        result = scoring.predict(run, data, out, comma_list(keep), Machine(cache_mb=cache_mb, device=device), progress)
+        result = scoring.predict(run, data, out, api.column_names(keep), machine, progress)
     show(result, as_json)

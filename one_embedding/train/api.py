@@ -20,7 +20,7 @@ def _paths(data: Data) -> list[Path]:
     return [Path(data)] if isinstance(data, str | os.PathLike) else [Path(path) for path in data]
 
 
-def _names(columns: str | Sequence[str] | None) -> list[str]:
+def column_names(columns: str | Sequence[str] | None) -> list[str]:
     if isinstance(columns, str):
         return [name.strip() for name in columns.split(",") if name.strip()]
     return list(columns or ())
@@ -32,7 +32,9 @@ def make_job(data: Data, out: PathLike, options: dict[str, Any]) -> job.Job:
 
     def take(kind: Any) -> Any:
         own = {field: given.pop(field.name) for field in dataclasses.fields(kind) if field.name in given}
-        return kind(**{field.name: _names(value) if field.default == () else value for field, value in own.items()})
+        return kind(
+            **{field.name: column_names(value) if field.default == () else value for field, value in own.items()}
+        )
 
     parts = take(Settings), take(Roles), take(Machine), _paths(given.pop("eval", ()))
     if "init_from" in given:
@@ -63,4 +65,4 @@ def predict(
 ) -> dict[str, Any]:  # fmt: skip
     """Do what `one-embedding predict` does."""
     machine = Machine(cache_mb=cache_mb, device=device)
-    return scoring.predict(Path(run), _paths(data), Path(out), _names(keep), machine, Progress(), network)
+    return scoring.predict(Path(run), _paths(data), Path(out), column_names(keep), machine, Progress(), network)

@@ -24,8 +24,8 @@ from .settings import Machine
 _BATCH_ROWS = 4096  # fixed, since a product's last bits depend on its shape
 
 
-def open_log(paths: Sequence[Path], schema: Schema, **options: Any) -> Log:
-    return Log([open_source(path, schema.form) for path in data_files(paths)], schema, **options)
+def open_log(files: Sequence[Path], schema: Schema, **options: Any) -> Log:
+    return Log([open_source(path, schema.form) for path in files], schema, **options)
 
 
 @no_grad()
@@ -71,7 +71,7 @@ def evaluate(
     folder: Path, paths: Sequence[Path], machine: Machine, progress: Progress, network: Network | None = None
 ) -> dict[str, Any]:
     run = Run.read_finished(folder)
-    log = open_log(paths, run.schema)
+    log = open_log(data_files(paths), run.schema)
     return measure(run.open_model(machine, progress, network), run.schema, log, progress)[0]
 
 
@@ -80,13 +80,13 @@ def predict(
     network: Network | None = None,
 ) -> dict[str, Any]:  # fmt: skip
     """Write each row's click probability, in order, after the columns in `keep`."""
-    run = Run.read_finished(folder)
-    if out.exists() and any(out.samefile(path) for path in data_files(paths)):
+    run, files = Run.read_finished(folder), data_files(paths)
+    if out.exists() and any(map(out.samefile, files)):
         raise ValueError(f"--out {out} is one of the inputs. Write the predictions to another file.")
     names = [f"prediction_{label}" for label in run.schema.labels] if len(run.schema.labels) > 1 else ["prediction"]
     for name in set(names) & set(keep):
         raise ValueError(f"--keep cannot copy a column named {name!r}: the output has its own.")
-    log, model = open_log(paths, run.schema, labelled=False, keep=keep), run.open_model(machine, progress, network)
+    log, model = open_log(files, run.schema, labelled=False, keep=keep), run.open_model(machine, progress, network)
 
     def tables() -> Iterator[Any]:
         for batch, logits in _logits(model, log.read(), progress):

@@ -28,20 +28,14 @@ def test_a_moved_run_scores_the_same_in_a_new_process(command, trained, logs, tm
 
 @pytest.mark.parametrize("optimizer", OPTIMIZERS)
 def test_every_optimizer_learns_at_its_default_rate(optimizer, command, logs, tmp_path):
-    assert (
-        command("train", logs[0], "--eval", logs[1], "--out", tmp_path / "run", "--optimizer", optimizer, "--valid", 0)[
-            "auc"
-        ]
-        > 0.62
-    )
+    options = ["--eval", logs[1], "--out", tmp_path / "run", "--optimizer", optimizer, "--valid", 0]
+    assert command("train", logs[0], *options)["auc"] > 0.62
 
 
 def test_the_planted_signal_is_in_the_ids(command, logs, tmp_path):
     others = ",".join(f"C{number}" for number in range(1, 27) if number != 3)
-    assert (
-        command("train", logs[0], "--eval", logs[1], "--out", tmp_path / "run", "--ignore", others, "--valid", 0)["auc"]
-        < 0.58
-    )
+    options = ["--eval", logs[1], "--out", tmp_path / "run", "--ignore", others, "--valid", 0]
+    assert command("train", logs[0], *options)["auc"] < 0.58
 
 
 def test_a_seed_decides_the_run(command, small, tmp_path):

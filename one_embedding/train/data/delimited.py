@@ -54,19 +54,14 @@ class DelimitedSource:
     def _find_header(self, lines: list[str], form: Form) -> int | None:
         labels = {name.casefold() for name in (*form.labels, *LABEL_NAMES)}
         known = labels | {name.casefold() for name in (*form.columns, *form.known, *_CRITEO)}
-        for number, line in enumerate(lines):
-            cells = [cell.strip().casefold() for cell in self._split(line) if cell.strip()]
-            matches, following = (
-                sum(cell in known for cell in cells),
-                self._split(lines[min(number + 1, len(lines) - 1)]),
-            )
-            names_a_label = not labels.isdisjoint(cells)
+        row_widths = len(form.columns), len(form.columns) - max(len(form.labels), 1)
+        rows = map(self._split, [*lines, lines[-1]])
+        for number, (row, following) in enumerate(itertools.pairwise(rows)):
+            cells = [cell.strip().casefold() for cell in row if cell.strip()]
+            matches, names_a_label = sum(cell in known for cell in cells), not labels.isdisjoint(cells)
             # In a line that could be a row of the known columns, a value that happens to be a name makes no header.
-            if len(self._split(line)) in (len(form.columns), len(form.columns) - len(form.labels or [None])):
-                looks_right = 2 * matches > len(cells)
-            else:
-                looks_right = names_a_label or matches > 1
-            if looks_right and (len(cells) > _TITLE_FIELDS or len(following) == len(self._split(line))):
+            looks_right = 2 * matches > len(cells) if len(row) in row_widths else names_a_label or matches > 1
+            if looks_right and (len(cells) > _TITLE_FIELDS or len(following) == len(row)):
                 return number
             if len(cells) > _TITLE_FIELDS:
                 return number if matches > 1 and names_a_label else None

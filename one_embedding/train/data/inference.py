@@ -59,7 +59,8 @@ class Sample:
 
     def _refuse_spoilt_numbers(self, name: str) -> None:
         """Numbers with commas or units, or with a few stray words among them, would silently become ids."""
-        texts = self.texts(name).filter(pc.greater(pc.binary_length(self.texts(name)), 0))
+        texts = self.texts(name)
+        texts = texts.filter(pc.greater(pc.binary_length(texts), 0))
         if len(texts) and pc.all(pc.match_substring_regex(texts, _WITH_COMMA)).as_py():
             for example in texts.filter(pc.match_substring(texts, ","))[:1].to_pylist():
                 raise DataError(
