@@ -47,6 +47,23 @@ def rates(_, path):
     return [statistics.median(column) for column in zip(*pairs, strict=True)]
 
 
+def reader_peak(_, path):
+    our_rate(open_log(path))
+    return peak_bytes()
+
+
+def weigh_readers(folder):
+    print_header("The reader's peak MB", "1M rows", "10M rows")
+    for ending in ("tsv", "parquet"):
+        peaks, path = [], Path(folder, f"log.{ending}")
+        for rows in (1_000_000, 10_000_000):
+            isolated(write_log, path, rows)
+            peaks.append(isolated(reader_peak, path) // 10**6)
+        path.unlink()
+        print_row(ending, *peaks)
+    print()
+
+
 def whole_run(folder, path, options):
     """Return the share of the loop that waits for data, and the peak bytes apart from the table."""
     train.fit(path, folder, epochs=1, **options)
@@ -58,6 +75,7 @@ def whole_run(folder, path, options):
 
 def main():
     with tempfile.TemporaryDirectory() as folder:
+        weigh_readers(folder)
         small, large = Path(folder, "small.tsv"), Path(folder, "large.tsv")
         isolated(write_log, small, 2_000_000)
         own, bare = isolated(rates, small)
