@@ -1,300 +1,84 @@
 """Click-through-rate training with huge embedding tables. `import one_embedding as flow` stands in for OneFlow."""
 
-from . import _C, autograd, cuda, nn, one_embedding, optim
-from ._tensor import Tensor, is_tensor
-from .core.base import Size
-from .core.devices import device
-from .core.dtypes import (
-    bool,
-    convert_oneflow_dtype_to_numpy_dtype,
-    dtype,
-    float16,
-    float32,
-    float64,
-    int8,
-    int16,
-    int32,
-    int64,
-    uint8,
+from . import (
+    _C,
+    amp,
+    autograd,
+    boxing,
+    comm,
+    compat,
+    cuda,
+    env,
+    experimental,
+    fft,
+    linalg,
+    nn,
+    one_embedding,
+    optim,
+    sbp,
+    typing,
+    utils,
 )
-from .core.dtypes import float16 as half
-from .core.dtypes import float32 as float
-from .core.dtypes import float64 as double
-from .core.dtypes import int32 as int
-from .core.dtypes import int64 as long
-from .core.generator import Generator, initial_seed, manual_seed
-from .core.grad_mode import enable_grad, is_grad_enabled, no_grad, set_grad_enabled
-from .kernels.determinism import are_deterministic_algorithms_enabled, use_deterministic_algorithms
-from .kernels.threads import get_num_threads, set_num_threads
-from .one_embedding import (
-    Embedding,
-    Ftrl,
-    MultiTableEmbedding,
-    MultiTableMultiColumnEmbedding,
-    Optimizer,
-    SmartDecayAdam,
-    hash_keys,
-    make_cached_host_mem_store_options,
-    make_cached_ssd_store_options,
-    make_column_options,
-    make_constant_initializer,
-    make_device_mem_store_options,
-    make_normal_initializer,
-    make_persistent_table_reader,
-    make_persistent_table_writer,
-    make_table,
-    make_table_options,
-    make_trunc_normal_initializer,
-    make_uniform_initializer,
-    open_table,
-)
-from .ops.activation import gelu, log_softmax, relu, silu, softmax, softplus
-from .ops.arithmetic import add, clamp, div, floor_divide, fmod, masked_fill, maximum, minimum, mul, pow, sub, where
-from .ops.arithmetic import clamp as clip
-from .ops.comparison import (
-    allclose,
-    bitwise_and,
-    bitwise_not,
-    bitwise_or,
-    bitwise_xor,
-    eq,
-    equal,
-    ge,
-    gt,
-    isfinite,
-    isinf,
-    isnan,
-    le,
-    logical_and,
-    logical_not,
-    logical_or,
-    logical_xor,
-    lt,
-    ne,
-)
-from .ops.conversion import clone
-from .ops.creation import (
-    arange,
-    as_tensor,
-    empty,
-    eye,
-    from_dlpack,
-    from_numpy,
-    full,
-    full_like,
-    linspace,
-    ones,
-    ones_like,
-    tensor,
-    zeros,
-    zeros_like,
-)
-from .ops.indexing import gather, index_select, scatter_add
-from .ops.joining import cat, chunk, narrow, select, split, stack, unbind
-from .ops.joining import cat as concat
-from .ops.loss import roc_auc_score
-from .ops.products import bmm, dot, matmul, mm
-from .ops.reduction import all, amax, amin, any, argmax, argmin, cumsum, max, mean, min, norm, std, sum, var
-from .ops.sampling import rand, randint, randn, randperm
-from .ops.shape import flatten, permute, reshape, squeeze, t, transpose, tril, triu, unsqueeze
-from .ops.unary import (
-    abs,
-    ceil,
-    cos,
-    erf,
-    exp,
-    expm1,
-    floor,
-    log,
-    log1p,
-    neg,
-    reciprocal,
-    round,
-    rsqrt,
-    sigmoid,
-    sign,
-    sin,
-    sqrt,
-    square,
-    tanh,
-)
-from .serialization import load, save
-from .version import __version__
+from ._namespaces import public_names
+from ._tensor import Tensor as Tensor
+from ._tensor import is_tensor as is_tensor
+from .core import dtypes as _dtypes
+from .core.base import Size as Size
+from .core.devices import device as device
+from .core.dtypes import *
+from .core.generator import *
+from .core.grad_mode import *
+from .core.placements import placement as placement
+from .core.printing import set_printoptions as set_printoptions
+from .kernels.determinism import are_deterministic_algorithms_enabled as are_deterministic_algorithms_enabled
+from .kernels.determinism import use_deterministic_algorithms as use_deterministic_algorithms
+from .kernels.threads import get_num_threads as get_num_threads
+from .kernels.threads import set_num_threads as set_num_threads
+from .one_embedding import *
+from .ops.arithmetic import *
+from .ops.choosing import *
+from .ops.comparison import *
+from .ops.complex_numbers import *
+from .ops.contraction import *
+from .ops.conversion import *
+from .ops.creation import *
+from .ops.diagonals import *
+from .ops.gathering import *
+from .ops.joining import *
+from .ops.layers import activation as _activation
+from .ops.linalg import *
+from .ops.metrics import *
+from .ops.products import *
+from .ops.rearranging import *
+from .ops.reduction import *
+from .ops.sampling import *
+from .ops.scans import *
+from .ops.scattering import *
+from .ops.searching import *
+from .ops.shape import *
+from .ops.sorting import *
+from .ops.special import *
+from .ops.spectrograms import *
+from .ops.statistics import *
+from .ops.strides import *
+from .ops.tensor_types import *
+from .ops.trigonometry import *
+from .ops.unary import *
+from .serialization import *
+from .typing import global_function as global_function
+from .version import __version__ as __version__
 
-__all__ = [
-    "_C",
-    "Embedding",
-    "Ftrl",
-    "Generator",
-    "MultiTableEmbedding",
-    "MultiTableMultiColumnEmbedding",
-    "Optimizer",
-    "Size",
-    "SmartDecayAdam",
-    "Tensor",
-    "__version__",
-    "abs",
-    "add",
-    "all",
-    "allclose",
-    "amax",
-    "amin",
-    "any",
-    "arange",
-    "are_deterministic_algorithms_enabled",
-    "argmax",
-    "argmin",
-    "as_tensor",
-    "autograd",
-    "bitwise_and",
-    "bitwise_not",
-    "bitwise_or",
-    "bitwise_xor",
-    "bmm",
-    "bool",
-    "cat",
-    "ceil",
-    "chunk",
-    "clamp",
-    "clip",
-    "clone",
-    "concat",
-    "convert_oneflow_dtype_to_numpy_dtype",
-    "cos",
-    "cuda",
-    "cumsum",
-    "device",
-    "div",
-    "dot",
-    "double",
-    "dtype",
-    "empty",
-    "enable_grad",
-    "eq",
-    "equal",
-    "erf",
-    "exp",
-    "expm1",
-    "eye",
-    "flatten",
-    "float",
-    "float16",
-    "float32",
-    "float64",
-    "floor",
-    "floor_divide",
-    "fmod",
-    "from_dlpack",
-    "from_numpy",
-    "full",
-    "full_like",
-    "gather",
-    "ge",
-    "gelu",
-    "get_num_threads",
-    "gt",
-    "half",
-    "hash_keys",
-    "index_select",
-    "initial_seed",
-    "int",
-    "int8",
-    "int16",
-    "int32",
-    "int64",
-    "is_grad_enabled",
-    "is_tensor",
-    "isfinite",
-    "isinf",
-    "isnan",
-    "le",
-    "linspace",
-    "load",
-    "log",
-    "log1p",
-    "log_softmax",
-    "logical_and",
-    "logical_not",
-    "logical_or",
-    "logical_xor",
-    "long",
-    "lt",
-    "make_cached_host_mem_store_options",
-    "make_cached_ssd_store_options",
-    "make_column_options",
-    "make_constant_initializer",
-    "make_device_mem_store_options",
-    "make_normal_initializer",
-    "make_persistent_table_reader",
-    "make_persistent_table_writer",
-    "make_table",
-    "make_table_options",
-    "make_trunc_normal_initializer",
-    "make_uniform_initializer",
-    "manual_seed",
-    "masked_fill",
-    "matmul",
-    "max",
-    "maximum",
-    "mean",
-    "min",
-    "minimum",
-    "mm",
-    "mul",
-    "narrow",
-    "ne",
-    "neg",
-    "nn",
-    "no_grad",
-    "norm",
-    "one_embedding",
-    "ones",
-    "ones_like",
-    "open_table",
-    "optim",
-    "permute",
-    "pow",
-    "rand",
-    "randint",
-    "randn",
-    "randperm",
-    "reciprocal",
-    "relu",
-    "reshape",
-    "roc_auc_score",
-    "round",
-    "rsqrt",
-    "save",
-    "scatter_add",
-    "select",
-    "set_grad_enabled",
-    "set_num_threads",
-    "sigmoid",
-    "sign",
-    "silu",
-    "sin",
-    "softmax",
-    "softplus",
-    "split",
-    "sqrt",
-    "square",
-    "squeeze",
-    "stack",
-    "std",
-    "sub",
-    "sum",
-    "t",
-    "tanh",
-    "tensor",
-    "transpose",
-    "tril",
-    "triu",
-    "uint8",
-    "unbind",
-    "unsqueeze",
-    "use_deterministic_algorithms",
-    "var",
-    "where",
-    "zeros",
-    "zeros_like",
-]
+_NAMESPACES = (
+    "amp", "autograd", "boxing", "comm", "compat", "cuda", "env", "experimental", "fft", "linalg",
+    "nn", "one_embedding", "optim", "sbp", "typing", "utils",
+)  # fmt: skip
+
+half, float, double = _dtypes.float16, _dtypes.float32, _dtypes.float64
+char, short, int, long = _dtypes.int8, _dtypes.int16, _dtypes.int32, _dtypes.int64
+cfloat, cdouble = _dtypes.complex64, _dtypes.complex128
+relu, gelu, silu, selu, mish = _activation.relu, _activation.gelu, _activation.silu, _activation.selu, _activation.mish
+softplus, softsign = _activation.softplus, _activation.softsign
+softmax, log_softmax = _activation.softmax, _activation.log_softmax
+floor_, sin_ = Tensor.floor_, Tensor.sin_
+
+__all__ = public_names(globals(), "_C", "__version__", *_NAMESPACES)

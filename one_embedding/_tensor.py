@@ -1,70 +1,38 @@
-"""`Tensor`: the operators as methods."""
+"""`Tensor`: how it is made, read and shown."""
 
 from __future__ import annotations
 
 import builtins
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
 
-from .core import devices, dtypes, engine
-from .core.base import Size, TensorBase
+from ._methods import Methods
+from .core import devices, dtypes, engine, placements
+from .core.base import TensorBase
 from .core.devices import DeviceLike
 from .core.graph import Storage
+from .core.placements import Placement, Sbp
+from .core.printing import values_as_text
 from .kernels.arrays import is_pinned, to_host
-from .ops import (
-    activation,
-    arithmetic,
-    comparison,
-    conversion,
-    creation,
-    indexing,
-    inplace,
-    joining,
-    products,
-    reduction,
-    sampling,
-    unary,
-)
-from .ops import shape as shapes
-from .ops.common import axis_of, sizes_of
-from .ops.creation import DType
-
-_OPERANDS = (TensorBase, int, float, np.generic, np.ndarray)
+from .ops import complex_numbers
+from .ops.common import axis_of, widened
+from .ops.special import polygamma
+from .ops.tensor_types import TYPE_NAMES, TensorType, construct
 
 
-def _operator(function: Callable[[Any, Any], Tensor], reflected: bool = False) -> Callable[[Any, Any], Tensor]:
-    def method(self: Tensor, other: Any) -> Any:
-        if not isinstance(other, _OPERANDS):
-            return NotImplemented
-        return function(other, self) if reflected else function(self, other)
-
-    return method
-
-
-def _cast(dtype: dtypes.dtype) -> Callable[[Any], Tensor]:
-    def method(self: Tensor) -> Tensor:
-        return self.to(dtype)
-
-    method.__doc__ = f"Return the tensor as {dtype}."
-    return method
-
-
-class Tensor(TensorBase):
+class Tensor(Methods):
     """An array with a device and a gradient history. `Tensor(2, 3)` and `Tensor(data)` give float32."""
 
     __array_priority__ = 1000  # so that `array * tensor` comes here
 
-    def __init__(self, *args: Any, device: DeviceLike | None = None) -> None:
-        if args and all(isinstance(arg, builtins.int | Size) for arg in args):
-            made = creation.empty(*args, device=device)
-        elif len(args) <= 1:
-            made = creation.tensor(args[0] if args else [], dtype=dtypes.float32, device=device)
-        else:
-            raise TypeError("Tensor() takes sizes, or one list or array of values.")
-        self._array, self._storage = made._array, made._storage
+    def __init__(
+        self, *args: Any, device: DeviceLike | None = None, placement: Placement = None, sbp: Sbp = None
+    ) -> None:
+        made = construct(args, dtypes.float32, device=device, placement=placement, sbp=sbp)
+        self._array, self._storage, self._sbp = made._array, made._storage, made._sbp
 
     def numpy(self) -> np.ndarray:
         """Return the values as an array, which shares the memory of a CPU tensor."""
@@ -77,6 +45,7 @@ class Tensor(TensorBase):
         return self.numpy().item()
 
     def tolist(self) -> Any:
+        """Return the values as nested lists."""
         return self.numpy().tolist()
 
     def size(self, idx: builtins.int | None = None) -> Any:
@@ -84,29 +53,83 @@ class Tensor(TensorBase):
         return self.shape if idx is None else self.shape[axis_of(idx, self.ndim)]
 
     def dim(self) -> builtins.int:
+        """Return the number of dimensions."""
         return self.ndim
 
-    def numel(self) -> builtins.int:
-        return builtins.int(self._array.size)
-
     def element_size(self) -> builtins.int:
+        """Return the bytes of one element."""
         return self.dtype.bytes
 
-    def stride(self) -> tuple[builtins.int, ...]:
-        return tuple(step // self.dtype.bytes for step in self._array.strides)
+    def stride(self, dim: builtins.int | None = None) -> Any:
+        """Return how many elements apart neighbours lie along each dimension, or along one."""
+        steps = tuple(step // self.dtype.bytes for step in self._array.strides)
+        return steps if dim is None else steps[axis_of(dim, self.ndim)]
 
     def is_contiguous(self) -> builtins.bool:
+        """Say whether the elements lie in order, with no gaps."""
         return builtins.bool(self._array.flags.c_contiguous)
-
-    def is_floating_point(self) -> builtins.bool:
-        return self.dtype.is_floating_point
 
     @property
     def is_cuda(self) -> builtins.bool:
+        """Whether the tensor is on a GPU."""
         return self.device.type == "cuda"
+
+    def get_device(self) -> builtins.int:
+        """Return the number of the tensor's GPU."""
+        if not self.is_cuda:
+            raise RuntimeError("get_device: this tensor is on the CPU, which has no number.")
+        return self.device.index
+
+    @property
+    def is_global(self) -> builtins.bool:
+        """Whether the tensor has a placement and an sbp."""
+        return self._sbp is not None
+
+    @property
+    def is_local(self) -> builtins.bool:
+        """Whether the tensor is not global."""
+        return self._sbp is None
+
+    @property
+    def is_lazy(self) -> builtins.bool:
+        """Always false: a Graph computes with real values too."""
+        return False
+
+    @property
+    def sbp(self) -> tuple[placements.sbp, ...]:
+        """How a global tensor is spread over each axis of its ranks."""
+        if self._sbp is None:
+            raise RuntimeError("A local tensor has no placement and no sbp. Use to_global(), or its device.")
+        return self._sbp
+
+    @property
+    def placement(self) -> placements.placement:
+        """The device type and the ranks of a global tensor."""
+        return placements.placement(self.device.type, np.full([1] * len(self.sbp), placements.RANK))
+
+    @property
+    def real(self) -> Tensor:
+        """A view of the real part."""
+        return complex_numbers.real(self)
+
+    @property
+    def imag(self) -> Tensor:
+        """A view of the imaginary part."""
+        return complex_numbers.imag(self)
+
+    @property
+    def mT(self) -> Tensor:
+        """A view with the last two dimensions swapped."""
+        return self.transpose(-1, -2)
+
+    @property
+    def mH(self) -> Tensor:
+        """The conjugate of `mT`."""
+        return self.conj().mT
 
     @property
     def T(self) -> Tensor:
+        """A view with the dimensions reversed."""
         return self.permute(list(reversed(range(self.ndim))))
 
     def backward(
@@ -116,17 +139,21 @@ class Tensor(TensorBase):
         engine.backward([self], [gradient], retain_graph, create_graph)
 
     def requires_grad_(self, requires_grad: builtins.bool = True) -> Self:
+        """Set `requires_grad`, and return the tensor."""
         self.requires_grad = requires_grad
         return self
 
     def cpu(self) -> Tensor:
+        """Return the tensor on the CPU."""
         return self.to("cpu")
 
     def cuda(self, device: DeviceLike | builtins.int | None = None, non_blocking: builtins.bool = False) -> Tensor:
+        """Return the tensor on the GPU."""
         place = devices.device("cuda", device) if isinstance(device, builtins.int) else device or "cuda"
         return self.to(place, non_blocking=non_blocking)
 
     def is_pinned(self) -> builtins.bool:
+        """Say whether a GPU can read the memory while it computes."""
         return is_pinned(self._array)
 
     def __dlpack__(self, **options: Any) -> Any:
@@ -137,41 +164,34 @@ class Tensor(TensorBase):
     def __dlpack_device__(self) -> tuple[builtins.int, builtins.int]:
         return self._array.__dlpack_device__()
 
+    def type(self, dtype: Any = None, non_blocking: builtins.bool = False) -> Any:
+        """Return the name of the tensor's type, or convert it to a dtype, to a type such as `FloatTensor`, or to one so named."""
+        if dtype is None:
+            return f"oneflow.{'cuda.' * self.is_cuda}{TYPE_NAMES[self.dtype]}Tensor"
+        if isinstance(dtype, dtypes.dtype):
+            return self.to(dtype)
+        kind = TensorType.named(dtype) if isinstance(dtype, str) else dtype
+        return self.to(kind.device_type, kind.dtype, non_blocking=non_blocking)
+
+    def polygamma(self, n: builtins.int) -> Tensor:
+        """Return the n-th derivative of `digamma`."""
+        return polygamma(n, self)
+
     def type_as(self, target: Tensor) -> Tensor:
+        """Return the tensor in another's dtype."""
         return self.to(target.dtype)
 
     def view_as(self, other: Tensor) -> Tensor:
+        """`view` in another tensor's shape."""
         return self.view(other.shape)
 
     def reshape_as(self, other: Tensor) -> Tensor:
+        """`reshape` to another tensor's shape."""
         return self.reshape(other.shape)
 
     def expand_as(self, other: Tensor) -> Tensor:
+        """`expand` to another tensor's shape."""
         return self.expand(other.shape)
-
-    def new_tensor(
-        self, data: Any, dtype: DType = None, device: DeviceLike | None = None, requires_grad: builtins.bool = False
-    ) -> Tensor:
-        """Copy data into a tensor of this one's dtype and device."""
-        return creation.tensor(
-            data, dtype=dtype or self.dtype, device=device or self.device, requires_grad=requires_grad
-        )
-
-    def new_zeros(
-        self, *size: Any, dtype: DType = None, device: DeviceLike | None = None, requires_grad: builtins.bool = False
-    ) -> Tensor:
-        """Return zeros of this tensor's dtype and device."""
-        return creation.zeros(
-            sizes_of(size), dtype=dtype or self.dtype, device=device or self.device, requires_grad=requires_grad
-        )
-
-    def new_ones(
-        self, *size: Any, dtype: DType = None, device: DeviceLike | None = None, requires_grad: builtins.bool = False
-    ) -> Tensor:
-        """Return ones of this tensor's dtype and device."""
-        return creation.ones(
-            sizes_of(size), dtype=dtype or self.dtype, device=device or self.device, requires_grad=requires_grad
-        )
 
     def __len__(self) -> builtins.int:
         if self.ndim == 0:
@@ -193,6 +213,9 @@ class Tensor(TensorBase):
     def __float__(self) -> builtins.float:
         return builtins.float(self.item())
 
+    def __complex__(self) -> complex:
+        return complex(self.item())
+
     def __index__(self) -> builtins.int:
         if self.numel() != 1:
             raise TypeError("Only an integer tensor of one element can be an index.")
@@ -205,8 +228,12 @@ class Tensor(TensorBase):
         return format(self.item(), spec) if self.ndim == 0 or spec else repr(self)
 
     def __repr__(self) -> str:
-        parts = [np.array2string(self.numpy(), separator=", ", precision=4, prefix="tensor(")]
-        parts += [f"device='{self.device}'"] * self.is_cuda + [f"dtype={self.dtype}"]
+        place = (
+            [f"placement={self.placement}, sbp={self.sbp}"]
+            if self.is_global
+            else [f"device='{self.device}'"] * self.is_cuda
+        )
+        parts = [values_as_text(widened(self.detach()).numpy()), *place, f"dtype={self.dtype}"]
         parts += [f"grad_fn={self.grad_fn}"] if self.grad_fn else ["requires_grad=True"] * self.requires_grad
         return f"tensor({', '.join(parts)})"
 
@@ -218,193 +245,16 @@ class Tensor(TensorBase):
         return {**vars(self), "_storage": None, "_view": None, "_hooks": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _storage=Storage())
+        vars(self).update(state, _storage=Storage(state["_array"]))
 
     def __copy__(self) -> Self:
-        twin = object.__new__(type(self))
+        twin = object.__new__(self.__class__)
         vars(twin).update(vars(self))
         return twin
 
     ndimension = dim
-    nelement = numel
+    nelement = Methods.numel
 
-    clone = conversion.clone
-    contiguous = conversion.contiguous
-    to = conversion.to
-    pin_memory = conversion.pin_memory
-    bool = _cast(dtypes.bool)
-    byte = _cast(dtypes.uint8)
-    int = _cast(dtypes.int32)
-    long = _cast(dtypes.int64)
-    half = _cast(dtypes.float16)
-    float = _cast(dtypes.float32)
-    double = _cast(dtypes.float64)
-
-    add = arithmetic.add
-    sub = arithmetic.sub
-    mul = arithmetic.mul
-    div = arithmetic.div
-    floor_divide = arithmetic.floor_divide
-    fmod = arithmetic.fmod
-    pow = arithmetic.pow
-    maximum = arithmetic.maximum
-    minimum = arithmetic.minimum
-    clamp = arithmetic.clamp
-    masked_fill = arithmetic.masked_fill
-    clip = arithmetic.clamp
-
-    neg = unary.neg
-    abs = unary.abs
-    sign = unary.sign
-    floor = unary.floor
-    ceil = unary.ceil
-    round = unary.round
-    square = unary.square
-    sqrt = unary.sqrt
-    rsqrt = unary.rsqrt
-    reciprocal = unary.reciprocal
-    exp = unary.exp
-    expm1 = unary.expm1
-    log = unary.log
-    log1p = unary.log1p
-    sin = unary.sin
-    cos = unary.cos
-    tanh = unary.tanh
-    sigmoid = unary.sigmoid
-    erf = unary.erf
-
-    relu = activation.relu
-    gelu = activation.gelu
-    silu = activation.silu
-    softplus = activation.softplus
-    softmax = activation.softmax
-    log_softmax = activation.log_softmax
-
-    eq = comparison.eq
-    ne = comparison.ne
-    lt = comparison.lt
-    le = comparison.le
-    gt = comparison.gt
-    ge = comparison.ge
-    logical_and = comparison.logical_and
-    logical_or = comparison.logical_or
-    logical_xor = comparison.logical_xor
-    logical_not = comparison.logical_not
-    bitwise_and = comparison.bitwise_and
-    bitwise_or = comparison.bitwise_or
-    bitwise_xor = comparison.bitwise_xor
-    bitwise_not = comparison.bitwise_not
-    isnan = comparison.isnan
-    isinf = comparison.isinf
-    isfinite = comparison.isfinite
-    equal = comparison.equal
-    allclose = comparison.allclose
-
-    sum = reduction.sum
-    sum_to_size = reduction.sum_to_size
-    mean = reduction.mean
-    var = reduction.var
-    std = reduction.std
-    norm = reduction.norm
-    amax = reduction.amax
-    amin = reduction.amin
-    argmax = reduction.argmax
-    argmin = reduction.argmin
-    max = reduction.max
-    min = reduction.min
-    all = reduction.all
-    any = reduction.any
-    cumsum = reduction.cumsum
-
-    reshape = shapes.reshape
-    view = shapes.view
-    flatten = shapes.flatten
-    squeeze = shapes.squeeze
-    unsqueeze = shapes.unsqueeze
-    permute = shapes.permute
-    transpose = shapes.transpose
-    t = shapes.t
-    expand = shapes.expand
-    repeat = shapes.repeat
-    tril = shapes.tril
-    triu = shapes.triu
-    narrow = joining.narrow
-    select = joining.select
-    split = joining.split
-    chunk = joining.chunk
-    unbind = joining.unbind
-    index_select = indexing.index_select
-    gather = indexing.gather
-    scatter_add = indexing.scatter_add
-    matmul = products.matmul
-    dot = products.dot
-    mm = products.mm
-    bmm = products.bmm
-
-    copy_ = inplace.copy_
-    fill_ = inplace.fill_
-    zero_ = inplace.zero_
-    uniform_ = sampling.uniform_
-    normal_ = sampling.normal_
-    add_ = inplace.inplace(arithmetic.add)
-    sub_ = inplace.inplace(arithmetic.sub)
-    mul_ = inplace.inplace(arithmetic.mul)
-    div_ = inplace.inplace(arithmetic.div)
-    pow_ = inplace.inplace(arithmetic.pow)
-    clamp_ = inplace.inplace(arithmetic.clamp)
-    masked_fill_ = inplace.inplace(arithmetic.masked_fill)
-    neg_ = inplace.inplace(unary.neg)
-    abs_ = inplace.inplace(unary.abs)
-    floor_ = inplace.inplace(unary.floor)
-    sqrt_ = inplace.inplace(unary.sqrt)
-    exp_ = inplace.inplace(unary.exp)
-    sigmoid_ = inplace.inplace(unary.sigmoid)
-    tanh_ = inplace.inplace(unary.tanh)
-    relu_ = inplace.inplace(activation.relu)
-    clip_ = clamp_
-
-    __add__ = _operator(arithmetic.add)
-    __radd__ = _operator(arithmetic.add, reflected=True)
-    __iadd__ = _operator(inplace.inplace(arithmetic.add))
-    __sub__ = _operator(arithmetic.sub)
-    __rsub__ = _operator(arithmetic.sub, reflected=True)
-    __isub__ = _operator(inplace.inplace(arithmetic.sub))
-    __mul__ = _operator(arithmetic.mul)
-    __rmul__ = _operator(arithmetic.mul, reflected=True)
-    __imul__ = _operator(inplace.inplace(arithmetic.mul))
-    __truediv__ = _operator(arithmetic.div)
-    __rtruediv__ = _operator(arithmetic.div, reflected=True)
-    __itruediv__ = _operator(inplace.inplace(arithmetic.div))
-    __floordiv__ = _operator(arithmetic.floor_divide)
-    __rfloordiv__ = _operator(arithmetic.floor_divide, reflected=True)
-    __ifloordiv__ = _operator(inplace.inplace(arithmetic.floor_divide))
-    __mod__ = _operator(arithmetic.fmod)
-    __rmod__ = _operator(arithmetic.fmod, reflected=True)
-    __imod__ = _operator(inplace.inplace(arithmetic.fmod))
-    __pow__ = _operator(arithmetic.pow)
-    __rpow__ = _operator(arithmetic.pow, reflected=True)
-    __ipow__ = _operator(inplace.inplace(arithmetic.pow))
-    __matmul__ = _operator(products.matmul)
-    __and__ = _operator(comparison.bitwise_and)
-    __rand__ = _operator(comparison.bitwise_and, reflected=True)
-    __iand__ = _operator(inplace.inplace(comparison.bitwise_and))
-    __or__ = _operator(comparison.bitwise_or)
-    __ror__ = _operator(comparison.bitwise_or, reflected=True)
-    __ior__ = _operator(inplace.inplace(comparison.bitwise_or))
-    __xor__ = _operator(comparison.bitwise_xor)
-    __rxor__ = _operator(comparison.bitwise_xor, reflected=True)
-    __ixor__ = _operator(inplace.inplace(comparison.bitwise_xor))
-    __eq__ = _operator(comparison.eq)  # type: ignore[assignment]
-    __ne__ = _operator(comparison.ne)  # type: ignore[assignment]
-    __lt__ = _operator(comparison.lt)
-    __le__ = _operator(comparison.le)
-    __gt__ = _operator(comparison.gt)
-    __ge__ = _operator(comparison.ge)
-    __neg__ = unary.neg
-    __abs__ = unary.abs
-    __invert__ = comparison.bitwise_not
-    __getitem__ = indexing.getitem
-    __setitem__ = inplace.setitem
     __hash__ = object.__hash__
 
 

@@ -1,20 +1,14 @@
 """The GPU. A process uses one: the first that it names, or else number 0."""
 
-from .core import devices, generator
+from .core import devices, dtypes, generator
 from .kernels import arrays
+from .ops.tensor_types import TensorType
 
 __all__ = [
-    "current_device",
-    "device_count",
-    "empty_cache",
-    "get_device_name",
-    "is_available",
-    "manual_seed",
-    "manual_seed_all",
-    "mem_get_info",
-    "set_device",
-    "synchronize",
-]
+    "BoolTensor", "ByteTensor", "CharTensor", "DoubleTensor", "FloatTensor", "HalfTensor", "IntTensor", "LongTensor",
+    "current_device", "device_count", "empty_cache", "get_device_name", "is_available", "manual_seed",
+    "manual_seed_all", "mem_get_info", "set_device", "synchronize",
+]  # fmt: skip
 Gpu = devices.DeviceLike | int | None
 
 
@@ -44,7 +38,8 @@ def current_device() -> int:
 
 def set_device(device: Gpu) -> None:
     """Choose this process's GPU, before any is used."""
-    arrays.cupy(_index(device))
+    if not devices.cuda_means_cpu:
+        arrays.cupy(_index(device))
 
 
 def get_device_name(device: Gpu = None) -> str:
@@ -54,7 +49,8 @@ def get_device_name(device: Gpu = None) -> str:
 
 def synchronize(device: Gpu = None) -> None:
     """Wait for all queued work, and raise any bad id that it found."""
-    arrays.cupy(_index(device)).cuda.Device().synchronize()
+    if not devices.cuda_means_cpu:
+        arrays.cupy(_index(device)).cuda.Device().synchronize()
     arrays.raise_faults()
 
 
@@ -76,3 +72,11 @@ def manual_seed(seed: int) -> None:
 
 
 manual_seed_all = manual_seed
+BoolTensor = TensorType.of(dtypes.bool, "cuda")
+ByteTensor = TensorType.of(dtypes.uint8, "cuda")
+CharTensor = TensorType.of(dtypes.int8, "cuda")
+IntTensor = TensorType.of(dtypes.int32, "cuda")
+LongTensor = TensorType.of(dtypes.int64, "cuda")
+HalfTensor = TensorType.of(dtypes.float16, "cuda")
+FloatTensor = TensorType.of(dtypes.float32, "cuda")
+DoubleTensor = TensorType.of(dtypes.float64, "cuda")

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from ..version import __version__
-from . import doctor, tables, training
+from . import doctor, running, tables, training
 
 app = typer.Typer(
     help="Train click-through-rate models with huge embedding tables.",
@@ -20,6 +20,7 @@ app.command("eval")(training.evaluate)
 app.command()(training.predict)
 app.command()(tables.export)
 app.add_typer(tables.app, name="table")
+app.command(context_settings=running.PASS_OPTIONS_ON)(running.run)
 app.command()(doctor.doctor)
 
 

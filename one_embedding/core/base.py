@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar, cast
 
+from ..kernels import capture
 from ..kernels.arrays import Array, namespace
 from . import devices, dtypes
 from .grad_mode import enable_grad
 from .graph import Edge, Node, RemovableHandle, Storage, View
+from .placements import sbp
 from .rows import TableRows
 
 if TYPE_CHECKING:
@@ -21,7 +24,11 @@ class Size(tuple[int, ...]):
     """A tensor's shape."""
 
     def numel(self) -> int:
+        """Return the number of elements."""
         return math.prod(self)
+
+    def __add__(self, other: Any) -> Size:
+        return Size(super().__add__(other))
 
     def __getitem__(self, index: Any) -> Any:
         return Size(super().__getitem__(index)) if isinstance(index, slice) else super().__getitem__(index)
@@ -41,21 +48,26 @@ class TensorBase:
     _grad: Tensor | None = None
     _hooks: dict[int, Callable[..., Any]] | None = None
     _rows: TableRows | None = None  # the table that this tensor stands for, if it is a `shadow`
+    _sbp: tuple[sbp, ...] | None = None  # if it is a global tensor
 
     @property
     def shape(self) -> Size:
+        """The size of each dimension."""
         return Size(self._array.shape)
 
     @property
     def ndim(self) -> int:
+        """The number of dimensions."""
         return int(self._array.ndim)
 
     @property
     def dtype(self) -> dtypes.dtype:
+        """The type of the elements."""
         return dtypes.from_numpy_dtype(self._array.dtype)
 
     @property
     def device(self) -> devices.device:
+        """Where the memory is."""
         return devices.device_of(self._array)
 
     def _edge(self) -> Edge | None:
@@ -74,6 +86,7 @@ class TensorBase:
 
     @property
     def requires_grad(self) -> bool:
+        """Whether gradients flow to this tensor."""
         return self._edge() is not None
 
     @requires_grad.setter
@@ -81,7 +94,7 @@ class TensorBase:
         if not self.is_leaf:
             if not wanted:
                 raise RuntimeError("requires_grad can only be turned off on a leaf tensor. Use detach().")
-        elif wanted and not self.dtype.is_floating_point:
+        elif wanted and not self.dtype._has_fractions:
             raise RuntimeError(f"Only floating-point tensors can require gradients, but this one is {self.dtype}.")
         else:
             self._requires_grad = bool(wanted)
@@ -90,15 +103,18 @@ class TensorBase:
 
     @property
     def grad_fn(self) -> Node | None:
+        """The recorded operator that made this tensor, if any."""
         self._edge()
         return self._node
 
     @property
     def is_leaf(self) -> bool:
+        """Whether the tensor has no recorded history."""
         return self.grad_fn is None
 
     @property
     def grad(self) -> Tensor | None:
+        """The gradient that `backward` has added up."""
         return self._grad
 
     @grad.setter
@@ -121,20 +137,25 @@ class TensorBase:
             self._grad._array.fill(0)
             self._grad._storage.version += 1
 
+    def _over_same_memory(self, storage: Storage) -> Tensor:
+        twin = wrap(self._array, storage)
+        twin._sbp = self._sbp
+        return twin
+
     def detach(self) -> Tensor:
         """Return a tensor over the same memory, with no history."""
-        return wrap(self._array, self._storage)
+        return self._over_same_memory(self._storage)
 
     @property
     def data(self) -> Tensor:
         """The same memory, with no history, and whose in-place writes autograd does not check."""
-        return wrap(self._array)
+        return self._over_same_memory(Storage(self._storage.array))
 
     @data.setter
     def data(self, value: Tensor) -> None:
         if not isinstance(value, TensorBase):
             raise TypeError(f"data must be a tensor, but got {type(value).__name__}.")
-        if self.requires_grad and not value.dtype.is_floating_point:
+        if self.requires_grad and not value.dtype._has_fractions:
             raise RuntimeError(f"A tensor that requires gradients cannot take {value.dtype} data.")
         self._array, self._storage, self._view = value._array, value._storage, None
 
@@ -164,5 +185,27 @@ def wrap(array: Array, storage: Storage | None = None) -> Tensor:
     """Make a tensor over an array, without copying it."""
     tensor = object.__new__(TensorBase._concrete)
     tensor._array = namespace(array).asarray(array)  # NumPy gives scalars for 0-d results
-    tensor._storage = storage or Storage()
+    tensor._storage = storage or Storage(tensor._array)
+    if capture.state.recording is not None:
+        capture.state.recording.check(tensor._array)
     return tensor
+
+
+def tensors_in(value: Any) -> list[Tensor]:
+    """List the tensors in any nesting of lists, tuples and dicts."""
+    if isinstance(value, list | tuple | dict):
+        return [
+            tensor for item in (value.values() if isinstance(value, dict) else value) for tensor in tensors_in(item)
+        ]
+    return [cast("Tensor", value)] if isinstance(value, TensorBase) else []
+
+
+def map_tensors(function: Callable[[Tensor], Any], value: Any) -> Any:
+    """Rebuild any nesting of lists, tuples and dicts with `function` applied to its tensors, in `tensors_in`'s order."""
+    if isinstance(value, dict):
+        rebuilt = copy.copy(value)
+        rebuilt.update((key, map_tensors(function, item)) for key, item in value.items())
+        return rebuilt
+    if isinstance(value, list | tuple):
+        return getattr(value, "_make", type(value))([map_tensors(function, item) for item in value])
+    return function(cast("Tensor", value)) if isinstance(value, TensorBase) else value

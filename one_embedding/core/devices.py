@@ -7,6 +7,8 @@ from typing import Any, TypeAlias
 from ..kernels import arrays
 from ..kernels.arrays import Array
 
+cuda_means_cpu = False  # for scripts that name a GPU, on a machine that has none
+
 
 class device:
     """A place for tensors: `device("cpu")`, `device("cuda:1")` or `device("cuda", 1)`."""
@@ -16,8 +18,9 @@ class device:
         parts = re.fullmatch(r"(cpu|cuda)(?::(\d+))?", text)
         if parts is None:
             raise RuntimeError(f"{text!r} is not a device. Use 'cpu', 'cuda' or 'cuda:N'.")
-        self.type: str = parts[1]
-        self.index = int(parts[2] or (arrays.current_gpu() if self.type == "cuda" else 0))
+        self.type: str = "cpu" if cuda_means_cpu else parts[1]
+        number = parts[2] if self.type == parts[1] else 0
+        self.index = int(number or (arrays.current_gpu() if self.type == "cuda" else 0))
 
     def __eq__(self, other: Any) -> bool:
         return isinstance(other, device) and (self.type, self.index) == (other.type, other.index)

@@ -10,6 +10,7 @@ from ..kernels.arrays import namespace
 from .base import TensorBase, wrap
 from .grad_mode import GradMode
 from .graph import Edge, Node
+from .precision import mixed_precision, precision
 
 if TYPE_CHECKING:
     from .._tensor import Tensor
@@ -30,6 +31,8 @@ def _roots(tensors: Any, gradients: Any) -> list[tuple[Edge, Tensor]]:
         if gradient is None:
             if tensor._array.size != 1:
                 raise RuntimeError(f"backward: a tensor of shape {tuple(tensor.shape)} needs a gradient, or a sum().")
+            if tensor.dtype.is_complex:
+                raise RuntimeError("backward: a complex tensor needs a gradient. Take abs() or its real part first.")
             gradient = wrap(namespace(tensor._array).ones_like(tensor._array))
         elif not isinstance(gradient, TensorBase) or gradient.shape != tensor.shape:
             raise RuntimeError(f"backward: the gradient must be a tensor of shape {tuple(tensor.shape)}.")
@@ -65,6 +68,8 @@ def _edges(edge: Edge) -> list[Edge]:
 
 
 def _fit(gradient: Tensor, edge: Edge) -> Tensor:
+    if edge.shape is None:  # the gradient is `Parts`
+        return gradient
     if gradient._array.shape != edge.shape:
         gradient = gradient.sum_to_size(edge.shape)
     return gradient if gradient.dtype is edge.dtype else gradient.to(edge.dtype)
@@ -118,6 +123,7 @@ def _accumulate(edge: Edge, gradient: Tensor) -> None:
     else:
         tensor._grad._array += gradient._array
         tensor._grad._storage.version += 1
+    tensor._grad._sbp = tensor._sbp
 
 
 def backward(
@@ -127,8 +133,10 @@ def backward(
     create_graph: bool = False,
 ) -> None:
     """Add the gradients of `tensors` to the `grad` of the leaves that they were computed from."""
-    roots = _roots(tensors, grad_tensors)
-    with GradMode(create_graph):
+    roots, scale = _roots(tensors, grad_tensors), precision.loss_scale
+    with GradMode(create_graph), mixed_precision(None):
+        if scale is not None:
+            roots = [(edge, gradient * scale.to(gradient.device)) for edge, gradient in roots]
         order = _in_order([edge for edge, _ in roots])
         _propagate(roots, order, lambda node: True, _accumulate, retain_graph or create_graph)
 
@@ -157,7 +165,7 @@ def grad(
         if id(edge) in found:
             found[id(edge)] = gradient.clone()
 
-    with GradMode(create_graph):
+    with GradMode(create_graph), mixed_precision(None):
         _propagate(roots, order, lambda node: id(node) in on_the_way, collect, retain_graph or create_graph)
     if not allow_unused and any(gradient is None for gradient in found.values()):
         raise RuntimeError("grad: one of the inputs was not used to compute the outputs. Pass allow_unused=True.")

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Generator
 from typing import Any, TypeVar, cast
 
+__all__ = ["enable_grad", "inference_mode", "is_grad_enabled", "no_grad", "set_grad_enabled"]
 F = TypeVar("F", bound=Callable[..., Any])
 
 
@@ -80,3 +81,10 @@ class set_grad_enabled(GradMode):
     def __call__(self, function: F) -> F:
         self.__exit__()
         return super().__call__(function)
+
+
+class inference_mode(GradMode):
+    """`no_grad` if `mode` is true, and `enable_grad` otherwise."""
+
+    def __init__(self, mode: bool = True) -> None:
+        super().__init__(not mode)

@@ -5,19 +5,22 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
+from ..kernels.arrays import Array
+
 if TYPE_CHECKING:
     from .._tensor import Tensor
 
-Backward: TypeAlias = "Callable[[Tensor], Sequence[Tensor | None]]"
+Backward: TypeAlias = "Callable[[Any], Sequence[Any]]"  # from a gradient, or `Parts`, to those of the inputs
 Edge: TypeAlias = "Node | Tensor"  # where a gradient goes: to the operator that made a tensor, or to a leaf
 
 
 class Storage:
     """What all tensors over the same memory share."""
 
-    __slots__ = ("borrowed", "version")
+    __slots__ = ("array", "borrowed", "version")
 
-    def __init__(self) -> None:
+    def __init__(self, array: Array) -> None:
+        self.array = array  # the one that the others are views of
         self.version = 0  # counts in-place writes
         self.borrowed = False  # a gradient that user code can reach, and so may overwrite after `backward`
 
@@ -27,11 +30,12 @@ class Node:
 
     __slots__ = ("__weakref__", "backward", "dtype", "edges", "hooks", "retainer", "shape", "title")
 
-    def __init__(self, title: str, backward: Backward, edges: list[Edge | None], output: Tensor) -> None:
+    def __init__(self, title: str, backward: Backward, edges: list[Edge | None], output: Tensor | None) -> None:
         self.title = title
         self.backward: Backward | None = backward
         self.edges = edges
-        self.shape, self.dtype = output._array.shape, output.dtype
+        self.shape: Any = None if output is None else output._array.shape
+        self.dtype: Any = None if output is None else output.dtype
         self.hooks: dict[int, Callable[..., Any]] = {}
         self.retainer: Callable[[], Tensor | None] | None = None
 
@@ -66,3 +70,11 @@ class RemovableHandle:
     def remove(self) -> None:
         if self._hooks.get(self._key) is self._hook:
             del self._hooks[self._key]
+
+
+class Parts(dict[int, "Tensor"]):
+    """The gradients of an operator with several outputs, by position. Its node has no output of its own."""
+
+    def __add__(self, other: Parts) -> Parts:
+        self.update({position: self[position] + part if position in self else part for position, part in other.items()})
+        return self

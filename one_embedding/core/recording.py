@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from ..kernels.arrays import Array
+from ..kernels.arrays import Array, namespace
 from .base import TensorBase, wrap
 from .grad_mode import is_grad_enabled
-from .graph import Backward, Node, Storage, View
+from .graph import Backward, Node, Parts, Storage, View
 
 if TYPE_CHECKING:
     from .._tensor import Tensor
@@ -44,8 +45,10 @@ def record_joint(
     name: str, array: Array, inputs: Sequence[Any], backward: Backward, storage: Storage | None = None
 ) -> Tensor:
     """Wrap a result whose inputs' gradients are computed together, in their order."""
+    if storage is None and not array.flags.c_contiguous:  # as in OneFlow, a result can always be viewed in any shape
+        array = namespace(array).ascontiguousarray(array)
     output = wrap(array, storage)
-    if is_grad_enabled() and output._array.dtype.kind == "f":
+    if is_grad_enabled() and output.dtype._has_fractions:
         edges = [value._edge() if isinstance(value, TensorBase) else None for value in inputs]
         if any(edge is not None for edge in edges):
             output._node = Node(name, backward, edges, output)
@@ -69,3 +72,33 @@ def record_view(
         base, steps = (source, ()) if source._view is None else (source._view.base, source._view.steps)
         output._view = View(base, (*steps, redo), source._storage.version)
     return output
+
+
+class Results:
+    """An operator's own outputs, for its gradient rule. They get their history back only when read, to avoid a cycle."""
+
+    def __init__(self, outputs: Sequence[Tensor]) -> None:
+        self._outputs = [Operand(output.detach()) for output in outputs]
+        self._joint: Callable[[], Node | None] = lambda: None
+
+    def __getitem__(self, position: int) -> Tensor:
+        output, joint = self._outputs[position].saved.detach(), self._joint()
+        if joint is not None and output.dtype._has_fractions:
+            output._node = Node(joint.title, lambda g: [Parts({position: g})], [joint], output)
+        return output
+
+
+def record_outputs(
+    name: str,
+    outputs: Sequence[Tensor],
+    inputs: Sequence[Any],
+    backward: Callable[[list[Any], Results], Sequence[Tensor | None]],
+) -> list[Tensor]:
+    """Give tensors with no history one operator as their source. `backward` gets None for an unused one's gradient."""
+    results, positions = Results(outputs), range(len(outputs))
+    if not any(map(needs_grad, inputs)):
+        return [results[position] for position in positions]
+    edges = [value._edge() if isinstance(value, TensorBase) else None for value in inputs]
+    joint = Node(name, lambda parts: backward([parts.get(position) for position in positions], results), edges, None)
+    results._joint = weakref.ref(joint)
+    return [results[position] for position in positions]

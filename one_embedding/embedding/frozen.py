@@ -4,7 +4,7 @@ from .._tensor import Tensor
 from ..core.base import wrap
 from ..kernels.arrays import to_host
 from ..nn.module import Module
-from ..ops.products import packed
+from ..ops.common import packed
 from ..store.batch import KeyBatch
 from ..store.initializers import checked_initializer
 from ..store.progress import Progress

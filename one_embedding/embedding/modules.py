@@ -1,20 +1,24 @@
 """The embedding modules."""
 
+import functools
 import json
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
+
+import numpy as np
 
 from .._tensor import Tensor
 from ..core import dtypes
 from ..core.base import wrap
 from ..core.recording import needs_grad, record_joint
-from ..kernels.arrays import Array
+from ..kernels import capture
+from ..kernels.arrays import Array, namespace
 from ..nn.module import Module
 from ..nn.parameter import Parameter
-from ..ops.bags import pool
-from ..ops.common import same_device
+from ..ops.boundary import inherit_sbp
+from ..ops.common import for_products, packed, same_device
 from ..ops.creation import zeros
-from ..ops.products import packed
+from ..ops.layers.bags import pool
 from ..store.admission import MAX_ADMIT_AFTER, MAX_MEGABYTES, Admission
 from ..store.errors import KeyTypeError, OptionError
 from ..store.held import HeldSnapshot
@@ -120,7 +124,7 @@ class Embedding(Module):
         `table_ids` has the shape of `ids` or of its trailing dimensions. Without it, flat position i belongs to table
         `i % num_tables`: the column, when `ids` is `(batch, num_tables)`.
         """
-        return self._look_up(ids, table_ids, None)
+        return for_products(self._look_up(ids, table_ids, None))[0]
 
     def pooled(
         self,
@@ -142,7 +146,8 @@ class Embedding(Module):
         elif isinstance(table_ids, Tensor) and ids.shape != table_ids.shape == (len(offsets) - 1,):
             same_device(ids, table_ids)
             table_ids = wrap(table_ids._array[bags.bag_of])
-        return pool(self._look_up(ids, table_ids, bags.sound), bags.offsets, bags.scales)
+        pooled = pool(self._look_up(ids, table_ids, bags.sound), bags.offsets, bags.scales)
+        return for_products(inherit_sbp(pooled, [self.shadow]))[0]
 
     def _has_rows(self, ids: Tensor) -> Tensor:
         return wrap(self._table.has_rows(self._flat_ids(ids, None)[0])).reshape(ids.shape)
@@ -153,18 +158,34 @@ class Embedding(Module):
 
     def _look_up(self, ids: Tensor, table_ids: Tensor | None, sound: Array | None) -> Tensor:
         table, dim, shadow = self._table, self.embedding_dim, self.shadow
-        rows, lookup = table.lookup(*self._flat_ids(ids, table_ids), needs_grad(shadow), sound)
+        flat, for_update, replayed = (
+            self._flat_ids(ids, table_ids),
+            needs_grad(shadow),
+            capture.state.recording is not None,
+        )
+        rows: Array = namespace(flat[0]).empty((ids.numel(), dim), np.float32) if replayed else None  # a fixed address
+        lookup: Any = None
+
+        def find() -> None:
+            nonlocal rows, lookup
+            found, lookup = table.lookup(*flat, for_update, sound)
+            if replayed:
+                rows[...] = found
+            else:
+                rows = found
 
         def backward(g: Tensor) -> list[Tensor]:
-            borrowed = g._storage.borrowed and g.is_contiguous()
-            table.add_gradient(lookup, packed(g).reshape(-1, dim), borrowed)
+            borrowed, values = replayed or (g._storage.borrowed and g.is_contiguous()), packed(g).reshape(-1, dim)
+            capture.on_every_replay(lambda: table.add_gradient(lookup, values, borrowed))
             return [shadow.new_zeros(1)]
 
-        return record_joint("embedding", rows.reshape(*ids.shape, dim), [shadow], backward)
+        capture.on_every_replay(find)
+        result = record_joint("embedding", rows.reshape(*ids.shape, dim), [shadow], backward)
+        return inherit_sbp(result, [ids, shadow])
 
     def prefetch(self, ids: Tensor, table_ids: Tensor | None = None) -> None:
         """Start bringing a later batch's rows into the cache. It changes no result, only when the reading happens."""
-        self._table.prefetch(*self._flat_ids(ids, table_ids))
+        capture.on_every_replay(functools.partial(self._table.prefetch, *self._flat_ids(ids, table_ids)))
 
     def save_snapshot(self, snapshot_name: str) -> None:
         """Save the rows, their optimizer state and the step, replacing any snapshot of that name atomically."""

@@ -13,6 +13,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
+from . import capture
+
 Array: TypeAlias = Any  # a NumPy or CuPy array; CuPy is optional, so its type cannot be named
 _HOST_TYPES = (np.ndarray, np.generic)
 _INSTALL = "pip install 'cupy-cuda13x[ctk]', or 'cupy-cuda12x[ctk]' if nvidia-smi shows CUDA 12"
@@ -97,11 +99,13 @@ def special(array: Array) -> Any:
 
 def fetch(array: Array) -> np.ndarray:
     """Read an array on the host, in the midst of a change that must not be interrupted."""
+    capture.refuse("reads a value on the host")
     return np.asarray(array) if isinstance(array, _HOST_TYPES) else array.get()
 
 
 def to_host(array: Array) -> np.ndarray:
     """Read an array on the host. That waits for the device, so the faults that it has found are raised here."""
+    capture.refuse("reads a value on the host")
     if not isinstance(array, _HOST_TYPES):
         raise_faults()
     return fetch(array)
@@ -109,8 +113,12 @@ def to_host(array: Array) -> np.ndarray:
 
 def defer_fault(source: object, fault: Array, explain: Callable[[int, int], Exception]) -> None:
     """Keep a device's `(kind, value)` for the next wait. Kind zero is no fault, and a source's first one counts."""
-    earlier, _ = _faults.get(source, (fault, None))
-    _faults[source] = namespace(fault).where(earlier[0] != 0, earlier, fault), explain
+
+    def keep() -> None:
+        earlier, _ = _faults.get(source, (fault, None))
+        _faults[source] = namespace(fault).where(earlier[0] != 0, earlier, fault), explain
+
+    capture.on_every_replay(keep)
 
 
 def raise_faults() -> None:
@@ -136,6 +144,21 @@ def is_pinned(array: Array) -> bool:
 
 def to_device(array: Array, device: str, index: int | None, non_blocking: bool = False) -> Array:
     """Other host memory is copied aside at once. Pinned memory is read in place, so that is waited for unless asked."""
+    if (recording := capture.state.recording) is not None:
+        if device == device_type(array):
+            return array
+        return recording.download(array, to_host) if device == "cpu" else recording.upload(array)
     if device == "cpu":
         return to_host(array)
     return cupy(index).asarray(array, blocking=is_pinned(array) and not non_blocking)
+
+
+def multiply_matrices(a: Array, b: Array) -> Array:
+    """Return `a @ b` for matrices or batches of them."""
+    if isinstance(a, np.ndarray):
+        return np.multiply(a, b, order="C") if a.shape[-1] == 1 else a @ b  # NumPy would leave BLAS for a slow loop
+    if capture.state.recording is None:
+        return a @ b
+    out = cupy().empty((*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]), a.dtype)
+    capture.on_every_replay(lambda: cupy().matmul(a, b, out=out))
+    return out

@@ -12,7 +12,10 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
 
+import numpy as np
+
 _MIN_BYTES_PER_TASK = 512 * 1024  # below this, waking a thread costs more than it saves
+_HOST_BLOCK_BYTES, _DEVICE_BLOCK_BYTES = 2**20, 2**28
 _TASKS_PER_THREAD = 2  # lets a thread that started late, or shares its core, take less
 
 
@@ -106,3 +109,21 @@ def serial_blas() -> Iterator[None]:
             _blas_users -= 1
             if _blas_users == 0:
                 _blas_limit.restore_original_limits()
+
+
+def in_blocks(work: Callable[[slice], Any], array: Any, row_bytes: int) -> list[Any]:
+    """Return `work(rows)` for blocks of an array's rows: on the host small enough for a cache, and on every thread."""
+    on_host = isinstance(array, np.ndarray)
+    step = max((_HOST_BLOCK_BYTES if on_host else _DEVICE_BLOCK_BYTES) // max(row_bytes, 1), 1)
+    blocks = [slice(start, start + step) for start in range(0, max(len(array), 1), step)]
+    if not on_host or len(blocks) == 1:
+        return list(map(work, blocks))
+    results: list[Any] = [None] * len(blocks)
+
+    def run(number: int, _: int) -> None:
+        with np.errstate(all="ignore"):
+            results[number] = work(blocks[number])
+
+    with serial_blas():
+        run_ranges(run, [(number, number + 1) for number in range(len(blocks))])
+    return results

@@ -1,54 +1,20 @@
 """Layers, and the means to build models from them."""
 
-from . import functional, init, utils
-from .module import Module
-from .modules.activation import (
-    ELU,
-    GELU,
-    Dropout,
-    LeakyReLU,
-    LogSigmoid,
-    LogSoftmax,
-    PReLU,
-    ReLU,
-    Sigmoid,
-    SiLU,
-    Softmax,
-    Softplus,
-    Tanh,
-)
-from .modules.containers import ModuleDict, ModuleList, ParameterDict, ParameterList, Sequential
-from .modules.linear import Flatten, FusedMLP, Identity, Linear
-from .modules.loss import BCEWithLogitsLoss
-from .parameter import Parameter
+from .._namespaces import public_names
+from . import functional, graph, image, init, parallel, utils
+from .graph import Graph as Graph
+from .module import Module as Module
+from .modules.activation import *
+from .modules.containers import *
+from .modules.convolution import *
+from .modules.linear import *
+from .modules.lookups import *
+from .modules.loss import *
+from .modules.normalisation import *
+from .modules.padding import *
+from .modules.pooling import *
+from .modules.recurrent import *
+from .modules.resizing import *
+from .parameter import Parameter as Parameter
 
-__all__ = [
-    "ELU",
-    "GELU",
-    "BCEWithLogitsLoss",
-    "Dropout",
-    "Flatten",
-    "FusedMLP",
-    "Identity",
-    "LeakyReLU",
-    "Linear",
-    "LogSigmoid",
-    "LogSoftmax",
-    "Module",
-    "ModuleDict",
-    "ModuleList",
-    "PReLU",
-    "Parameter",
-    "ParameterDict",
-    "ParameterList",
-    "ReLU",
-    "Sequential",
-    "SiLU",
-    "Sigmoid",
-    "Softmax",
-    "Softplus",
-    "Tanh",
-    "functional",
-    "init",
-    "utils",
-]
+__all__ = public_names(globals(), "functional", "graph", "image", "init", "parallel", "utils")

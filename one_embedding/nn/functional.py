@@ -1,36 +1,23 @@
 """The layers as functions."""
 
-from ..ops.activation import (
-    dropout,
-    elu,
-    gelu,
-    leaky_relu,
-    log_softmax,
-    logsigmoid,
-    prelu,
-    relu,
-    silu,
-    softmax,
-    softplus,
-)
-from ..ops.loss import binary_cross_entropy_with_logits
-from ..ops.products import linear
-from ..ops.unary import sigmoid, tanh
+from .._namespaces import public_names
+from ..ops.layers.activation import *
+from ..ops.layers.average_pooling import *
+from ..ops.layers.classification import *
+from ..ops.layers.convolution import *
+from ..ops.layers.ctc import *
+from ..ops.layers.distances import *
+from ..ops.layers.dropouts import *
+from ..ops.layers.grids import *
+from ..ops.layers.linear import *
+from ..ops.layers.lookups import *
+from ..ops.layers.loss import *
+from ..ops.layers.max_pooling import *
+from ..ops.layers.normalisation import *
+from ..ops.layers.padding import *
+from ..ops.layers.resizing import *
+from ..ops.layers.sliding import *
+from ..ops.trigonometry import tanh as tanh
+from ..ops.unary import sigmoid as sigmoid
 
-__all__ = [
-    "binary_cross_entropy_with_logits",
-    "dropout",
-    "elu",
-    "gelu",
-    "leaky_relu",
-    "linear",
-    "log_softmax",
-    "logsigmoid",
-    "prelu",
-    "relu",
-    "sigmoid",
-    "silu",
-    "softmax",
-    "softplus",
-    "tanh",
-]
+__all__ = public_names(globals())

@@ -7,6 +7,7 @@ import numpy as np
 from .._tensor import Tensor
 from ..core.generator import numbers
 from ..core.grad_mode import no_grad
+from ..ops.common import one_of
 
 __all__ = [
     "calculate_gain",
@@ -75,6 +76,7 @@ def zeros_(tensor: Tensor) -> Tensor:
 def _fans(tensor: Tensor, data_format: str) -> dict[str, int]:
     if tensor.ndim < 2:
         raise ValueError(f"Fan-in and fan-out need at least 2 dimensions, but the tensor has {tensor.ndim}.")
+    one_of("data_format", data_format, "NCW", "NCHW", "NCDHW", "NWC", "NHWC", "NDHWC")
     kernel = tensor.shape[2:] if data_format.startswith("NC") else tensor.shape[1:-1]
     return {"fan_in": max(math.prod(tensor.shape[1:]), 1), "fan_out": max(tensor.shape[0] * math.prod(kernel), 1)}
 

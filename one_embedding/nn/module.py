@@ -9,6 +9,8 @@ import numpy as np
 from .._tensor import Tensor
 from ..core import devices, dtypes
 from ..core.grad_mode import no_grad
+from ..core.graph import RemovableHandle
+from ..core.placements import Placement, Sbp, checked_sbp
 from ..ops.conversion import destination
 from .parameter import Parameter
 
@@ -43,14 +45,33 @@ class Module:
     _transient_buffers: set[str]
     # State-dict entries that are not tensors, each with whether a load needs it.
     _extra_keys: Mapping[str, bool] = {}
+    _hooks_before: Mapping[int, Callable[..., Any]] = {}
+    _hooks_after: Mapping[int, Callable[..., Any]] = {}
 
     def __init__(self) -> None:
         vars(self).update(training=True, _parameters={}, _buffers={}, _modules={}, _transient_buffers=set())
 
-    forward: Callable[..., Any]
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        """Compute the module's result. Calling the module does this, and runs its hooks."""
+        raise NotImplementedError(f"{type(self).__name__} does not define forward().")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self.forward(*args, **kwargs)
+        for hook in list(self._hooks_before.values()):
+            if (replacement := hook(self, args)) is not None:
+                args = replacement if isinstance(replacement, tuple) else (replacement,)
+        result = self.forward(*args, **kwargs)
+        for hook in list(self._hooks_after.values()):
+            if (replacement := hook(self, args, result)) is not None:
+                result = replacement
+        return result
+
+    def register_forward_pre_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        """Call `hook(module, args)` before `forward`. What it returns, if anything, replaces the arguments."""
+        return RemovableHandle(vars(self).setdefault("_hooks_before", {}), hook)
+
+    def register_forward_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        """Call `hook(module, args, result)` after `forward`. What it returns, if anything, replaces the result."""
+        return RemovableHandle(vars(self).setdefault("_hooks_after", {}), hook)
 
     def _register(self, registry: str, name: str, value: Any, kind: type) -> None:
         if registry not in vars(self):
@@ -64,6 +85,7 @@ class Module:
         vars(self)[registry][name] = value
 
     def register_parameter(self, name: str, param: Parameter | None) -> None:
+        """Keep a parameter under a name, as assigning it does."""
         self._register("_parameters", name, param, Parameter)
 
     def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
@@ -72,6 +94,7 @@ class Module:
         (self._transient_buffers.discard if persistent else self._transient_buffers.add)(name)
 
     def add_module(self, name: str, module: "Module | None") -> None:
+        """Keep a submodule under a name, as assigning it does."""
         self._register("_modules", name, module, Module)
 
     def _registry_of(self, name: str) -> str | None:
@@ -80,12 +103,7 @@ class Module:
     def __getattr__(self, name: str) -> Any:
         if registry := self._registry_of(name):
             return vars(self)[registry][name]
-        if name == "forward":
-            return self._undefined_forward
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
-
-    def _undefined_forward(self, *args: Any, **kwargs: Any) -> Any:
-        raise NotImplementedError(f"{type(self).__name__} does not define forward().")
 
     def __setattr__(self, name: str, value: Any) -> None:
         current = self._registry_of(name)
@@ -112,15 +130,19 @@ class Module:
                 yield from child._walk(_joined(prefix, name))
 
     def named_modules(self, memo: set["Module"] | None = None, prefix: str = "") -> Iterator[tuple[str, "Module"]]:
+        """Yield this module and all below it, once each, with their paths."""
         return (pair for pair in _distinct(self._walk(prefix)) if pair[1] not in (memo or ()))
 
     def modules(self) -> Iterator["Module"]:
+        """Yield this module and all below it."""
         return (module for _, module in self.named_modules())
 
     def named_children(self) -> Iterator[tuple[str, "Module"]]:
+        """Yield the direct submodules with their names."""
         return _distinct(self._modules.items())
 
     def children(self) -> Iterator["Module"]:
+        """Yield the direct submodules."""
         return (module for _, module in self.named_children())
 
     def _members(self, registry: str, prefix: str, recurse: bool) -> Iterator[tuple[str, Any]]:
@@ -130,15 +152,19 @@ class Module:
         )
 
     def named_parameters(self, prefix: str = "", recurse: bool = True) -> Iterator[tuple[str, Parameter]]:
+        """Yield each parameter once, with its path."""
         return self._members("_parameters", prefix, recurse)
 
     def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
+        """Yield each parameter once."""
         return (value for _, value in self.named_parameters(recurse=recurse))
 
     def named_buffers(self, prefix: str = "", recurse: bool = True) -> Iterator[tuple[str, Tensor]]:
+        """Yield each buffer once, with its path."""
         return self._members("_buffers", prefix, recurse)
 
     def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
+        """Yield each buffer once."""
         return (value for _, value in self.named_buffers(recurse=recurse))
 
     def apply(self, fn: Callable[["Module"], Any]) -> Self:
@@ -149,6 +175,7 @@ class Module:
         return self
 
     def train(self, mode: bool = True) -> Self:
+        """Switch this module and all below it to training, or to evaluation."""
         self.training = mode
         for child in self.children():
             child.train(mode)
@@ -159,11 +186,13 @@ class Module:
         return self.train(False)
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
+        """Freeze or thaw all parameters."""
         for parameter in self.parameters():
             parameter.requires_grad = requires_grad
         return self
 
     def zero_grad(self, set_to_none: bool = False) -> None:
+        """Fill the gradients with zeros, or drop them."""
         for parameter in self.parameters():
             parameter._zero_grad(set_to_none)
 
@@ -183,19 +212,39 @@ class Module:
             tensor.data = tensor.to(device, dtype if tensor.is_floating_point() else None)
         return self
 
+    def to_global(self, placement: Placement = None, sbp: Sbp = None) -> Self:
+        """Make parameters and buffers global tensors, or give them another placement or sbp, in place."""
+        tensors: list[Tensor] = [*self.parameters(), *self.buffers()]
+        spreads = [checked_sbp(placement or x.placement, sbp or x.sbp, x.ndim) for x in tensors]
+        self.to(placement and placement.type)
+        for tensor, spread in zip(tensors, spreads, strict=True):
+            tensor._sbp = spread
+        return self
+
+    def to_local(self) -> Self:
+        """Make parameters and buffers local tensors, in place."""
+        for tensor in (*self.parameters(), *self.buffers()):
+            tensor._sbp = None
+        return self
+
     def cpu(self) -> Self:
+        """Move to the CPU."""
         return self.to("cpu")
 
     def cuda(self, device: devices.DeviceLike | int | None = None) -> Self:
+        """Move to the GPU."""
         return self.to(f"cuda:{device}" if isinstance(device, int) else device or "cuda")
 
     def half(self) -> Self:
+        """Cast to float16."""
         return self.to(dtypes.float16)
 
     def float(self) -> Self:
+        """Cast to float32."""
         return self.to(dtypes.float32)
 
     def double(self) -> Self:
+        """Cast to float64."""
         return self.to(dtypes.float64)
 
     def _saved_tensors(self) -> dict[str, Tensor]:

@@ -17,7 +17,8 @@ if TYPE_CHECKING:
     from .._tensor import Tensor
 
 
-def _gradients(parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:
+def gradients_of(parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:
+    """Return the gradients that there are, for reading or changing in place. A table's has a row for each key."""
     gradients = []
     for parameter in [checked(parameters)] if isinstance(parameters, TensorBase) else parameters:
         if parameter._rows is None:
@@ -32,7 +33,7 @@ def clip_grad_norm_(
     parameters: Tensor | Iterable[Tensor], max_norm: float, norm_type: float = 2.0, error_if_nonfinite: bool = False
 ) -> Tensor:
     """Scale gradients down so that their joint norm is at most `max_norm`, and return the norm that they had."""
-    gradients = _gradients(parameters)
+    gradients = gradients_of(parameters)
     if not gradients:
         return wrap(np.zeros((), np.float32))
     total = stack([gradient.norm(float(norm_type)) for gradient in gradients]).norm(float(norm_type))
@@ -47,5 +48,5 @@ def clip_grad_norm_(
 @no_grad()
 def clip_grad_value_(parameters: Tensor | Iterable[Tensor], clip_value: float) -> None:
     """Limit each element of the gradients to the range from `-clip_value` to `clip_value`."""
-    for gradient in _gradients(parameters):
+    for gradient in gradients_of(parameters):
         gradient.clamp_(-clip_value, clip_value)

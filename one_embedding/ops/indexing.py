@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,12 +11,14 @@ import numpy as np
 from ..core import devices
 from ..core.base import TensorBase
 from ..core.recording import needs_grad, record, record_view
-from ..kernels.arrays import Array, to_host
+from ..kernels.arrays import Array, namespace, to_host
 from ..kernels.determinism import are_deterministic_algorithms_enabled
-from .common import ShapeError, axis_of, cast_to, checked, op, same_device, xp_of
+from .boundary import ShapeError, op
+from .common import check_alike, xp_of
 
 if TYPE_CHECKING:
     from .._tensor import Tensor
+
 
 Index = tuple[Any, ...]
 _ALL = slice(None)
@@ -68,18 +71,24 @@ def _check_bounds(view: Array, picks: Index) -> None:
     np.broadcast_to(np.empty((), "V0"), view.shape)[_on_host(picks)]
 
 
+def add_at(array: Array, picks: Index, values: Array) -> None:
+    """`array[picks] += values`, in which a place that is picked twice gets both."""
+    xp = namespace(array)
+    if xp is np or (array.dtype.kind == "f" and not are_deterministic_algorithms_enabled()):
+        xp.add.at(array, picks, values)
+    else:  # a GPU adds with atomics, in any order, and has none for some types
+        on_host = to_host(array)
+        np.add.at(on_host, _on_host(picks), to_host(values))
+        array[...] = xp.asarray(on_host)
+
+
 def _spread(values: Tensor, shape: tuple[int, ...], basic: Index, picks: Index | None) -> Tensor:
     """Add `values` into zeros at an index: the gradient of reading there."""
-    xp = xp_of(values)
-    array = xp.zeros(shape, values._array.dtype)
+    array = xp_of(values).zeros(shape, values._array.dtype)
     if picks is None:
         array[basic] = values._array
-    elif xp is np or (values.dtype.is_floating_point and not are_deterministic_algorithms_enabled()):
-        xp.add.at(array[basic], picks, values._array)
-    else:  # a GPU adds with atomics, in any order, and has none for small integers
-        on_host = np.zeros(shape, array.dtype)
-        np.add.at(on_host[basic], _on_host(picks), to_host(values._array))
-        array = xp.asarray(on_host)
+    else:
+        add_at(array[basic], picks, values._array)
     return record("spread", array, (values, lambda g: read(g, basic, picks)))
 
 
@@ -94,6 +103,7 @@ def read(x: Tensor, basic: Index, picks: Index | None) -> Tensor:
     return record("index", xp_of(x).asarray(x._array[basic][picks], order="C"), (x, rule))
 
 
+@op
 def getitem(x: Tensor, index: Any) -> Tensor:
     """Index with integers, slices, None, `...`, and integer or boolean tensors. The last two copy."""
     return read(x, *parse_index(x, index))
@@ -117,42 +127,11 @@ def replaced(x: Tensor, basic: Index, picks: Index | None, value: Any) -> Tensor
     return record("setitem", array, (x, lambda g: replaced(g, basic, picks, 0)), (value, for_value))
 
 
-def _positions(name: str, input: Tensor, dim: int, index: Tensor) -> Array:
-    same_device(input, index)
-    if index._array.dtype.kind != "i":
-        raise TypeError(f"{name}: the index must be int32 or int64, but it is {index.dtype}.")
-    size = input.shape[axis_of(dim, input.ndim)] if input.ndim else 1
-    if to_host(((index._array < 0) | (index._array >= size)).any()):
-        raise IndexError(f"{name}: an index is out of range for a dimension of size {size}.")
-    return index._array.copy()
-
-
-def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
-    """Take the listed positions along a dimension."""
-    positions = _positions("index_select", input, dim, index)
-    if positions.ndim > 1:
-        raise IndexError(f"index_select: the index must be a vector, but its shape is {positions.shape}.")
-    return read(input, (Ellipsis,), (*[_ALL] * axis_of(dim, input.ndim), positions.reshape(-1)))
-
-
-def _coordinates(name: str, input: Tensor, dim: int, index: Tensor) -> Index:
-    positions, axis = _positions(name, input, dim, index), axis_of(dim, input.ndim)
-    if index.ndim != input.ndim or any(index.shape[d] > input.shape[d] for d in range(input.ndim) if d != axis):
-        raise ShapeError(f"{name}: an index of shape {tuple(index.shape)} does not fit {tuple(input.shape)}.")
-    arange = xp_of(input).arange
-    grids = (arange(size).reshape(-1, *[1] * (index.ndim - 1 - d)) for d, size in enumerate(index.shape))
-    return tuple(positions if d == axis else grid for d, grid in enumerate(grids))
-
-
-def gather(input: Tensor, dim: int, index: Tensor, sparse_grad: bool = False) -> Tensor:
-    """Take, for each place in `index`, the value at that position along `dim`. The gradient is always dense."""
-    return read(input, (Ellipsis,), _coordinates("gather", checked(input), dim, index))
-
-
-def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
-    """Add each value of `src` at the position along `dim` that `index` gives it."""
-    picks = _coordinates("scatter_add", checked(input), dim, index)
-    values = getitem(cast_to(src, input.dtype), tuple(slice(size) for size in index.shape))
-    if values.shape != index.shape:
-        raise ShapeError(f"scatter_add: src {tuple(src.shape)} is smaller than the index {tuple(index.shape)}.")
-    return input + _spread(values, input.shape, (Ellipsis,), picks)
+@op
+def index_put(input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False) -> Tensor:
+    """Write `values` at `input[indices]`, or with `accumulate` add them there."""
+    check_alike(input, values)
+    basic, picks = parse_index(input, tuple(slice(None) if index is None else index for index in indices))
+    if not accumulate:
+        return replaced(input, basic, picks, values)
+    return input + _spread(values.expand(read(input, basic, picks).shape), input.shape, basic, picks)

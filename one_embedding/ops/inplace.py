@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..core import devices, dtypes
 from ..core.base import TensorBase, wrap
+from ..core.graph import Storage
 from ..core.recording import needs_grad
-from .common import F, ShapeError, Value, cast_to, checked, xp_of
+from .boundary import DTypeError, ShapeError, op
+from .common import NUMBERS, Ints, Value, cast_to, checked, counting, shape_of, xp_of
 from .conversion import clone, to
 from .indexing import assign, parse_index, replaced
+from .strides import memory_of
 
 if TYPE_CHECKING:
     from .._tensor import Tensor
@@ -40,8 +44,9 @@ def _become(target: Tensor, result: Tensor) -> Tensor:
     owner, history, view = target, result, target._view
     if view is not None and (needs_grad(result) or needs_grad(view.base)):
         owner = view.base
-        numbers = xp_of(owner).arange(owner._array.size).reshape(owner.shape)
-        places = view.replay(wrap(numbers))._array
+        if owner.dtype is not target.dtype:
+            raise RuntimeError("A part of a complex tensor that requires grad cannot be changed in place.")
+        places = view.replay(wrap(counting(owner.numel(), owner).reshape(owner.shape)))._array
         history = replaced(owner.reshape(-1), (Ellipsis,), (places,), result).reshape(owner.shape)
     target._array[...] = result._array
     target._storage.version += 1
@@ -50,10 +55,10 @@ def _become(target: Tensor, result: Tensor) -> Tensor:
     return target
 
 
-def inplace(function: F) -> F:
+@functools.cache
+def in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     """Turn an operator into the method that stores its result in its first argument."""
 
-    @functools.wraps(function)
     def method(target: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         _check_writable(target)
         arguments = [target, *args]
@@ -64,29 +69,29 @@ def inplace(function: F) -> F:
             ]
         result = function(*arguments, **kwargs)
         if result.shape != target.shape:
-            raise ShapeError(
-                f"{function.__name__}_: a result of shape {tuple(result.shape)} does not fit {tuple(target.shape)}."
-            )
+            raise ShapeError(f"a result of shape {tuple(result.shape)} does not fit {tuple(target.shape)}.")
         if not dtypes.can_cast(result.dtype, target.dtype):
-            raise RuntimeError(
-                f"{function.__name__}_: a {result.dtype} result cannot be stored in a {target.dtype} tensor."
-            )
+            raise DTypeError(f"a {result.dtype} result cannot be stored in a {target.dtype} tensor.")
         return _become(target, cast_to(result, target.dtype))
 
-    return cast(F, method)
+    named: Any = op(method)
+    named.__name__ = named.__qualname__ = f"{function.__name__}_"
+    named.__doc__, named.__wrapped__ = f"`{function.__name__}`, in place.", function
+    return named
 
 
 def maybe_inplace(function: Callable[..., Tensor], wanted: bool) -> Callable[..., Tensor]:
-    return inplace(function) if wanted else function
+    return in_place(function) if wanted else function
 
 
+@op
 def setitem(target: Tensor, index: Any, value: Any) -> None:
     """Write a number, an array or a tensor at an index, with broadcasting."""
     _check_writable(target)
     basic, picks = parse_index(target, index)
     if isinstance(value, TensorBase):
         value = to(checked(value), target)
-    elif not isinstance(value, int | float):
+    elif not isinstance(value, NUMBERS):
         value = wrap(devices.move(np.asarray(value, target._array.dtype), target.device))
     if needs_grad(target) or needs_grad(value):
         _become(target, replaced(target, basic, picks, value))
@@ -95,18 +100,54 @@ def setitem(target: Tensor, index: Any, value: Any) -> None:
         target._storage.version += 1
 
 
+@op
 def copy_(input: Tensor, other: Tensor | np.ndarray) -> Tensor:
     """Take another tensor's or array's values, from any device and dtype."""
     setitem(input, Ellipsis, other)
     return input
 
 
+@op
 def fill_(input: Tensor, value: Value) -> Tensor:
     """Set every element to one value."""
     setitem(input, Ellipsis, value)
     return input
 
 
+@op
 def zero_(input: Tensor) -> Tensor:
     """Set every element to zero."""
     return fill_(input, 0)
+
+
+@op
+def resize_(input: Tensor, *sizes: Any, size: Ints | None = None) -> Tensor:
+    """Take another shape over the same memory. If that is too small, move to a copy that is padded with zeros."""
+    shape = shape_of(sizes, size)
+    if shape == input.shape:
+        return input
+    if input.requires_grad or min(shape, default=0) < 0:
+        raise RuntimeError(
+            f"cannot resize to {shape}: sizes must not be negative, and the tensor must not require grad."
+        )
+    count, memory = math.prod(shape), memory_of(input).reshape(-1)[input.storage_offset() :]
+    if count > len(memory):
+        memory = xp_of(input).concatenate([memory, xp_of(input).zeros(count - len(memory), memory.dtype)])
+        input._storage = Storage(memory)
+    input._array, input._view = memory[:count].reshape(shape), None
+    return input
+
+
+@op
+def resize_as_(input: Tensor, other: Tensor) -> Tensor:
+    """`resize_` to another tensor's shape."""
+    return resize_(input, other.shape)
+
+
+def store_in(out: Tensor | None, result: Tensor) -> Tensor:
+    """Return the result, in `out` if there is one."""
+    if out is None:
+        return result
+    if not dtypes.can_cast(result.dtype, checked(out).dtype):
+        raise DTypeError(f"a {result.dtype} result cannot be stored in a {out.dtype} tensor.")
+    return copy_(resize_(out, result.shape), result)

@@ -2,33 +2,35 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from ..core.base import wrap
-from ..core.grad_mode import is_grad_enabled
-from ..core.recording import Operand, needs_grad, record, record_joint
-from ..kernels import kernels_for
-from ..kernels.arrays import Array, namespace
-from .common import ShapeError, checked, op, same_device
+from ..core import dtypes
+from ..core.precision import mixed_precision
+from ..core.recording import Operand, record
+from ..kernels.arrays import multiply_matrices
+from .boundary import ShapeError, op
+from .common import (
+    cast_to,
+    check_alike,
+    check_ndim,
+    checked,
+    float_only,
+    for_products,
+    one_of,
+    tensors_or_list,
+    widened,
+)
+from .complex_numbers import adjoint
+from .linalg.norms import root
 
 if TYPE_CHECKING:
     from .._tensor import Tensor
 
 
-def check_alike(name: str, *tensors: Tensor) -> None:
-    same_device(*tensors)
-    if any(tensor.dtype is not tensors[0].dtype for tensor in tensors):
-        found = " and ".join(dict.fromkeys(str(tensor.dtype) for tensor in tensors))
-        raise RuntimeError(f"{name}: expected tensors of one dtype, but got {found}. Convert with .float() or .to().")
-
-
-def packed(x: Tensor) -> Array:
-    """Return the tensor's values in order, as kernels need them."""
-    return x._array if x._array.flags.c_contiguous else namespace(x._array).ascontiguousarray(x._array)
-
-
-def has_kernels(x: Tensor) -> bool:
-    return x._array.dtype.name in ("float32", "float64") and x._array.size > 0
+__all__ = [
+    "addbmm", "addmm", "addmv", "addr", "baddbmm", "bmm", "cdist", "chain_matmul", "cross", "dot", "matmul", "mm", "mv",
+    "outer",
+]  # fmt: skip
 
 
 @op
@@ -36,7 +38,10 @@ def matmul(
     input: Tensor, other: Tensor, transpose_a: bool = False, transpose_b: bool = False, alpha: float = 1.0
 ) -> Tensor:
     """Multiply matrices, vectors or broadcast batches of matrices, and scale the result by `alpha`."""
-    check_alike("matmul", input, other)
+    input, other = for_products(input, other)
+    if input.dtype._is_narrow and not (input.is_cuda and input.dtype is dtypes.float16):  # there is no BLAS for these
+        with mixed_precision(None):
+            return cast_to(matmul(widened(input), widened(other), transpose_a, transpose_b, alpha), input.dtype)
     if input.ndim == 0 or other.ndim == 0:
         raise ValueError("both arguments need at least one dimension. Use mul() for scalars.")
     left, right = input.transpose(-1, -2) if transpose_a else input, other.transpose(-1, -2) if transpose_b else other
@@ -46,8 +51,8 @@ def matmul(
     if a.array.ndim > 2 and b.array.ndim == 2:  # one large product, and no batch of gradients for `b` to sum
         result = matmul(a.value.flatten(0, -2), b.value).reshape(*a.array.shape[:-1], b.array.shape[1])
     else:
-        rules = (a, lambda g: matmul(g, b.saved, transpose_b=True)), (b, lambda g: matmul(a.saved, g, transpose_a=True))
-        result = record("matmul", a.array @ b.array, *rules)
+        rules = (a, lambda g: matmul(g, adjoint(b.saved))), (b, lambda g: matmul(adjoint(a.saved), g))
+        result = record("matmul", multiply_matrices(a.array, b.array), *rules)
     result = result.squeeze(-2) if left.ndim == 1 else result
     result = result.squeeze(-1) if right.ndim == 1 else result
     return result if alpha == 1 else result * alpha
@@ -58,62 +63,118 @@ def _check_ndim(name: str, ndim: int, a: Tensor, b: Tensor) -> None:
         raise ShapeError(f"{name}: expected matching {ndim}-d tensors, but got {tuple(a.shape)} and {tuple(b.shape)}.")
 
 
+@op
 def dot(input: Tensor, other: Tensor) -> Tensor:
     """Return the inner product of two vectors."""
     _check_ndim("dot", 1, input, other)
     return matmul(input, other)
 
 
+@op
 def mm(input: Tensor, mat2: Tensor) -> Tensor:
     """Multiply two matrices."""
     _check_ndim("mm", 2, input, mat2)
     return matmul(input, mat2)
 
 
+@op
 def bmm(a: Tensor, b: Tensor, transpose_a: bool = False, transpose_b: bool = False, alpha: float = 1.0) -> Tensor:
     """Multiply two equally long batches of matrices."""
     _check_ndim("bmm", 3, a, b)
     return matmul(a, b, transpose_a, transpose_b, alpha)
 
 
-def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """Return `input @ weight.T + bias`."""
-    return fused_linear(input, weight, bias, relu=False)
+@op
+def mv(input: Tensor, vec: Tensor) -> Tensor:
+    """Multiply a matrix by a vector."""
+    check_ndim(input, 2)
+    check_ndim(vec, 1)
+    return matmul(input, vec)
 
 
-def fused_linear(input: Tensor, weight: Tensor, bias: Tensor | None, relu: bool) -> Tensor:
-    check_alike("linear", input, weight, *([] if bias is None else [bias]))
-    if input.ndim == 0 or weight.ndim == 0 or input.shape[-1] != weight.shape[-1]:
-        raise ShapeError(
-            f"linear: an input of shape {tuple(input.shape)} does not fit a weight of shape {tuple(weight.shape)}."
-        )
-    if not (has_kernels(input) and has_kernels(weight) and weight.ndim == 2) or (
-        bias is not None and bias.shape != weight.shape[:1]
-    ):
-        result = matmul(input, weight.t())
-        result = result if bias is None else result + bias
-        return result.relu() if relu else result
-    if input.ndim != 2:
-        return fused_linear(input.reshape(-1, input.shape[-1]), weight, bias, relu).reshape(*input.shape[:-1], -1)
+@op
+def outer(input: Tensor, vec2: Tensor) -> Tensor:
+    """Return the matrix of all products of two vectors' values."""
+    _check_ndim("outer", 1, input, vec2)
+    return input[:, None] * vec2
 
-    x, w, kernels, dtype = Operand(input), Operand(weight), kernels_for(input._array), input._array.dtype
-    array = kernels.empty((len(input), len(weight)), dtype)
-    kernels.linear(
-        packed(input), packed(weight), packed(weight.new_zeros(len(weight)) if bias is None else bias), relu, array
-    )
-    input_needs_grad = needs_grad(input)
 
-    def backward(g: Tensor) -> list[Tensor | None]:
-        output = g if activations is None else activations.saved
-        if is_grad_enabled():  # under `create_graph`, the gradient needs a history of its own
-            g = g * (output > 0) if relu else g
-            return [matmul(g, w.saved), matmul(g, x.saved, transpose_a=True), g]
-        to_input = kernels.empty(x.array.shape, dtype) if input_needs_grad else None
-        gradient = packed(g)
-        arrays = packed(x.saved), packed(w.saved), output._array if relu else gradient
-        to_weight, to_bias = kernels.linear_backward(gradient, *arrays, relu, to_input)
-        return [None if to_input is None else wrap(to_input), wrap(to_weight), wrap(to_bias)]
+def _added(input: Tensor, product: Tensor, beta: float, alpha: float) -> Tensor:
+    """Return `beta * input + alpha * product`. A `beta` of zero leaves out even NaN."""
+    if not product.dtype._has_fractions:
+        alpha, beta = int(alpha), int(beta)
+    term = cast_to(input, product.dtype).expand(product.shape)
+    term = term * beta if beta else term.masked_fill(term.new_ones((), dtype=dtypes.bool), 0)
+    return cast_to(term + product * alpha, product.dtype)
 
-    result = record_joint("linear", array, [input, weight, bias], backward)
-    activations = Operand(result.detach()) if relu else None
-    return result
+
+@op
+def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, alpha: float = 1, beta: float = 1) -> Tensor:
+    """Return `beta * input + alpha * (mat1 @ mat2)`."""
+    return _added(input, mm(mat1, mat2), beta, alpha)
+
+
+@op
+def addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
+    """Return `beta * input + alpha * (mat @ vec)`."""
+    return _added(input, mv(mat, vec), beta, alpha)
+
+
+@op
+def addr(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
+    """Return `beta * input + alpha * outer(vec1, vec2)`."""
+    product = outer(vec1, vec2)
+    return _added(input, cast_to(product, dtypes.promote_types(input.dtype, product.dtype)), beta, alpha)
+
+
+@op
+def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
+    """Return `beta * input + alpha * bmm(batch1, batch2)`."""
+    return _added(input, bmm(batch1, batch2), beta, alpha)
+
+
+@op
+def addbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
+    """Return `beta * input + alpha * bmm(batch1, batch2).sum(0)`."""
+    products = bmm(batch1, batch2)
+    return _added(input, products.sum(0, dtype=products.dtype), beta, alpha)
+
+
+@op
+def chain_matmul(*matrices: Any) -> Tensor:
+    """Multiply matrices, always taking next the pair that removes the largest dimension."""
+    factors = tensors_or_list(matrices)
+    if not factors or any(factor.ndim != 2 for factor in factors):
+        raise ValueError(f"expected matrices, but got the shapes {[tuple(factor.shape) for factor in factors]}.")
+    while len(factors) > 1:
+        at = max(range(len(factors) - 1), key=lambda place: factors[place].shape[1])
+        factors[at : at + 2] = [mm(factors[at], factors[at + 1])]
+    return factors[0].clone()
+
+
+@op
+def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
+    """Return the cross products along a dimension of size 3: by default the first."""
+    check_alike(input, other)
+    if dim is None:
+        dim = input.shape.index(3) if 3 in input.shape else 0
+    if input.ndim != other.ndim or (input.size(dim), other.size(dim)) != (3, 3):
+        raise ValueError(f"dimension {dim} of {tuple(input.shape)} and {tuple(other.shape)} must have size 3.")
+    return input.roll(-1, dim) * other.roll(1, dim) - input.roll(1, dim) * other.roll(-1, dim)
+
+
+@op
+def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = "use_mm_for_euclid_dist_if_necessary") -> Tensor:
+    """Return the p-norm distances between all rows of two batches of matrices.
+
+    For p = 2 a matrix product is faster but less precise. By default it is used past 25 rows.
+    """
+    modes = "donot_use_mm_for_euclid_dist", "use_mm_for_euclid_dist_if_necessary", "use_mm_for_euclid_dist"
+    eagerness = modes.index(one_of("compute_mode", compute_mode, *modes))
+    check_alike(float_only(x1), x2)
+    if min(x1.ndim, x2.ndim) < 2 or x1.shape[-1] != x2.shape[-1] or p < 0:
+        raise ValueError(f"cannot compare the rows of {tuple(x1.shape)} and {tuple(x2.shape)} with p={p}.")
+    if p == 2 and eagerness + (max(x1.shape[-2], x2.shape[-2]) > 25) > 1:
+        lengths = x1.square().sum(-1, keepdim=True) + x2.square().sum(-1).unsqueeze(-2)
+        return root((lengths - 2 * x1 @ x2.transpose(-1, -2)).clamp(min=0), 2)
+    return (x1.unsqueeze(-2) - x2.unsqueeze(-3)).norm(p, -1)

@@ -4,20 +4,32 @@ from __future__ import annotations
 
 import builtins
 import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..core import dtypes
 from ..core.base import TensorBase, wrap
 from ..core.recording import Operand, record
-from .arithmetic import maximum, minimum, where
-from .common import Dims, ShapeError, axes_of, axis_of, cast_to, checked, op, sizes_of, xp_of
-from .indexing import gather
+from ..kernels.arrays import Array
+from .boundary import IndexOutOfRange, ShapeError, op
+from .choosing import maximum, minimum, where
+from .common import Dims, axes_of, axis_of, cast_to, checked, float_only, floating, narrowed, ordered, sizes_of, widened
+from .creation import DType
+from .gathering import flat_places, pick
+from .joining import cat
 
 if TYPE_CHECKING:
     from .._tensor import Tensor
 
 
+__all__ = [
+    "all", "amax", "amin", "any", "argmax", "argmin", "logsumexp", "max", "mean", "min", "nansum", "prod", "sum",
+]  # fmt: skip
+
+
 class ValuesAndIndices(NamedTuple):
+    """Values, and where along a dimension they were found."""
+
     values: Tensor
     indices: Tensor
 
@@ -30,31 +42,32 @@ def _count(x: Tensor, dim: Dims) -> int:
     return math.prod(x.shape[axis] for axis in axes_of(dim, x.ndim))
 
 
-def _widened(x: Tensor) -> Tensor:
-    """Return `x` in a type in which its sums neither wrap round nor stall."""
-    if checked(x).dtype is dtypes.float16:
-        return cast_to(x, dtypes.float32)
-    return x if x.dtype.is_floating_point else cast_to(x, dtypes.int64)
-
-
-def _narrowed(result: Tensor, x: Tensor) -> Tensor:
-    return cast_to(result, x.dtype) if x.dtype.is_floating_point else result
-
-
-def _float_only(name: str, x: Tensor) -> Tensor:
-    if not checked(x).dtype.is_floating_point:
-        raise RuntimeError(f"{name}: expected a floating-point tensor, but got {x.dtype}. Call .float() first.")
-    return _widened(x)
+def accumulated(x: Tensor, dtype: DType, combine: Callable[[Tensor], Tensor]) -> Tensor:
+    """Combine values in a type in which they neither wrap round nor stall. Integers give int64 by default."""
+    x = cast_to(x, dtype or x.dtype)
+    result = combine(widened(x) if x.dtype._has_fractions else cast_to(x, dtypes.int64))
+    return narrowed(result, x) if dtype is None else cast_to(result, dtype)
 
 
 @op
-def sum(x: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+def sum(x: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType = None) -> Tensor:
     """Add values up. Integers and booleans give int64."""
-    wide, shape, axes = _widened(x), x.shape, axes_of(dim, x.ndim)
-    array = wide._array.sum(axes, keepdims=keepdim)
-    return _narrowed(record("sum", array, (wide, lambda g: g.reshape(_kept(shape, axes)).expand(shape))), x)
+    shape, axes = x.shape, axes_of(dim, x.ndim)
+
+    def add_up(wide: Tensor) -> Tensor:
+        array = wide._array.sum(axes, keepdims=bool(keepdim))
+        return record("sum", array, (wide, lambda g: g.reshape(_kept(shape, axes)).expand(shape)))
+
+    return accumulated(x, dtype, add_up)
 
 
+@op
+def nansum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType = None) -> Tensor:
+    """Add up the values that are not NaN."""
+    return sum(input.masked_fill(input.isnan(), 0), dim, keepdim, dtype=dtype)
+
+
+@op
 def sum_to_size(x: Tensor, *size: Any) -> Tensor:
     """Undo a broadcast, by adding up what it would have repeated."""
     shape = sizes_of(size)
@@ -65,49 +78,59 @@ def sum_to_size(x: Tensor, *size: Any) -> Tensor:
     return (sum(x, axes, keepdim=True) if axes else x).reshape(shape)
 
 
-def mean(x: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+@op
+def mean(x: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType = None) -> Tensor:
     """Return the average."""
-    return _narrowed(sum(_float_only("mean", x), dim, keepdim) / _count(x, dim), x)
+    x = float_only(cast_to(x, dtype or x.dtype), complex_too=True)
+    return accumulated(x, dtype, lambda wide: sum(wide, dim, keepdim) / _count(x, dim))
 
 
-def var(x: Tensor, dim: Dims = None, unbiased: bool | None = True, keepdim: bool = False) -> Tensor:
-    """Return the variance, with Bessel's correction unless `unbiased=False`."""
-    wide = _float_only("var", x)
-    squares = sum((wide - mean(wide, dim, keepdim=True)).square(), dim, bool(keepdim))
-    return _narrowed(squares / builtins.max(_count(x, dim) - (unbiased is None or bool(unbiased)), 0), x)
+def to_last(x: Tensor, dim: Dims) -> tuple[Tensor, tuple[int, ...]]:
+    """Return `x` with the chosen dimensions merged into a last one, and the shape of a result that keeps them."""
+    axes = axes_of(dim, x.ndim)
+    others = [axis for axis in range(x.ndim) if axis not in axes]
+    return x.permute([*others, *axes]).reshape(*(x.shape[a] for a in others), _count(x, dim)), _kept(x.shape, axes)
 
 
-def _root(x: Tensor, degree: float) -> Tensor:
-    """A root whose gradient at zero is zero, not infinite."""
-    return where(x == 0, 0, where(x == 0, 1, x) ** (1 / degree))
+@op
+def prod(x: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: DType = None) -> Tensor:
+    """Multiply values together. As in OneFlow, integers keep their dtype."""
+
+    def multiply(wide: Tensor) -> Tensor:
+        factors, kept = to_last(wide, dim)
+        factors = cat([factors, factors.new_ones(*factors.shape[:-1], 1)], -1)
+        while (size := factors.shape[-1]) > 1:  # by halves, with no division, so that gradients are right at zeros
+            half = size // 2
+            factors = cat([factors[..., :half] * factors[..., half : 2 * half], factors[..., 2 * half :]], -1)
+        return factors.reshape(kept if keepdim else factors.shape[:-1])
+
+    return accumulated(x, dtype or (None if x.dtype is dtypes.bool else x.dtype), multiply)
 
 
-def std(x: Tensor, dim: Dims = None, unbiased: bool | None = True, keepdim: bool = False) -> Tensor:
-    """Return the standard deviation, with Bessel's correction unless `unbiased=False`."""
-    return _narrowed(_root(var(_float_only("std", x), dim, unbiased, keepdim), 2), x)
+@op
+def logsumexp(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    """Return `log(sum(exp(input)))`, without overflow."""
+    x = widened(floating(input))
+    top = amax(x.detach(), dim, keepdim=True) if x.numel() else sum(x.detach(), dim, keepdim=True)
+    top = top.masked_fill(top.isinf(), 0)
+    result = sum((x - top).exp(), dim, keepdim).log()
+    return narrowed(result + top.reshape(result.shape), input)
 
 
-def norm(
-    input: Tensor,
-    p: float | str | None = "fro",
-    dim: Dims = None,
-    keepdim: bool = False,
-    dtype: dtypes.dtype | None = None,
-) -> Tensor:
-    """Return the vector p-norm over `dim`. "fro" and None mean 2."""
-    input = input if dtype is None else cast_to(input, dtype)
-    sizes, order = _float_only("norm", input).abs(), 2.0 if p in (None, "fro") else float(p or 0)
-    if math.isinf(order):
-        result = (amax if order > 0 else amin)(sizes, dim, keepdim)
-    elif order == 0:
-        result = sum(sizes.sign(), dim, keepdim)
-    else:
-        result = _root(sum(sizes**order, dim, keepdim), order)
-    return _narrowed(result, input)
+def picked(x: Tensor, dim: int, keepdim: bool, positions: Array) -> ValuesAndIndices:
+    """Read `x` at positions along a dimension, which `keepdim=False` drops."""
+    values, indices = pick(x, flat_places(x, axis_of(dim, x.ndim), positions)), wrap(positions.copy())
+    return ValuesAndIndices(values, indices) if keepdim else ValuesAndIndices(values.squeeze(dim), indices.squeeze(dim))
+
+
+def _check_some(x: Tensor, dim: Dims) -> None:
+    if not _count(x, dim):
+        raise IndexOutOfRange(f"there are no values to choose from in the shape {tuple(x.shape)}.")
 
 
 def _bound(name: str, x: Tensor, dim: Dims, keepdim: bool) -> Tensor:
-    a, axes = Operand(checked(x)), axes_of(dim, x.ndim)
+    a, axes = Operand(ordered(x)), axes_of(dim, x.ndim)
+    _check_some(x, dim)
     kept = getattr(a.array, name)(axes, keepdims=True)
 
     def shared_among_ties(g: Tensor) -> Tensor:
@@ -131,7 +154,8 @@ def amin(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
 
 def _place(name: str, x: Tensor, dim: int | None, keepdim: bool, dtype: dtypes.dtype | None) -> Tensor:
     axis = None if dim is None else axis_of(dim, checked(x).ndim)
-    array = getattr(checked(x)._array, name)(axis if x.ndim else None, keepdims=bool(keepdim))
+    _check_some(x, dim)
+    array = getattr(ordered(x)._array, name)(axis if x.ndim else None, keepdims=bool(keepdim))
     return cast_to(wrap(array), dtype or dtypes.int64)
 
 
@@ -147,44 +171,29 @@ def argmin(x: Tensor, dim: int | None = None, keepdim: bool = False, dtype: dtyp
     return _place("argmin", x, dim, keepdim, dtype)
 
 
-def _picked(x: Tensor, dim: int, keepdim: bool, indices: Tensor) -> ValuesAndIndices:
-    values = gather(x, dim, indices)
-    return ValuesAndIndices(values, indices) if keepdim else ValuesAndIndices(values.squeeze(dim), indices.squeeze(dim))
-
-
+@op
 def max(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor | None = None) -> Any:
     """Return the largest value; with `dim`, the values and indices along it; with a tensor, `maximum`."""
     if other is not None or isinstance(dim, TensorBase):
         return maximum(input, checked(dim if other is None else other))
-    return amax(input) if dim is None else _picked(input, dim, keepdim, argmax(input, dim, keepdim=True))
+    return amax(input) if dim is None else picked(input, dim, keepdim, argmax(input, dim, keepdim=True)._array)
 
 
+@op
 def min(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor | None = None) -> Any:
     """Return the smallest value; with `dim`, the values and indices along it; with a tensor, `minimum`."""
     if other is not None or isinstance(dim, TensorBase):
         return minimum(input, checked(dim if other is None else other))
-    return amin(input) if dim is None else _picked(input, dim, keepdim, argmin(input, dim, keepdim=True))
+    return amin(input) if dim is None else picked(input, dim, keepdim, argmin(input, dim, keepdim=True)._array)
 
 
+@op
 def all(x: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     """Say whether no value is zero."""
     return wrap(checked(x)._array.all(axes_of(dim, x.ndim), keepdims=keepdim))
 
 
+@op
 def any(x: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     """Say whether some value is not zero."""
     return wrap(checked(x)._array.any(axes_of(dim, x.ndim), keepdims=keepdim))
-
-
-def _running_sum(x: Tensor, axis: int, backwards: bool) -> Tensor:
-    xp, array = xp_of(x), x._array.reshape(x.shape or (1,))
-    array = xp.flip(xp.flip(array, axis).cumsum(axis), axis).copy() if backwards else array.cumsum(axis)
-    return record("cumsum", array.reshape(x.shape), (x, lambda g: _running_sum(g, axis, not backwards)))
-
-
-@op
-def cumsum(input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None) -> Tensor:
-    """Return the running sums along a dimension."""
-    x = input if dtype is None else cast_to(input, dtype)
-    result = _running_sum(_widened(x), axis_of(dim, x.ndim), backwards=False)
-    return _narrowed(result, x) if dtype is None else cast_to(result, dtype)

@@ -1,8 +1,6 @@
 """Optimizers whose step is a kernel, shared by dense parameters and table rows."""
 
-import math
 from collections.abc import Callable, Mapping
-from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,18 +11,6 @@ from ..core.grad_mode import enable_grad
 from ..kernels import codes, kernels_for
 from ..kernels.arrays import Array, namespace
 from .optimizer import Optimizer, Parameters, ParamGroup
-
-_NON_NEGATIVE = (
-    "lr",
-    "lr_decay",
-    "weight_decay",
-    "momentum",
-    "eps",
-    "initial_accumulator_value",
-    "lambda1",
-    "lambda2",
-    "beta",
-)
 
 
 class Rule(NamedTuple):
@@ -60,13 +46,7 @@ class FusedOptimizer(Optimizer):
         return self._rule(group)
 
     def _accept(self, group: ParamGroup) -> None:
-        for name in _NON_NEGATIVE:
-            if name in self.defaults and not (isinstance(group[name], Real) and 0 <= group[name] < math.inf):
-                raise ValueError(
-                    f"{type(self).__name__}: {name} must be a number that is not negative, but got {group[name]!r}."
-                )
-        if "betas" in self.defaults and (len(group["betas"]) != 2 or not all(0 <= beta < 1 for beta in group["betas"])):
-            raise ValueError(f"{type(self).__name__}: betas must be two numbers in [0, 1), but got {group['betas']!r}.")
+        self._check_ranges(group)
         fields = tuple(self._row_rule(group).state)
         for parameter in group.parameters:
             if parameter._rows is not None:

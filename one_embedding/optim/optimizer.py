@@ -1,8 +1,10 @@
 """What all optimizers share: parameter groups, gradients and state dicts."""
 
 import copy
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
+from numbers import Real
 from typing import Any
 
 from .._tensor import Tensor
@@ -10,6 +12,10 @@ from ..ops.clipping import clip_grad_norm_
 
 Parameters = Iterable[Tensor] | Iterable[dict[str, Any]]
 _CLIP_OPTIONS = ("clip_grad_max_norm", "clip_grad_norm_type")
+_NON_NEGATIVE = (
+    "lr", "lr_decay", "weight_decay", "momentum", "alpha", "eps", "initial_accumulator_value", "lambda1", "lambda2",
+    "beta",
+)  # fmt: skip
 
 
 class ParamGroup(dict[str, Any]):
@@ -68,6 +74,15 @@ class Optimizer:
 
     def _accept(self, group: ParamGroup) -> None:
         """Check a group's options before it is used."""
+
+    def _check_ranges(self, group: ParamGroup) -> None:
+        for name in _NON_NEGATIVE:
+            if name in self.defaults and not (isinstance(group[name], Real) and 0 <= group[name] < math.inf):
+                raise ValueError(
+                    f"{type(self).__name__}: {name} must be a number that is not negative, but got {group[name]!r}."
+                )
+        if "betas" in self.defaults and (len(group["betas"]) != 2 or not all(0 <= beta < 1 for beta in group["betas"])):
+            raise ValueError(f"{type(self).__name__}: betas must be two numbers in [0, 1), but got {group['betas']!r}.")
 
     def _parameters(self) -> list[Tensor]:
         return [parameter for group in self.param_groups for parameter in group.parameters]

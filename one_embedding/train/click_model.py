@@ -6,10 +6,10 @@ import numpy as np
 
 from .. import nn
 from .._tensor import Tensor
-from ..ops.arithmetic import where
-from ..ops.bags import pool
+from ..ops.choosing import where
 from ..ops.creation import from_numpy, zeros
 from ..ops.joining import cat
+from ..ops.layers.bags import pool
 from .data.examples import Examples
 from .data.schema import Schema
 from .models import Network

@@ -16,7 +16,7 @@ import numpy as np
 
 from ..core.generator import manual_seed
 from ..ops.creation import from_numpy
-from ..ops.loss import binary_cross_entropy_with_logits
+from ..ops.layers.loss import binary_cross_entropy_with_logits
 from ..serialization import load, save
 from ..store.progress import Progress
 from .census import Census

@@ -1,23 +1,15 @@
 """Operators against OneFlow's own outputs."""
 
+import json
+
 import numpy as np
 import pytest
 
 import one_embedding as flow
+from tests import support
 from tests.support import assert_close, by_name, golden
 
-OFFERED = {
-    "_C.fused_cross_feature_interaction",
-    "nn.FusedMLP",
-    "_C.fused_dot_feature_interaction",
-    "roc_auc_score",
-    "equal",
-    "eq",
-    "max",
-    "min",
-    "argmax",
-}
-CASES = [case for case in golden("ops.json")["cases"] if case["op"] in OFFERED]
+CASES = golden("ops.json")["cases"]
 
 
 def array_of(node):
@@ -33,7 +25,7 @@ def decode(node, floats):
         return getattr(flow, node["flow_dtype"])
     if "data" not in node:
         return {name: decode(item, floats) for name, item in node.items()}
-    tensor = flow.tensor(array_of(node))
+    tensor = flow.tensor(array_of(node), device=support.device)
     if tensor.is_floating_point():
         floats.append(tensor.requires_grad_())
     return tensor
@@ -51,18 +43,27 @@ def assert_matches(found, node):
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["op"])
-def test_matches_oneflow(case):
+def test_matches_oneflow(case, device):
     function, floats = by_name(case["op"]), []
-    if "init" in case:
-        function = function(**case["init"]).train(case["training"])
-        function.load_state_dict(decode(case["state"], []))
+    if "training" in case:
+        function = function(**case.get("init", {})).train(case["training"]).to(device)
+        function.load_state_dict(decode(case.get("state", {}), []))
     result = function(*decode(case["args"], floats), **decode(case["kwargs"], floats))
     if case.get("note", "").startswith("UPSTREAM BUG"):
-        assert result.item() == float(case["note"].split()[-1].rstrip("."))
+        assert (
+            result.reshape(-1).tolist() == np.ravel(json.loads(case["note"].rpartition(" is ")[2].rstrip("."))).tolist()
+        )
         return
     assert_matches(result, case["output"])
+    for position, field in enumerate(case.get("output_fields", [])):
+        assert getattr(result, field) is result[position]
+    if "state_after" in case:
+        assert function.state_dict().keys() == case["state_after"].keys()
+        assert_matches(
+            [function.state_dict()[name] for name in case["state_after"]], list(case["state_after"].values())
+        )
     if "grad_output" in case:
-        result.backward(flow.tensor(array_of(case["grad_output"])))
+        result.backward(flow.tensor(array_of(case["grad_output"]), device=device))
         assert_matches([tensor.grad for tensor in floats], case["input_grads"])
         for name, gradient in case.get("param_grads", {}).items():
             assert_matches(getattr(function, name).grad, gradient)

@@ -1,14 +1,20 @@
 """Launchers for the fused layers."""
 
 from ..arrays import Array, cupy
+from ..capture import on_every_replay
 from .launch import BLOCK, Variant, kernel
 from .memory import empty
 
 _SLAB_ROWS = 16
 
 
+def _multiply(a: Array, b: Array, out: Array) -> Array:
+    on_every_replay(lambda: cupy().dot(a, b, out=out))
+    return out
+
+
 def linear(x: Array, weight: Array, bias: Array, relu: bool, out: Array) -> None:
-    cupy().dot(x, weight.T, out=out)
+    _multiply(x, weight.T, out)
     variant = Variant.of(out, bias)
     shift = variant.team(len(bias))
     kernel("linear.cu", "add_bias", variant)(len(out) << shift, out, *out.shape, bias, relu, shift)
@@ -25,8 +31,8 @@ def linear_backward(
     )
     gradient = gradient if masked is None else masked
     if x_gradient is not None:
-        cupy().dot(gradient, weight, out=x_gradient)
-    return cupy().dot(gradient.T, x), slab_sums.sum(0)
+        _multiply(gradient, weight, x_gradient)
+    return _multiply(gradient.T, x, empty(weight.shape, weight.dtype)), slab_sums.sum(0)
 
 
 def log_loss(logits: Array, targets: Array, losses: Array, slopes: Array) -> None:

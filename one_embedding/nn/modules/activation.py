@@ -1,16 +1,23 @@
-"""Activation layers and dropout."""
+"""Activation layers. Each holds the settings of one function of `nn.functional`."""
 
 from ..._tensor import Tensor
 from ...core.devices import DeviceLike
 from ...core.generator import Generator
-from ...ops import activation, unary
 from ...ops.creation import DType, full
-from ...ops.inplace import maybe_inplace
+from ...ops.layers.dropouts import check_dropout_rate
+from .. import functional
 from ..module import Module
 from ..parameter import Parameter
+from .layer import Layer
+
+__all__ = [
+    "CELU", "ELU", "GELU", "GLU", "SELU", "Dropout", "Hardshrink", "Hardsigmoid", "Hardswish", "Hardtanh", "LeakyReLU",
+    "LogSigmoid", "LogSoftmax", "Mish", "PReLU", "ReLU", "ReLU6", "SiLU", "Sigmoid", "Softmax", "Softplus",
+    "Softshrink", "Softsign", "Tanh", "Threshold",
+]  # fmt: skip
 
 
-class ReLU(Module):
+class ReLU(Layer):
     """Replaces negative values with zero."""
 
     def __init__(self, inplace: bool = False) -> None:
@@ -18,10 +25,21 @@ class ReLU(Module):
         self.inplace = inplace
 
     def forward(self, x: Tensor) -> Tensor:
-        return activation.relu(x, self.inplace)
+        return functional.relu(x, self.inplace)
 
 
-class LeakyReLU(Module):
+class ReLU6(Layer):
+    """Limits values to the range from 0 to 6."""
+
+    def __init__(self, inplace: bool = False) -> None:
+        super().__init__()
+        self.inplace = inplace
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.relu6(x, self.inplace)
+
+
+class LeakyReLU(Layer):
     """Scales negative values by a fixed slope."""
 
     def __init__(self, negative_slope: float = 0.01, inplace: bool = False) -> None:
@@ -29,10 +47,10 @@ class LeakyReLU(Module):
         self.negative_slope, self.inplace = negative_slope, inplace
 
     def forward(self, x: Tensor) -> Tensor:
-        return activation.leaky_relu(x, self.negative_slope, self.inplace)
+        return functional.leaky_relu(x, self.negative_slope, self.inplace)
 
 
-class PReLU(Module):
+class PReLU(Layer):
     """Scales negative values by a learnt slope: one in all, or one for each channel."""
 
     def __init__(
@@ -43,10 +61,10 @@ class PReLU(Module):
         self.weight = Parameter(full((num_parameters,), float(init), dtype, device))
 
     def forward(self, x: Tensor) -> Tensor:
-        return activation.prelu(x, self.weight)
+        return functional.prelu(x, self.weight)
 
 
-class ELU(Module):
+class ELU(Layer):
     """Replaces negative values with `alpha * (exp(x) - 1)`."""
 
     def __init__(self, alpha: float = 1.0, inplace: bool = False) -> None:
@@ -54,10 +72,32 @@ class ELU(Module):
         self.alpha, self.inplace = alpha, inplace
 
     def forward(self, x: Tensor) -> Tensor:
-        return maybe_inplace(activation.elu, self.inplace)(x, self.alpha)
+        return functional.elu(x, self.alpha, self.inplace)
 
 
-class GELU(Module):
+class CELU(Layer):
+    """Replaces negative values with `alpha * (exp(x / alpha) - 1)`."""
+
+    def __init__(self, alpha: float = 1.0, inplace: bool = False) -> None:
+        super().__init__()
+        self.alpha, self.inplace = alpha, inplace
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.celu(x, self.alpha, self.inplace)
+
+
+class SELU(Layer):
+    """`ELU`, scaled so that it keeps a mean of 0 and a variance of 1."""
+
+    def __init__(self, inplace: bool = False) -> None:
+        super().__init__()
+        self.inplace = inplace
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.selu(x, self.inplace)
+
+
+class GELU(Layer):
     """Weights each value by the normal probability below it."""
 
     def __init__(self, approximate: str = "none") -> None:
@@ -65,10 +105,10 @@ class GELU(Module):
         self.approximate = approximate
 
     def forward(self, x: Tensor) -> Tensor:
-        return activation.gelu(x, self.approximate)
+        return functional.gelu(x, self.approximate)
 
 
-class SiLU(Module):
+class SiLU(Layer):
     """Computes `x * sigmoid(x)`."""
 
     def __init__(self, inplace: bool = False) -> None:
@@ -76,31 +116,128 @@ class SiLU(Module):
         self.inplace = inplace
 
     def forward(self, x: Tensor) -> Tensor:
-        return maybe_inplace(activation.silu, self.inplace)(x)
+        return functional.silu(x, self.inplace)
 
 
-class Sigmoid(Module):
+class Mish(Layer):
+    """Computes `x * tanh(softplus(x))`."""
+
+    def __init__(self, inplace: bool = False) -> None:
+        super().__init__()
+        self.inplace = inplace
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.mish(x, self.inplace)
+
+
+class GLU(Layer):
+    """Gates the first half of a dimension by the sigmoid of the second."""
+
+    def __init__(self, dim: int = -1) -> None:
+        super().__init__()
+        self.dim = dim
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.glu(x, self.dim)
+
+
+class Sigmoid(Layer):
     """Computes the logistic function."""
 
     def forward(self, x: Tensor) -> Tensor:
-        return unary.sigmoid(x)
+        return functional.sigmoid(x)
 
 
-class LogSigmoid(Module):
+class LogSigmoid(Layer):
     """Computes `log(sigmoid(x))`."""
 
     def forward(self, x: Tensor) -> Tensor:
-        return activation.logsigmoid(x)
+        return functional.logsigmoid(x)
 
 
-class Tanh(Module):
+class Hardsigmoid(Layer):
+    """Computes `relu6(x + 3) / 6`."""
+
+    def __init__(self, inplace: bool = False) -> None:
+        super().__init__()
+        self.inplace = inplace
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.hardsigmoid(x, self.inplace)
+
+
+class Hardswish(Layer):
+    """Computes `x * hardsigmoid(x)`."""
+
+    def __init__(self, inplace: bool = False) -> None:
+        super().__init__()
+        self.inplace = inplace
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.hardswish(x, self.inplace)
+
+
+class Tanh(Layer):
     """Computes the hyperbolic tangent."""
 
     def forward(self, x: Tensor) -> Tensor:
-        return unary.tanh(x)
+        return functional.tanh(x)
 
 
-class Softplus(Module):
+class Hardtanh(Layer):
+    """Limits values to a range. `min_value` and `max_value` are older names of its ends."""
+
+    def __init__(
+        self,
+        min_val: float = -1,
+        max_val: float = 1,
+        inplace: bool = False,
+        min_value: float | None = None,
+        max_value: float | None = None,
+    ) -> None:
+        super().__init__()
+        self.min_val = min_val if min_value is None else min_value
+        self.max_val = max_val if max_value is None else max_value
+        self.inplace = inplace
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.hardtanh(x, self.min_val, self.max_val, self.inplace)
+
+
+class Hardshrink(Layer):
+    """Zeroes the values within `lambd` of zero."""
+
+    def __init__(self, lambd: float = 0.5, inplace: bool = False) -> None:
+        super().__init__()
+        self.lambd, self.inplace = lambd, inplace
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.hardshrink(x, self.lambd, self.inplace)
+
+
+class Softshrink(Layer):
+    """Moves values toward zero by `lambd`, and no further than zero."""
+
+    def __init__(self, lambd: float = 0.5, inplace: bool = False) -> None:
+        super().__init__()
+        self.lambd, self.inplace = lambd, inplace
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.softshrink(x, self.lambd, self.inplace)
+
+
+class Softsign(Layer):
+    """Computes `x / (1 + |x|)`."""
+
+    def __init__(self, inplace: bool = False) -> None:
+        super().__init__()
+        self.inplace = inplace
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.softsign(x, self.inplace)
+
+
+class Softplus(Layer):
     """Computes `log(1 + exp(beta * x)) / beta`."""
 
     def __init__(self, beta: float = 1, threshold: float = 20) -> None:
@@ -108,10 +245,21 @@ class Softplus(Module):
         self.beta, self.threshold = beta, threshold
 
     def forward(self, x: Tensor) -> Tensor:
-        return activation.softplus(x, self.beta, self.threshold)
+        return functional.softplus(x, self.beta, self.threshold)
 
 
-class Softmax(Module):
+class Threshold(Layer):
+    """Replaces the values that are not above the threshold."""
+
+    def __init__(self, threshold: float, value: float, inplace: bool = False) -> None:
+        super().__init__()
+        self.threshold, self.value, self.inplace = threshold, value, inplace
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.threshold(x, self.threshold, self.value, self.inplace)
+
+
+class Softmax(Layer):
     """Turns scores into probabilities along a dimension."""
 
     def __init__(self, dim: int | None = None) -> None:
@@ -119,10 +267,10 @@ class Softmax(Module):
         self.dim = dim
 
     def forward(self, x: Tensor) -> Tensor:
-        return activation.softmax(x, self.dim)
+        return functional.softmax(x, self.dim)
 
 
-class LogSoftmax(Module):
+class LogSoftmax(Layer):
     """Computes the logarithm of `Softmax`."""
 
     def __init__(self, dim: int | None = None) -> None:
@@ -130,7 +278,7 @@ class LogSoftmax(Module):
         self.dim = dim
 
     def forward(self, x: Tensor) -> Tensor:
-        return activation.log_softmax(x, self.dim)
+        return functional.log_softmax(x, self.dim)
 
 
 class Dropout(Module):
@@ -138,10 +286,10 @@ class Dropout(Module):
 
     def __init__(self, p: float = 0.5, inplace: bool = False, generator: Generator | None = None) -> None:
         super().__init__()
-        self.p, self.inplace, self.generator = activation.check_dropout_rate(p), inplace, generator
+        self.p, self.inplace, self.generator = check_dropout_rate(p), inplace, generator
 
     def forward(self, x: Tensor, addend: Tensor | None = None) -> Tensor:
-        return activation.dropout(x, self.p, self.training, self.inplace, self.generator, addend=addend)
+        return functional.dropout(x, self.p, self.training, self.inplace, self.generator, addend=addend)
 
     def extra_repr(self) -> str:
         return f"p={self.p}"

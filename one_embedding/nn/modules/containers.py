@@ -7,6 +7,8 @@ from ..._tensor import Tensor
 from ..module import Module
 from ..parameter import Parameter
 
+__all__ = ["ModuleDict", "ModuleList", "ParameterDict", "ParameterList", "Sequential"]  # fmt: skip
+
 
 class _Container(Module):
     _holds_modules = True

@@ -1,25 +1,20 @@
 """Linear layers, and those that only pass values on."""
 
 import itertools
-import math
 from collections.abc import Sequence
 from typing import Any
 
 from ..._tensor import Tensor
 from ...core.devices import DeviceLike
-from ...ops.activation import check_dropout_rate, dropout
 from ...ops.creation import DType, empty
-from ...ops.products import fused_linear, linear
-from .. import init
+from ...ops.layers.dropouts import check_dropout_rate, dropout
+from ...ops.layers.linear import fused_linear
+from .. import functional
 from ..module import Module
 from ..parameter import Parameter
+from .layer import reset_uniformly
 
-
-def _reset(weight: Tensor, bias: Tensor | None) -> None:
-    bound = 1 / math.sqrt(weight.shape[1]) if weight.shape[1] else 0.0
-    for tensor in (weight, bias):
-        if tensor is not None:
-            init.uniform_(tensor, -bound, bound)
+__all__ = ["Flatten", "FusedMLP", "Identity", "Linear"]  # fmt: skip
 
 
 class Linear(Module):
@@ -40,10 +35,10 @@ class Linear(Module):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        _reset(self.weight, self.bias)
+        reset_uniformly(self.weight, self.bias)
 
     def forward(self, x: Tensor) -> Tensor:
-        return linear(x, self.weight, self.bias)
+        return functional.linear(x, self.weight, self.bias)
 
     def extra_repr(self) -> str:
         return f"in_features={self.in_features}, out_features={self.out_features}, bias={self.bias is not None}"
@@ -86,7 +81,7 @@ class FusedMLP(Module):
 
     def reset_parameters(self) -> None:
         for layer in range(len(self._dropout_rates)):
-            _reset(self.weight(layer), self.bias(layer))
+            reset_uniformly(self.weight(layer), self.bias(layer))
 
     def forward(self, x: Tensor) -> Tensor:
         for layer, rate in enumerate(self._dropout_rates):

@@ -13,6 +13,7 @@ import weakref
 from unittest import mock
 
 import cupy as real
+import cupyx.scipy.special as real_special
 import numpy as np
 import scipy.special
 
@@ -21,6 +22,8 @@ from one_embedding.kernels import arrays
 from . import kernels, streams
 
 WAITING_FUNCTIONS = {"flatnonzero", "nonzero", "unique", "isin", "bincount", "argwhere", "compress", "repeat"}
+LIBRARY_CALLS = {"matmul", "__matmul__", "dot", "einsum", "tensordot"}
+WRITERS = {"__setitem__", "fill", "at", "copyto"}
 FROM_NOTHING = {"zeros", "ones", "full", "empty", "arange", "linspace", "eye"}
 memory = types.SimpleNamespace(used=0, limit=float("inf"))
 _allocations = {}
@@ -41,7 +44,7 @@ class Allocation:
 
 
 def _allocation_of(array):
-    while isinstance(array.base, np.ndarray):
+    while hasattr(array.base, "__array_interface__"):  # `as_strided` puts an object of its own in between
         array = array.base
     if id(array) not in _allocations:
         _allocations[id(array)] = Allocation(array)
@@ -69,13 +72,43 @@ def _wrap(value, seen):
         array._data = np.asarray(value)
         seen.append(_allocation_of(array._data))
         return array
-    return type(value)(_wrap(item, seen) for item in value) if type(value) in (list, tuple) else value
+    return (
+        (list if type(value) is list else tuple)(_wrap(item, seen) for item in value)
+        if isinstance(value, list | tuple)
+        else value
+    )
+
+
+def _captured(steps, function, args, kwargs):
+    """Keep a call for the graph's launches. Until then nothing is written, and its result is garbage."""
+    name = function.__name__
+    if name in LIBRARY_CALLS or hasattr(np.linalg, name) and function is getattr(np.linalg, name):
+        raise NotImplementedError("calling cuBLAS API during stream capture is currently unsupported")
+    call = np.errstate(all="ignore")(functools.partial(function, *args, **kwargs))
+    if name in WRITERS or "out" in kwargs or (name.startswith("__i") and name != "__invert__"):
+        steps.append(call)
+        return None if name in WRITERS else kwargs.get("out", args[0])
+    harmless = [
+        np.zeros_like(arg) if number and isinstance(arg, np.ndarray) and arg.dtype.kind == "i" else arg
+        for number, arg in enumerate(args)
+    ]
+    result = np.errstate(all="ignore")(function)(*(args if name == "may_share_memory" else harmless), **kwargs)
+    if name in ("_garbage", "may_share_memory") or any(
+        isinstance(arg, np.ndarray) and np.may_share_memory(arg, result) for arg in args
+    ):
+        return result
+    result = _garbage(np.shape(result), result.dtype)
+    steps.append(lambda: np.copyto(result, call()))
+    return result
 
 
 def _run(function, *args, host_allowed=False, **kwargs):
     seen = []
     inputs = _unwrap(args, seen, host_allowed), {name: _unwrap(value, seen) for name, value in kwargs.items()}
     before = len(seen)
+    if (captured := streams.get_current_stream().captured) is not None:
+        assert not host_allowed, "A capturing stream takes no copy from the host."
+        return _wrap(_captured(captured, function, *inputs), seen)
     with np.errstate(all="ignore"):
         result = _wrap(function(*inputs[0], **inputs[1]), seen)
     is_view = isinstance(result, ndarray) and seen[-1] in seen[:before] and "out" not in kwargs
@@ -116,6 +149,8 @@ class ndarray:
             return types.SimpleNamespace(c_contiguous=self._data.flags.c_contiguous)
         if name == "data":
             return types.SimpleNamespace(ptr=self._data.ctypes.data)
+        if name in ("real", "imag"):
+            return _run(getattr(np, name), self)
         if name == "T":
             return self.transpose()
         if name.startswith("__"):
@@ -153,6 +188,9 @@ class ndarray:
         parts = index if isinstance(index, tuple) else (index,)
         whole = parts if any(part is Ellipsis for part in parts) else (*parts, Ellipsis)
         return _run(np.ndarray.__getitem__, self, whole)
+
+    def __iter__(self):
+        return (self[position] for position in range(len(self)))
 
     def __setitem__(self, index, value):
         if _has_mask(index) and isinstance(value, ndarray):
@@ -235,8 +273,11 @@ class RawModule:
         def launch(grid, block, args):
             seen = []
             values = _unwrap(list(args), seen)
+            call = functools.partial(self._module.launch, name, *grid, *block, values)
+            if (captured := streams.get_current_stream().captured) is not None:
+                return captured.append(call)
             streams.use(seen)
-            self._module.launch(name, *grid, *block, values)
+            call()
 
         return launch
 
@@ -257,11 +298,23 @@ def _namespace(declared, **members):
     return types.SimpleNamespace(**members)
 
 
+class _Submodule:
+    def __init__(self, working, declared):
+        self._working, self._declared = working, declared
+
+    def __getattr__(self, name):
+        return Function(name, getattr(self._working, name), getattr(self._declared, name))
+
+
 class _Cupy(types.ModuleType):
     ndarray, RawModule = ndarray, RawModule
     asarray, from_dlpack = staticmethod(asarray), staticmethod(from_dlpack)
+    linalg, fft = _Submodule(np.linalg, real.linalg), _Submodule(np.fft, real.fft)
+    lib = _namespace(real.lib, stride_tricks=_Submodule(np.lib.stride_tricks, real.lib.stride_tricks))
     cuda = _namespace(
         real.cuda,
+        MemoryPool=lambda: _namespace(real.cuda.MemoryPool, malloc=None),
+        using_allocator=contextlib.nullcontext,
         Device=Device,
         Event=streams.Event,
         Stream=streams.Stream,
@@ -285,7 +338,7 @@ class _Cupy(types.ModuleType):
 
 
 cupy = _Cupy("cupy")
-_special = types.SimpleNamespace(erf=Function("erf", scipy.special.erf, real.exp))
+_special = _Submodule(scipy.special, real_special)
 
 
 @contextlib.contextmanager

@@ -18,7 +18,29 @@ class StreamRace(AssertionError):
     pass
 
 
+class Graph:
+    launches = 0
+
+    def __init__(self, steps):
+        self._steps = steps
+
+    def launch(self):
+        Graph.launches += 1
+        for step in self._steps:
+            step()
+
+
 class Stream:
+    captured = None
+
+    def begin_capture(self):
+        assert self is not NULL and self.captured is None
+        self.captured = []
+
+    def end_capture(self):
+        graph, self.captured = Graph(self.captured), None
+        return graph
+
     def __init__(self, non_blocking=False):
         self.ptr, self.follows = id(self), Counter()
 
@@ -34,6 +56,7 @@ class Stream:
             self.follows |= event.follows
 
     def synchronize(self):
+        assert self.captured is None, "A capturing stream cannot be waited for."
         _finish(self.follows)
         waits.count += 1
 

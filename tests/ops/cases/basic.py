@@ -1,66 +1,21 @@
-"""The table of operator cases. A sample is a list of arguments, in which arrays stand for tensors."""
-
-from collections.abc import Callable
-from dataclasses import dataclass
+"""The operators that click models use."""
 
 import numpy as np
 import torch
 
-_random = np.random.default_rng(0)
-SHAPES = [(), (0,), (5,), (2, 3), (2, 1, 4)]
-DTYPES = ["bool", "uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64"]
-
-
-@dataclass
-class Case:
-    name: str
-    samples: list
-    reference: Callable | None = None  # where PyTorch spells it otherwise
-    twice_differentiable: bool = True
-
-
-def real(*shape, dtype="float32"):
-    return np.asarray(_random.standard_normal(shape)).astype(dtype)
-
-
-def positive(*shape, dtype="float32"):
-    return np.asarray(_random.uniform(0.5, 3, shape)).astype(dtype)
-
-
-def whole(*shape, low=-4, high=5, dtype="int64"):
-    return np.asarray(_random.integers(low, high, shape)).astype(dtype)
-
-
-def mask(*shape):
-    return whole(*shape, low=0, high=2, dtype="bool")
-
-
-def ties(*shape):
-    return whole(*shape, low=-1, high=2, dtype="float32")
-
-
-def singles(make=real, integers=True):
-    samples = [[make(*shape)] for shape in SHAPES] + [[make(3, 4).T], [make(3, dtype="float64")]]
-    return samples + [[make(3, dtype="float16")]] + [[whole(4, low=1)], [whole(4, low=1, dtype="int32")]] * integers
-
-
-def pairs(make=real, numbers=True):
-    shapes = [((2, 3), (2, 3)), ((2, 1, 3), (4, 1)), ((), (3,)), ((3,), ()), ((), ()), ((0, 3), (3,))]
-    samples = [[make(*left), make(*right)] for left, right in shapes] + [[make(3, 2).T, make(2, 3)]]
-    for left in DTYPES[1:]:
-        for right in DTYPES[1:]:
-            samples.append([positive(3).round().clip(1).astype(left), positive(3).round().clip(1).astype(right)])
-            samples.append([positive(3).round().clip(1).astype(left), np.array(2, right)])
-    return samples + [[make(4), 2], [make(4), 1.5], [whole(4, low=1), 2], [whole(4, low=1), 1.5]] * numbers
-
-
-def reductions(make=real):
-    options = [{}, {"dim": 0}, {"dim": -1, "keepdim": True}, {"dim": (0, 2)}, {"dim": [1, 2], "keepdim": True}]
-    return [[make(2, 3, 4), option] for option in options] + [[make(4, 3).T, {"dim": 1}], [make(5).astype("float64")]]
-
-
-def picks():
-    return [[ties(3, 4)], [ties(3, 4), 1], [ties(3, 4), 0, True], [whole(2, 3, 4), -1], [real()]]
+from .samples import (
+    Case,
+    Fixed,
+    mask,
+    pairs,
+    picks,
+    positive,
+    real,
+    reductions,
+    singles,
+    ties,
+    whole,
+)
 
 
 def _pairs_by_bmm(features, output_concat=None, self_interaction=False, output_padding=0, pooling="none"):
@@ -177,7 +132,7 @@ CASES = [
     Case(
         "binary_cross_entropy_with_logits",
         [[30 * real(2, 3), positive(2, 3) / 3, {"reduction": reduction}] for reduction in ("mean", "sum", "none")]
-        + [[real(2, 3), positive(2, 3) / 3, {"weight": positive(2, 1), "pos_weight": positive(3)}]],
+        + [[real(2, 3), positive(2, 3) / 3, {"weight": Fixed(positive(2, 1)), "pos_weight": Fixed(positive(3))}]],
     ),
     Case(
         "fused_dot_feature_interaction",
@@ -189,7 +144,7 @@ CASES = [
     ),
     *(
         Case(name, [[3 * positive(4)], [mask(3)]])
-        for name in ("bool", "byte", "int", "long", "half", "float", "double")
+        for name in ("bool", "byte", "char", "short", "int", "long", "half", "float", "double")
     ),
     Case(
         "fused_cross_feature_interaction",
@@ -209,9 +164,3 @@ CASES = [
     Case("eye", [[3], [2, 4]]),
     *(Case(name, [[[1, 2]], [[[1.5], [2]]], [True], [[]], [[2**63 - 1]]]) for name in ("tensor", "as_tensor")),
 ]
-
-OPERATORS = {
-    "add": "add", "sub": "sub", "mul": "mul", "div": "truediv", "pow": "pow", "matmul": "matmul", "neg": "neg",
-    "abs": "abs", "eq": "eq", "ne": "ne", "lt": "lt", "le": "le", "gt": "gt", "ge": "ge", "bitwise_and": "and_",
-    "bitwise_or": "or_", "bitwise_xor": "xor", "bitwise_not": "invert", "floor_divide": "floordiv", "fmod": "mod",
-}  # fmt: skip

@@ -1,4 +1,4 @@
-"""`save` and `load`: checkpoints that hold data only, so that loading one never runs code."""
+"""Our checkpoints, which hold data only."""
 
 import math
 import os
@@ -6,19 +6,20 @@ import shutil
 from collections import OrderedDict
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import xxhash
 
-from ._tensor import Tensor
-from .core import devices, dtypes
-from .core.base import Size
-from .ops.creation import leaf
-from .store import catalog, files
-from .store.errors import DamagedFileError
-from .store.held import HeldSnapshot
-from .store.paths import PathLike, children, shard_name
+from .._tensor import Tensor
+from ..core import devices, dtypes, placements
+from ..core.base import Size, tensors_in
+from ..ops.creation import leaf
+from ..store import catalog, files
+from ..store.errors import DamagedFileError
+from ..store.held import HeldSnapshot
+from ..store.paths import PathLike, children, shard_name
+from .foreign import ONEFLOW_INDEX, load_oneflow, load_pytorch
 
 VERSION = 1
 _KIND = "one-embedding checkpoint"
@@ -48,10 +49,13 @@ class _Packer:
             self.tables.append(value)
             return {"table": len(self.tables) - 1}
         if isinstance(value, Tensor):
+            array, details = value.numpy(), {"device": str(value.device), "requires_grad": value.requires_grad}
+            if array.dtype.kind in "biuf":
+                return {"tensor": self._array(array), **details}
             return {
-                "tensor": self._array(value.numpy()),
-                "device": str(value.device),
-                "requires_grad": value.requires_grad,
+                "tensor_bytes": self._array(array[..., None].copy().view(np.uint8)),
+                "dtype": array.dtype.name,
+                **details,
             }
         if isinstance(value, np.ndarray | np.number | np.bool_):
             return {"array" if isinstance(value, np.ndarray) else "number": self._array(value)}
@@ -80,8 +84,13 @@ def _unpack(node: Any, arrays: dict[str, np.ndarray], data: Path, device: device
     if not isinstance(node, dict):
         return node
     kind, value = next(iter(node.items()))
-    if kind == "tensor":
-        return leaf(arrays[value], device or node["device"], node["requires_grad"])
+    if kind in ("tensor", "tensor_bytes"):
+        array = (
+            arrays[value]
+            if kind == "tensor"
+            else arrays[value].view(dtypes.from_numpy_dtype(node["dtype"])._numpy)[..., 0]
+        )
+        return leaf(array, device or node["device"], requires_grad=node["requires_grad"])
     if kind in ("array", "number"):
         return arrays[value] if kind == "array" else arrays[value][()]
     if kind == "table":
@@ -93,10 +102,14 @@ def _unpack(node: Any, arrays: dict[str, np.ndarray], data: Path, device: device
     return {"float": float, "dtype": dtypes.from_numpy_dtype}[kind](value)
 
 
-def save(obj: Any, path: PathLike) -> None:
-    """Write `obj`, with the rows of any table in it, to the folder `path`. A crash leaves the old or the new."""
+def save(obj: Any, path: PathLike, global_dst_rank: int | None = None) -> None:
+    """Write `obj`, with the rows of any table in it, to the folder `path`. A crash leaves the old or the new.
+
+    Global tensors are stored whole. `global_dst_rank` names the rank that writes them.
+    """
     import safetensors.numpy
 
+    placements.check_rank("save", global_dst_rank or 0)
     packer = _Packer()
     tree = packer.pack(obj)
     folder = Path(path)
@@ -128,13 +141,41 @@ def _points_to(folder: Path, data: Path) -> bool:
     return (folder / _INDEX).exists() and data.name.encode() in (folder / _INDEX).read_bytes()
 
 
-def load(path: PathLike, *, map_location: devices.DeviceLike | None = None) -> Any:
-    """Read what `save` wrote. Tensors go to `map_location`, or else to the devices that they were on."""
+def load(
+    path: PathLike,
+    global_src_rank: int | None = None,
+    map_location: devices.DeviceLike | placements.Placement = None,
+    *,
+    support_pytorch_format: bool = True,
+) -> Any:
+    """Read a checkpoint of ours or OneFlow's, or a state dict that PyTorch saved.
+
+    Tensors go to `map_location`, or else ours to the devices that they were on and the others to the CPU. With a
+    placement there, or with `global_src_rank`, they become global, and whole on every rank.
+    """
+    placements.check_rank("load", global_src_rank or 0)
+    place = map_location if isinstance(map_location, placements.placement) else None
+    source, device = Path(path), cast(Any, map_location if place is None else place.type)
+    if (source / _INDEX).is_file():
+        loaded = _load_ours(source, device)
+    elif (source / ONEFLOW_INDEX).is_file():
+        loaded = load_oneflow(source, device)
+    elif source.is_file() and support_pytorch_format:
+        loaded = load_pytorch(source, device)
+    else:
+        raise FileNotFoundError(
+            f"load: {source} is not a checkpoint folder: it has no {_INDEX} and no {ONEFLOW_INDEX}."
+        )
+    if place is not None or global_src_rank is not None:
+        for tensor in tensors_in(loaded):
+            tensor._sbp = (placements.broadcast,) * (1 if place is None else place.ranks.ndim)
+    return loaded
+
+
+def _load_ours(path: Path, map_location: devices.DeviceLike | None) -> Any:
     import safetensors.numpy
 
-    index = Path(path) / _INDEX
-    if not index.is_file():
-        raise FileNotFoundError(f"load: {os.fspath(path)} is not a checkpoint folder: it has no {_INDEX}.")
+    index = path / _INDEX
     body = files.read_document(index, _KIND, VERSION)
     try:
         data = index.parent / f"{_DATA_PREFIX}{bytes.fromhex(body['data'].removeprefix(_DATA_PREFIX)).hex()}"

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from ..core.base import wrap
-from ..core.grad_mode import is_grad_enabled
-from ..core.recording import Operand, record
-from ..kernels import kernels_for
-from ..kernels.arrays import Array
-from .products import packed
+from ...core.base import wrap
+from ...core.grad_mode import is_grad_enabled
+from ...core.recording import Operand, record
+from ...kernels import kernels_for
+from ...kernels.arrays import Array
+from ..common import packed
 
 if TYPE_CHECKING:
-    from .._tensor import Tensor
+    from ..._tensor import Tensor
 
 
 def pool(rows: Tensor, offsets: Array, scales: Tensor) -> Tensor:

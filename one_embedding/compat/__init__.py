@@ -1,0 +1,5 @@
+"""Running programs that were written for OneFlow."""
+
+from .alias import install
+
+__all__ = ["install"]

@@ -1,0 +1,223 @@
+"""Activation functions."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+from ...core.base import wrap
+from ...core.recording import Results, record_outputs
+from ...kernels.arrays import Array
+from ..boundary import ShapeError, op
+from ..choosing import masked_fill, where
+from ..common import axes_of, checked, float_only, floating, narrowed, one_of, widened, xp_of
+from ..inplace import in_place, maybe_inplace
+from ..sampling import rand_like
+from ..special import erf
+from ..trigonometry import tanh
+from ..unary import elementwise, sigmoid
+
+if TYPE_CHECKING:
+    from ..._tensor import Tensor
+
+
+__all__ = [
+    "celu", "elu", "gelu", "glu", "hardshrink", "hardsigmoid", "hardswish", "hardtanh", "leaky_relu", "log_softmax",
+    "logsigmoid", "mish", "prelu", "relu", "relu6", "rrelu", "selu", "silu", "softmax", "softplus", "softshrink",
+    "softsign", "threshold",
+]  # fmt: skip
+SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
+
+
+def _relu(x: Tensor) -> Tensor:
+    return elementwise("relu", x, lambda xp, a: xp.maximum(a, 0), lambda g, x: where(x <= 0, 0, g))
+
+
+@op
+def relu(x: Tensor, inplace: bool = False) -> Tensor:
+    """Replace negative values with zero."""
+    return maybe_inplace(_relu, inplace)(x)
+
+
+def _leak(x: Tensor, slope: Tensor | float) -> Tensor:
+    return where(x > 0, x, x * slope)
+
+
+@op
+def leaky_relu(x: Tensor, alpha: float = 0.01, inplace: bool = False) -> Tensor:
+    """Scale negative values by `alpha`."""
+    return maybe_inplace(_leak, inplace)(x, alpha)
+
+
+@op
+def prelu(x: Tensor, alpha: Tensor) -> Tensor:
+    """Scale negative values by a learnt slope: one in all, or one for each channel (dimension 1)."""
+    if checked(alpha).numel() == 1:
+        return _leak(x, alpha.reshape(()))
+    if checked(x).ndim < 2 or alpha.shape != x.shape[1:2]:
+        raise ShapeError(f"got {alpha.numel()} slopes for an input of shape {tuple(x.shape)}.")
+    return _leak(x, alpha.reshape(-1, *[1] * (x.ndim - 2)))
+
+
+@op
+def elu(x: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    """Replace negative values with `alpha * (exp(x) - 1)`."""
+    return in_place(elu)(x, alpha) if inplace else where(x > 0, x, alpha * x.clamp(max=0).expm1())
+
+
+@op
+def celu(x: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    """Replace negative values with `alpha * (exp(x / alpha) - 1)`."""
+    if alpha == 0:
+        raise ValueError("alpha must not be zero.")
+    return in_place(celu)(x, alpha) if inplace else where(x > 0, x, alpha * (x.clamp(max=0) / alpha).expm1())
+
+
+@op
+def selu(x: Tensor, inplace: bool = False) -> Tensor:
+    """`elu`, scaled so that it keeps a mean of 0 and a variance of 1."""
+    return in_place(selu)(x) if inplace else SELU_SCALE * elu(x, SELU_ALPHA)
+
+
+@op
+def rrelu(
+    input: Tensor, lower: float = 1 / 8, upper: float = 1 / 3, training: bool = False, inplace: bool = False
+) -> Tensor:
+    """Scale negative values by slopes drawn from [lower, upper) in training, and otherwise by their mean."""
+    if lower > upper:
+        raise ValueError(f"expected lower <= upper, but got {lower} and {upper}.")
+    slope = rand_like(input) * (upper - lower) + lower if training else (lower + upper) / 2
+    return maybe_inplace(_leak, inplace)(input, slope)
+
+
+@op
+def threshold(x: Tensor, threshold: float, value: float, inplace: bool = False) -> Tensor:
+    """Replace the values that are not above the threshold."""
+    return maybe_inplace(masked_fill, inplace)(x, x <= threshold, value)
+
+
+@op
+def hardtanh(x: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> Tensor:
+    """Limit values to a range. At its ends the gradient is zero."""
+    if min_val > max_val:
+        raise ValueError(f"expected min_val <= max_val, but got {min_val} and {max_val}.")
+    if inplace:
+        return in_place(hardtanh)(x, min_val, max_val)
+    return x.masked_fill(x <= min_val, min_val).masked_fill(x >= max_val, max_val)
+
+
+@op
+def relu6(input: Tensor, inplace: bool = False) -> Tensor:
+    """Limit values to the range from 0 to 6."""
+    return hardtanh(input, 0, 6, inplace)
+
+
+@op
+def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
+    """Return `relu6(x + 3) / 6`."""
+    return in_place(hardsigmoid)(input) if inplace else relu6(input + 3) / 6
+
+
+@op
+def hardswish(x: Tensor, inplace: bool = False) -> Tensor:
+    """Return `x * hardsigmoid(x)`."""
+    return in_place(hardswish)(x) if inplace else x * hardsigmoid(x)
+
+
+@op
+def hardshrink(x: Tensor, lambd: float = 0.5, inplace: bool = False) -> Tensor:
+    """Zero the values within `lambd` of zero."""
+    return maybe_inplace(masked_fill, inplace)(x, x.abs() <= lambd, 0)
+
+
+@op
+def softshrink(x: Tensor, alpha: float = 0.5, inplace: bool = False) -> Tensor:
+    """Move values toward zero by `alpha`, and no further than zero."""
+    if alpha < 0:
+        raise ValueError(f"alpha must not be negative, but got {alpha}.")
+    return in_place(softshrink)(x, alpha) if inplace else (x - alpha * x.sign()).masked_fill(x.abs() <= alpha, 0)
+
+
+@op
+def softsign(x: Tensor, inplace: bool = False) -> Tensor:
+    """Return `x / (1 + |x|)`."""
+    return in_place(softsign)(x) if inplace else x / (1 + x.abs())
+
+
+@op
+def gelu(x: Tensor, approximate: str = "none") -> Tensor:
+    """Weight each value by the normal probability below it, exactly or with `approximate="tanh"`."""
+    if one_of("approximate", approximate, "none", "tanh") == "tanh":
+        return 0.5 * x * (1 + tanh(math.sqrt(2 / math.pi) * x * (1 + 0.044715 * x * x)))
+    return 0.5 * x * (1 + erf(x / math.sqrt(2)))
+
+
+@op
+def silu(x: Tensor, inplace: bool = False) -> Tensor:
+    """Return `x * sigmoid(x)`."""
+    return in_place(silu)(x) if inplace else x * sigmoid(x)
+
+
+@op
+def mish(x: Tensor, inplace: bool = False) -> Tensor:
+    """Return `x * tanh(softplus(x))`."""
+    return in_place(mish)(x) if inplace else x * softplus(x).tanh()
+
+
+@op
+def glu(input: Tensor, dim: int = -1) -> Tensor:
+    """Gate the first half of a dimension by the sigmoid of the second."""
+    if not input.ndim or input.size(dim) % 2:
+        raise ValueError(f"dimension {dim} of the shape {tuple(input.shape)} cannot be halved.")
+    values, gates = input.split([input.size(dim) // 2] * 2, dim)
+    return values * gates.sigmoid()
+
+
+@op
+def logsigmoid(x: Tensor) -> Tensor:
+    """Return `log(sigmoid(x))`, without overflow."""
+    return elementwise(
+        "logsigmoid",
+        floating(x),
+        lambda xp, a: xp.minimum(a, 0) - xp.log1p(xp.exp(-xp.abs(a))),
+        lambda g, x: g * sigmoid(-x),
+    )
+
+
+@op
+def softplus(x: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
+    """Return `log(1 + exp(beta * x)) / beta`, or `x` itself where `beta * x` is past the threshold."""
+    return where(x * beta > threshold, x, logsigmoid(x * -beta) / -beta)
+
+
+@op
+def softmax(x: Tensor, dim: int | None = None) -> Tensor:
+    """Turn scores into probabilities along a dimension."""
+    wide, axes, array = _shifted(x, dim)
+    xp_of(x).exp(array, out=array)
+    array /= array.sum(axes, keepdims=True)
+
+    def backward(gradients: list[Tensor], results: Results) -> list[Tensor]:
+        return [results[0] * (gradients[0] - (gradients[0] * results[0]).sum(axes, keepdim=True))]
+
+    return narrowed(record_outputs("softmax", [wrap(array)], [wide], backward)[0], x)
+
+
+@op
+def log_softmax(x: Tensor, dim: int | None = None) -> Tensor:
+    """Return the logarithm of `softmax`, precisely."""
+    (wide, axes, array), xp = _shifted(x, dim), xp_of(x)
+    array -= xp.log(xp.exp(array).sum(axes, keepdims=True))
+
+    def backward(gradients: list[Tensor], results: Results) -> list[Tensor]:
+        return [gradients[0] - results[0].exp() * gradients[0].sum(axes, keepdim=True)]
+
+    return narrowed(record_outputs("log_softmax", [wrap(array)], [wide], backward)[0], x)
+
+
+def _shifted(x: Tensor, dim: int | None) -> tuple[Tensor, tuple[int, ...], Array]:
+    """Return the input in full precision, its axis, and its values less their maximum there, in new memory."""
+    wide = widened(float_only(floating(x)))
+    axes = axes_of(int(x.ndim not in (0, 1, 3)) if dim is None else dim, x.ndim)
+    top = wide._array.max(axes, keepdims=True) if x.numel() else 0
+    return wide, axes, xp_of(x).asarray(wide._array - top, order="C")
