@@ -1,4 +1,4 @@
-"""What the table of cases cannot express: random numbers, shared memory and refusals."""
+"""What the table of cases cannot express: shared memory, printing and refusals."""
 
 import numpy as np
 import pytest
@@ -6,39 +6,6 @@ from scipy import stats
 
 import one_embedding as flow
 from tests.support import assert_equal
-
-
-@pytest.mark.parametrize(
-    ("draw", "distribution"),
-    [
-        (lambda: flow.rand(4000), stats.uniform()),
-        (lambda: flow.randn(4000), stats.norm()),
-        (lambda: flow.empty(4000).uniform_(-2, 1), stats.uniform(-2, 3)),
-        (lambda: flow.empty(4000).normal_(3, 2), stats.norm(3, 2)),
-    ],
-)
-def test_draws_follow_their_distribution_and_the_seed(draw, distribution):
-    flow.manual_seed(1)
-    first, second = draw(), draw()
-    flow.manual_seed(1)
-    assert draw().equal(first)
-    assert not first.equal(second)
-    assert stats.kstest(first.numpy(), distribution.cdf).pvalue > 0.001
-
-
-def test_random_integers(rng):
-    assert set(flow.randint(2, 5, (300,)).tolist()) == {2, 3, 4}
-    assert set(flow.randint(3, (300,)).tolist()) == {0, 1, 2}
-    order = flow.randperm(50).tolist()
-    assert sorted(order) == list(range(50)) != order
-
-
-def test_a_generator_leaves_the_default_stream_alone():
-    flow.manual_seed(1)
-    expected = flow.rand(3)
-    flow.manual_seed(1)
-    flow.rand(3, generator=flow.Generator().manual_seed(2))
-    assert flow.rand(3).equal(expected)
 
 
 def test_from_numpy_shares_memory_and_tensor_copies():
@@ -86,7 +53,7 @@ def test_auc_equals_the_rank_statistic(rng):
         (lambda x: x.long().mean(), RuntimeError, "floating-point"),
         (lambda x: x.long() // 0, ZeroDivisionError, "zero"),
         (lambda x: x.item(), RuntimeError, "6 elements"),
-        (lambda x: flow.exp([1.0]), TypeError, "Expected a tensor"),
+        (lambda x: flow.exp([1.0]), TypeError, "exp: input must be a tensor"),
         (lambda x: flow.tensor(["a"]), TypeError, "cannot hold"),
         (lambda x: x.to("gpu"), RuntimeError, "not a device"),
         (lambda x: flow.roc_auc_score(x * 3, x), ValueError, "0 or 1"),

@@ -7,13 +7,12 @@ from tests import support
 from tests.support import assert_close, assert_equal, by_name, golden
 
 GOLDEN = golden("optim.json")
-OFFERED = ("SGD", "Adam", "AdamW", "Adagrad", "SmartDecayAdam", "Ftrl")
 
 
 def is_sound(case):
     """`maximize` and Ftrl's negative exponent record OneFlow's bugs, and have tests of their own."""
     name, options = case["optimizer"].split(".")[1], case["kwargs"]
-    return name in OFFERED and "maximize" not in options and (name != "Ftrl" or options.get("lr_power", -1) > 0)
+    return "error" not in case and "maximize" not in options and (name != "Ftrl" or options.get("lr_power", -1) > 0)
 
 
 def trajectory(lib, name, options, group_options=None, dtype="float32"):
@@ -98,3 +97,9 @@ def test_groups_have_their_own_options_and_unused_parameters_rest():
 def test_bad_options_are_named(make, message):
     with pytest.raises(ValueError, match=message):
         make(flow.nn.Parameter(flow.ones(1)))
+
+
+@pytest.mark.parametrize("case", [case for case in GOLDEN["cases"] if "error" in case], ids=lambda case: case["optimizer"])
+def test_what_oneflow_refuses_is_refused(case):
+    with pytest.raises(ValueError, match="momentum|amsgrad"):
+        trajectory(flow, case["optimizer"], case["kwargs"])
