@@ -36,6 +36,7 @@ lint: $(VENV)/.tools
 bench: $(VENV)/.peers
 	$(BIN)/python -m benchmarks.lookup
 	$(BIN)/python -m benchmarks.dlrm
+	$(BIN)/python -m benchmarks.layers
 	$(BIN)/python -m benchmarks.memory
 	$(BIN)/python -m benchmarks.storage
 	$(BIN)/python -m benchmarks.reading

@@ -81,12 +81,13 @@ def forward(inputs): return np.exp(inputs[0])
 def backward(saved): return saved[0] * saved[1]
 """
 CUDA = """
-extern "C" __global__ void forward(const float* x, float* y, long long n) {
-  long long i = blockIdx.x * (long long)blockDim.x + threadIdx.x;
+using i64 = long long;
+extern "C" __global__ void forward(const float* x, float* y, i64 n) {
+  i64 i = blockIdx.x * blockDim.x + threadIdx.x;
   if (i < n) y[i] = x[i] * 2;
 }
-extern "C" __global__ void backward(const float* y, const float* g, float* out, long long n) {
-  long long i = blockIdx.x * (long long)blockDim.x + threadIdx.x;
+extern "C" __global__ void backward(const float* y, const float* g, float* out, i64 n) {
+  i64 i = blockIdx.x * blockDim.x + threadIdx.x;
   if (i < n) out[i] = g[i] * 2;
 }
 """

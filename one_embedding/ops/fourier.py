@@ -113,16 +113,24 @@ def _each(transform: Callable[..., Tensor], x: Tensor, steps: list[tuple[int | N
     return x
 
 
+def _along_all(
+    transform: Callable[..., Tensor], x: Tensor, sizes: Sequence[int] | None, dim: Dims, norm: str | None
+) -> Tensor:
+    if not x.ndim and sizes is None and dim is None:
+        return transform(x[None], norm=norm)[0]
+    return _each(transform, x, _steps(x, sizes, dim), norm)
+
+
 @op
 def fftn(input: Tensor, s: Sequence[int] | None = None, dim: Dims = None, norm: str | None = None) -> Tensor:
     """`fft` along several dimensions, by default all, cut or padded to the sizes `s`."""
-    return _each(fft, input, _steps(input, s, dim), norm)
+    return _along_all(fft, input, s, dim, norm)
 
 
 @op
 def ifftn(input: Tensor, s: Sequence[int] | None = None, dim: Dims = None, norm: str | None = None) -> Tensor:
     """Undo `fftn`."""
-    return _each(ifft, input, _steps(input, s, dim), norm)
+    return _along_all(ifft, input, s, dim, norm)
 
 
 @op

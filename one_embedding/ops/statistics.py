@@ -131,9 +131,11 @@ def nanquantile(
 def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
     """Count how often each integer from 0 occurs in a vector, or add up its weights."""
     check_ndim(integers_only("the input", input), 1)
-    if minlength < 0 or (input < 0).any() or (weights is not None and weights.shape != input.shape):
+    if minlength < 0 or (input < 0).any() or (weights is not None and len(input) and weights.shape != input.shape):
         raise ValueError("the values and minlength must not be negative, and weights must have the input's shape.")
     size = max(minlength, int(input.max()) + 1 if len(input) else 0)
+    if not len(input):
+        return input.new_zeros(size, dtype=dtypes.int64)
     terms = input.new_ones(len(input), dtype=dtypes.int64) if weights is None else weights.detach()
     if weights is not None and weights.dtype is not dtypes.float32:
         terms = terms.double()

@@ -2,7 +2,6 @@
 
 import copy
 import inspect
-import json
 import re
 from pathlib import Path
 from typing import NamedTuple
@@ -14,7 +13,7 @@ import torch
 import one_embedding as flow
 from tests.ops.cases.samples import Fixed, fraction, index, positive, real
 from tests.ops.test_against_torch import assert_same, changed, gradients, as_tensors, to_array
-from tests.support import GOLDEN
+from tests.support import golden
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 OWN_TESTS = [Path(__file__).with_name(f"test_{name}.py") for name in ("module", "layers", "image")]
@@ -110,7 +109,9 @@ LAYERS = [
     *by_rank("UpsamplingNearest{}d", {"size": (3, 7)}, [2]),
     *by_rank("UpsamplingBilinear{}d", {"scale_factor": 1.5}, [2]),
     *by_rank("PixelShuffle", {"upscale_factor": 2}, [2]),
-    Layer("CosineSimilarity", {"dim": 0, "eps": 0.9}, [real(2, 5), real(2, 5)]),
+    Layer("CosineSimilarity", {}, [real(2, 5), real(2, 5)]),
+    # Below `eps`, PyTorch's gradient is not the derivative of its result.
+    Layer("CosineSimilarity", {"dim": 0, "eps": 0.9}, [Fixed(real(2, 5)), Fixed(real(2, 5))]),
     *(
         Layer(name, {**options, **way}, inputs)
         for way in ({}, {"reduction": "sum"}, {"reduction": "none"})
@@ -189,7 +190,7 @@ def test_matches_torch_on_other_layouts_and_sizes(layer, device):
 @pytest.mark.parametrize("layer", [layer for layer in LAYERS if layer.name != "Embedding"], ids=lambda one: one.name)
 def test_fresh_parameters_have_the_range_of_torchs(layer):
     def ranges(library):
-        made = [getattr(library.nn, layer.name)(**as_tensors(layer.options, library, [])) for _ in range(60)]
+        made = [getattr(library.nn, layer.name)(**as_tensors(layer.options, library, [])) for _ in range(100)]
         values = zip(*(map(to_array, module.state_dict().values()) for module in made), strict=True)
         return [(np.min(value), np.max(value)) for value in values]
 
@@ -204,6 +205,6 @@ def test_every_public_module_has_a_case():
         for name in space.__all__
         if inspect.isclass(value := getattr(space, name)) and issubclass(value, flow.nn.Module)
     }
-    in_golden = {case["op"].rpartition(".")[2] for case in json.loads((GOLDEN / "ops.json").read_text())["cases"]}
+    in_golden = {case["op"].rpartition(".")[2] for case in golden("ops.json")["cases"]}
     called = set(re.findall(r"(?:nn|image)\.(\w+)[()]", "".join(path.read_text() for path in OWN_TESTS)))
     assert modules - {layer.name for layer in LAYERS} - in_golden - called == set()

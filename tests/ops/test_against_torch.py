@@ -189,8 +189,9 @@ def test_every_public_operator_has_a_case():
         for prefix, owners in spaces.items()
         for owner in owners
         for name, value in inspect.getmembers(owner, inspect.isfunction)
-        if (prefix or ".ops." in value.__module__) and not name.startswith("_")
+        if ".ops." in value.__module__ and name in getattr(owner, "__all__", [name]) and not name.startswith("_")
     }
     cased = {case.name.removeprefix("Tensor.") for case in CASES}
-    own_tests = set(re.findall(r"\w+", "".join(path.read_text() for path in OWN_TESTS)))
+    cased |= {case["op"].rpartition(".")[2] for case in support.golden("ops.json")["cases"]}
+    own_tests = set(re.findall(r"\.(\w+)\(", "".join(path.read_text() for path in OWN_TESTS)))
     assert {name for name in operators if not {name, name.removesuffix("_")} & cased} - own_tests == set()

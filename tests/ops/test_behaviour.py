@@ -53,7 +53,7 @@ def test_auc_equals_the_rank_statistic(rng):
         (lambda x: x.long().mean(), RuntimeError, "floating-point"),
         (lambda x: x.long() // 0, ZeroDivisionError, "zero"),
         (lambda x: x.item(), RuntimeError, "6 elements"),
-        (lambda x: flow.exp([1.0]), TypeError, "exp: input must be a tensor"),
+        (lambda x: flow.exp([1.0]), TypeError, "exp: x must be a tensor"),
         (lambda x: flow.tensor(["a"]), TypeError, "cannot hold"),
         (lambda x: x.to("gpu"), RuntimeError, "not a device"),
         (lambda x: flow.roc_auc_score(x * 3, x), ValueError, "0 or 1"),

@@ -105,7 +105,10 @@ def _fractional(
 
     def pool(x: Tensor) -> Any:
         wanted = per_dimension("output_size", counts or (np.array(x.shape[2:]) * ratios).astype(int), rank, 1)
-        offsets = (rand(*x.shape[:2], rank, dtype=x.dtype) if samples is None else samples).numpy().reshape(-1, rank)
+        drawn = rand(*x.shape[:2], rank, dtype=x.dtype) if samples is None else samples
+        if drawn.shape[1:] != (x.shape[1], rank) or len(drawn) < len(x):
+            raise ShapeError(f"_random_samples of shape {tuple(drawn.shape)} do not fit {tuple(x.shape)}.")
+        offsets = drawn[: len(x)].numpy().reshape(-1, rank)
         tables = []
         for axis, (size, taps, count) in enumerate(
             zip(x.shape[2:], per_dimension("kernel_size", kernel, rank, 1), wanted, strict=True)

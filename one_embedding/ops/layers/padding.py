@@ -52,10 +52,13 @@ def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: float 
     result = input
     for axis, (left, right) in _sides(input, pad).items():
         size, xp = input.shape[axis], xp_of(input)
-        if max(left, right) > {"reflect": size - 1, "circular": size}.get(mode, math.inf if size else 0):
+        kept = size + min(left, 0) + min(right, 0)
+        if max(left, right) > {"reflect": size - 1, "circular": kept}.get(mode, math.inf if size else 0):
             raise ValueError(f"a {mode} padding of {(left, right)} does not fit a dimension of size {size}.")
         positions = xp.arange(-left, size + right)
         if mode == "reflect":
             positions = size - 1 - abs(size - 1 - abs(positions))
-        result = take(result, axis, positions % size if mode == "circular" else positions.clip(0, size - 1))
+        elif mode == "circular":  # around what is left after any cut
+            positions = (positions + min(left, 0)) % kept - min(left, 0)
+        result = take(result, axis, positions.clip(0, size - 1))
     return result

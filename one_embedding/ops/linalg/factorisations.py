@@ -73,8 +73,8 @@ def _skew(x: Tensor) -> Tensor:
 @op
 def cholesky(input: Tensor, upper: bool = False) -> Tensor:
     """Return the lower triangle L with `L @ L.mH == input`, or with `upper` its adjoint."""
-    A = adjoint(matrices(input, square=True)) if upper else matrices(input, square=True)
-    lower = xp_of(A).linalg.cholesky(A._array)
+    A = matrices(input, square=True)
+    lower = xp_of(A).linalg.cholesky((adjoint(A) if upper else A)._array)
     if wrap(lower).isnan().any():  # CuPy does not look
         raise ValueError("Matrix is not positive definite")
 

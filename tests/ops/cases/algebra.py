@@ -81,7 +81,12 @@ CASES = [
         varied=False,
     ),
     Case("linalg.norm", [[real(2, 3, 4)], [real(4), 1], [real(2, 3), 1], [real(2, 3), 3, 1]]),
-    Case("linalg.cond", [[double(2, 3, 3), order] for order in (None, *_ORDERS)], varied=False),
+    Case(
+        "linalg.cond",
+        [[double(2, 3, 3), order] for order in (None, *_ORDERS)],
+        lambda A, p: torch.linalg.matrix_norm(A, p) * torch.linalg.matrix_norm(A.inverse(), p) if p else torch.linalg.cond(A),
+        varied=False,
+    ),  # PyTorch's own cannot be differentiated for most orders
     *each("linalg.inv linalg.det linalg.slogdet", _SQUARE, varied=False),
     Case("linalg.solve", [[double(2, 3, 3), double(*shape)] for shape in [(3,), (2, 3), (3, 4)]], varied=False),
     *each("matrix_power linalg.matrix_power", [[double(2, 3, 3), n] for n in (-2, 0, 1, 5)], varied=False),

@@ -25,14 +25,15 @@ CASES = [
     *each("negative tan atan arctan sinh cosh asinh arcsinh erfc trunc", singles()),
     *each("asin arcsin acos arccos atanh arctanh erfinv logit", singles(fraction, integers=False)),
     *each("acosh arccosh", singles(lambda *shape, **kind: np.asarray(1 + positive(*shape, **kind)), integers=False)),
-    *each("log2 log10 lgamma digamma", singles(positive)),
+    *each("log2 log10", singles(positive)),
+    # PyTorch's trigamma, which their gradients need, has nine digits.
+    *each("lgamma digamma", [[Fixed(x) if x.dtype == "float64" else x] for (x,) in singles(positive)]),
     *each(
         "neg abs square sqrt rsqrt reciprocal exp expm1 log log1p log2 sigmoid sin cos tan tanh asin acos atan",
         _COMPLEX,
     ),
-    *each(
-        "sinh cosh asinh acosh atanh conj real imag angle view_as_real sum mean var std norm prod is_complex", _COMPLEX
-    ),
+    *each("sinh cosh asinh acosh atanh conj real imag angle view_as_real sum mean norm prod is_complex", _COMPLEX),
+    *each("var std", [*_COMPLEX[:2], [Fixed(waves())]]),
     *each("conj real is_complex is_floating_point numel", [[real(2, 3)], [whole(3)]]),
     *each("add sub mul div pow eq", [[waves(2, 3), waves(3)], [waves(3), double(3)], [real(3), 1 + 2j], [waves(3), 2]]),
     *each("complex polar", [[positive(2, 3), real(3)], [positive(3, dtype="float64"), double(3)]]),
@@ -40,8 +41,9 @@ CASES = [
     Case("logit", [[real(9), 0.2]]),
     Case("polygamma", [[n, positive(2, 3)] for n in range(4)]),
     Case("mvlgamma", [[2 + positive(2, 3), p] for p in (1, 3)]),
-    Case("nan_to_num", [*_GAPS, [_GAPS[0][0], 1.0, 2.0, 3.0], [waves(3)]]),
-    Case("atan2", pairs(numbers=False)),
+    Case("nan_to_num", [*_GAPS, [_GAPS[0][0], 1.0, 2.0, 3.0], [Fixed(waves(3))]]),
+    # PyTorch's gradient negates unsigned integers, which wrap around.
+    Case("atan2", [[y, Fixed(x) if y.dtype == "uint8" else x] for y, x in pairs(numbers=False)]),
     *each("multiply divide not_equal less less_equal greater greater_equal", pairs()[:7]),
     *each(
         "div divide",
@@ -68,9 +70,11 @@ CASES = [
     ),
     Case("is_nonzero", [[np.float32([0])], [np.array(3)]]),
     *each(
-        "celu selu relu6 hardtanh hardsigmoid hardswish hardshrink softshrink softsign mish rrelu",
+        "celu selu relu6 hardtanh hardswish hardshrink softshrink softsign mish rrelu",
         [*_FLOATS, [4 * real(30)]],
     ),
+    # PyTorch's slope is 1/6 rounded to float32.
+    Case("hardsigmoid", [[Fixed(x) if x.dtype == "float64" else x] for (x,) in [*_FLOATS, [4 * real(30)]]], None, False),
     *each("celu hardshrink softshrink", [[real(9), 0.3]]),
     Case("hardtanh", [[ties(9), 0.0, 1.0]]),
     Case("threshold", [[real(9), 0.1, 7.0]]),

@@ -19,6 +19,7 @@ from .samples import (
 
 _WAYS = [{"reduction": way} for way in ("mean", "sum", "none")]
 _LOG_PROBS = torch.tensor(double(9, 3, 5)).log_softmax(2).numpy()
+_CLASS_LISTS = np.array([[3, 0, -1, 1], [-1, 0, 0, 0]])
 _LABELS = np.array([[1, 1, 2], [3, 4, 0], [2, 2, 2]])
 
 
@@ -46,8 +47,11 @@ def _transposed(rank, sizes):
 
 
 def _unpooling(rank, sizes):
-    values, indices = getattr(F, f"max_pool{rank}d")(torch.tensor(real(2, 2, *sizes)), 2, return_indices=True)
-    return [[values.numpy(), indices.numpy(), 2], [values.numpy(), indices.numpy(), 2, 2, 0, sizes]]
+    even, odd = (
+        [part.numpy() for part in getattr(F, f"max_pool{rank}d")(torch.tensor(real(2, 2, *shape)), 2, return_indices=True)]
+        for shape in ((4,) * rank, sizes)
+    )
+    return [[*even, 2], [*odd, 2, 2, 0, sizes]]
 
 
 def _interpolations():
@@ -114,7 +118,7 @@ CASES = [
         "fractional_max_pool{}d",
         lambda rank, sizes: [
             [real(2, 2, *sizes), 2, {**target, "return_indices": True, "_random_samples": Fixed(fraction(2, 2, rank))}]
-            for target in ({"output_size": 3}, {"output_ratio": 0.5})
+            for target in ({"output_size": 3}, {"output_ratio": (0.5,) * rank})
         ],
         (2, 3),
     ),
@@ -223,9 +227,14 @@ CASES = [
     Case("sparse_softmax_cross_entropy", [[index(4, 2, 3), real(2, 3, 4)]], _sparse_cross_entropy),
     Case(
         "multilabel_margin_loss",
-        [[real(2, 4), np.array([[3, 0, -1, 1], [-1, 0, 0, 0]]), way] for way in _WAYS]
-        + [[real(3), np.array([1, 1, 2])]],
+        [[real(2, 4), _CLASS_LISTS, _WAYS[2]], [real(3), np.array([1, 1, 2]), _WAYS[2]]],
         twice_differentiable=False,
+    ),
+    Case(
+        "multilabel_margin_loss",
+        [[real(2, 4), _CLASS_LISTS, way] for way in _WAYS],
+        twice_differentiable=False,
+        varied=False,  # PyTorch reduces an empty batch to whatever was in memory
     ),
     Case(
         "ctc_loss",

@@ -78,7 +78,7 @@ CASES = [
         [[real(3, 4), 1, np.array([3, 0, 3]), real(3, 3), {"alpha": 2}], [real(), 0, np.array([0]), real()]],
     ),
     Case("index_copy", [[real(3, 4), 0, np.array([2, 0]), real(2, 4)]], varied=False),
-    Case("index_fill", [[real(3, 4), 1, np.array([-1, 0, 0]), value] for value in (2.0, real())]),
+    Case("index_fill", [[real(3, 4), 1, np.array([last, 0, 0]), value] for last, value in ((-1, 2.0), (3, real()))]),
     Case(
         "index_put",
         [
