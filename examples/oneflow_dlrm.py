@@ -112,7 +112,9 @@ class EvalGraph(nn.Graph):
 def evaluate(model, path, amp):
     graph = EvalGraph(model.eval(), amp)
     pairs = [(labels, graph(*features)) for labels, *features in batches(path, 1)]
-    labels, scores = (flow.cat(part).to_global(sbp=flow.sbp.broadcast()).to_local() for part in zip(*pairs, strict=True))
+    labels, scores = (
+        flow.cat(part).to_global(sbp=flow.sbp.broadcast()).to_local() for part in zip(*pairs, strict=True)
+    )
     flow.comm.barrier()
     return flow.roc_auc_score(labels, scores).numpy()[0]
 

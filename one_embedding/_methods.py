@@ -39,7 +39,7 @@ from .ops import (
 )
 from .ops import shape as shapes
 from .ops.inplace import in_place
-from .ops.layers import activation
+from .ops.layers import activation, softmaxes
 
 if TYPE_CHECKING:
     from ._tensor import Tensor
@@ -212,8 +212,8 @@ class Methods(TensorBase):
     mish = activation.mish
     softplus = activation.softplus
     softsign = activation.softsign
-    softmax = activation.softmax
-    log_softmax = activation.log_softmax
+    softmax = softmaxes.softmax
+    log_softmax = softmaxes.log_softmax
 
     eq = comparison.eq
     ne = comparison.ne

@@ -30,7 +30,11 @@ def write_index(folder, data, protocol=4):
 
 @pytest.mark.parametrize("protocol", [2, 3, 4])
 def test_plain_data_and_arrays_come_back(protocol, folder):
-    data = {"step": 3, "rates": [np.float32(0.5), (None, "é")], "arrays": [np.eye(2, 3, dtype="int8").T, np.arange(4.0)]}
+    data = {
+        "step": 3,
+        "rates": [np.float32(0.5), (None, "é")],
+        "arrays": [np.eye(2, 3, dtype="int8").T, np.arange(4.0)],
+    }
     write_index(folder, data, protocol)
     assert repr(flow.load(folder)) == repr(data)
 

@@ -61,7 +61,9 @@ def mismatches(signature, overload, is_the_only_one):
         if name not in ours:
             yield f"no {name}"
             continue
-        in_place = takes_any_number if position >= len(positional) else positional[position] == name or not is_the_only_one
+        in_place = (
+            takes_any_number if position >= len(positional) else positional[position] == name or not is_the_only_one
+        )
         if kind != "keyword_only" and not in_place:
             yield f"{name} is not at {position}"
         default = ours[name].default

@@ -59,4 +59,6 @@ def test_a_folder_that_is_no_checkpoint(tmp_path):
 def test_dtypes_that_safetensors_lacks_come_back(dtype, tmp_path):
     tensors = [flow.randn(shape).to(dtype) for shape in [(), (0, 2), (2, 3)]]
     flow.save([*tensors, tensors[2].T], tmp_path)
-    assert [(x.dtype, x.tolist()) for x in flow.load(tmp_path)] == [(dtype, x.tolist()) for x in (*tensors, tensors[2].T)]
+    assert [(x.dtype, x.tolist()) for x in flow.load(tmp_path)] == [
+        (dtype, x.tolist()) for x in (*tensors, tensors[2].T)
+    ]

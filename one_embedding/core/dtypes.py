@@ -2,54 +2,45 @@
 
 import builtins
 import functools
+import importlib
 from collections.abc import Sequence
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 __all__ = [
-    "bfloat16",
-    "bool",
-    "complex64",
-    "complex128",
-    "convert_oneflow_dtype_to_numpy_dtype",
-    "dtype",
-    "finfo",
-    "float16",
-    "float32",
-    "float64",
-    "iinfo",
-    "int8",
-    "int16",
-    "int32",
-    "int64",
-    "promote_types",
-    "uint8",
+    "bfloat16", "bool", "complex64", "complex128", "convert_oneflow_dtype_to_numpy_dtype", "dtype", "finfo", "float16",
+    "float32", "float64", "iinfo", "int8", "int16", "int32", "int64", "promote_types", "uint8",
 ]  # fmt: skip
-_BY_NUMPY: dict[np.dtype, "dtype"] = {}
-_CATEGORIES = {"b": 0, "u": 1, "i": 1, "f": 2, "V": 2, "c": 3}  # NumPy gives bfloat16 the kind "V"
+_BY_NAME: dict[str, "dtype"] = {}
+_CATEGORIES = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}
 
 
 class dtype:
     """The type of a tensor's elements."""
 
-    def __init__(self, name: Any) -> None:
-        self._numpy = np.dtype(name)
-        self._category = _CATEGORIES[self._numpy.kind]
+    def __init__(self, name: str) -> None:
+        self._name, model = name, np.dtype(name.replace("bfloat", "float"))
+        self._category = _CATEGORIES[model.kind]
         self.is_floating_point = self._category == 2
         self.is_complex = self._category == 3
-        self.is_signed = self._numpy.kind not in "bu"
-        self.bytes = self._numpy.itemsize
+        self.is_signed = model.kind not in "bu"
+        self.bytes = model.itemsize
         self._has_fractions = self._category >= 2
         self._is_narrow = self.is_floating_point and self.bytes == 2
-        _BY_NUMPY.setdefault(self._numpy, self)
+        _BY_NAME.setdefault(name, self)
+
+    @functools.cached_property
+    def _numpy(self) -> np.dtype:
+        if self is bfloat16:
+            importlib.import_module("ml_dtypes")  # it teaches NumPy the name, and can take a second to load
+        return np.dtype(self._name)
 
     def __repr__(self) -> str:
-        return f"oneflow.{self._numpy.name}"
+        return f"oneflow.{self._name}"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return from_numpy_dtype, (self._numpy.name,)
+        return from_numpy_dtype, (self._name,)
 
 
 bool = dtype("bool")
@@ -59,19 +50,21 @@ int16 = dtype("int16")
 int32 = dtype("int32")
 int64 = dtype("int64")
 float16 = dtype("float16")
-bfloat16 = dtype(ml_dtypes.bfloat16)
+bfloat16 = dtype("bfloat16")
 float32 = dtype("float32")
 float64 = dtype("float64")
 complex64 = dtype("complex64")
 complex128 = dtype("complex128")
 
 
+@functools.cache
 def from_numpy_dtype(numpy_dtype: Any) -> dtype:
-    found = _BY_NUMPY.get(numpy_dtype) or _BY_NUMPY.get(np.dtype(numpy_dtype))
-    if found is None:
-        names = ", ".join(known.name for known in _BY_NUMPY)
-        raise TypeError(f"A tensor cannot hold {np.dtype(numpy_dtype)} values. Convert them to one of: {names}.")
-    return found
+    if numpy_dtype in _BY_NAME:
+        return _BY_NAME[numpy_dtype]
+    given = np.dtype(numpy_dtype)
+    if given.name not in _BY_NAME or not given.isnative:
+        raise TypeError(f"A tensor cannot hold {given} values. Convert them to one of: {', '.join(_BY_NAME)}.")
+    return _BY_NAME[given.name]
 
 
 def convert_oneflow_dtype_to_numpy_dtype(oneflow_dtype: dtype) -> Any:
@@ -103,7 +96,7 @@ def promote_types(a: dtype, b: dtype) -> dtype:
         return complex128 if complex128 in (complex_of(a), complex_of(b)) else complex64
     if a._category != b._category:
         return a if a._category > b._category else b
-    return float32 if a._is_narrow and b._is_narrow else _BY_NUMPY[np.promote_types(a._numpy, b._numpy)]
+    return float32 if a._is_narrow and b._is_narrow else from_numpy_dtype(np.promote_types(a._numpy, b._numpy))
 
 
 def result_type(tensors: Sequence[dtype], zero_dim: Sequence[dtype], scalars: Sequence[dtype]) -> dtype:
@@ -123,7 +116,8 @@ class finfo:
     """The limits of a floating-point dtype: `bits`, `eps`, `max`, `min`, `tiny` and `resolution`."""
 
     def __init__(self, type: dtype = float32) -> None:
-        limits = ml_dtypes.finfo(convert_oneflow_dtype_to_numpy_dtype(type))
+        library = importlib.import_module("ml_dtypes") if type is bfloat16 else np
+        limits = library.finfo(convert_oneflow_dtype_to_numpy_dtype(type))
         self.dtype, self.bits, self.resolution = real_of(type), limits.bits, float(limits.resolution)
         self.eps, self.max, self.min, self.tiny = map(float, (limits.eps, limits.max, limits.min, limits.tiny))
 

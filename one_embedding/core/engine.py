@@ -170,3 +170,14 @@ def grad(
     if not allow_unused and any(gradient is None for gradient in found.values()):
         raise RuntimeError("grad: one of the inputs was not used to compute the outputs. Pass allow_unused=True.")
     return tuple(found[target] for target in targets)
+
+
+def unfused_gradients(
+    function: Callable[..., Sequence[Tensor]], inputs: Sequence[Tensor], gradients: Sequence[Tensor | None]
+) -> list[Tensor | None]:
+    """Give a fused operator gradients with a history, by running its equivalent in plain operators."""
+    own = [x.clone() for x in inputs]  # distinct nodes, in case one input was computed from another
+    used = [(y, g) for y, g in zip(function(*own), gradients, strict=True) if g is not None and y.requires_grad]
+    wanted = [x for x in own if x.requires_grad]
+    found = iter(grad([y for y, _ in used], wanted, [g for _, g in used], create_graph=True, allow_unused=True))
+    return [next(found) if x.requires_grad else None for x in own]

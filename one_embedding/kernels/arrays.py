@@ -162,3 +162,8 @@ def multiply_matrices(a: Array, b: Array) -> Array:
     out = cupy().empty((*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]), a.dtype)
     capture.on_every_replay(lambda: cupy().matmul(a, b, out=out))
     return out
+
+
+def multiply_rows(a: Array, b: Array) -> Array:
+    """Return the dot products of real vectors along the last dimension."""
+    return np.vecdot(a, b) if isinstance(a, np.ndarray) and a.shape[-1] > 1 else (a * b).sum(-1)

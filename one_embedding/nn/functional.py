@@ -17,6 +17,7 @@ from ..ops.layers.normalisation import *
 from ..ops.layers.padding import *
 from ..ops.layers.resizing import *
 from ..ops.layers.sliding import *
+from ..ops.layers.softmaxes import *
 from ..ops.trigonometry import tanh as tanh
 from ..ops.unary import sigmoid as sigmoid
 

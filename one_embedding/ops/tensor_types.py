@@ -57,9 +57,7 @@ class TensorType(type):
     @functools.cache
     def of(dtype: dtypes.dtype, device_type: str = "cpu") -> TensorType:
         members = {"dtype": dtype, "device_type": device_type, "is_cuda": device_type == "cuda"}
-        text = (
-            f"Make a {dtype._numpy.name} tensor on the {'GPU' if members['is_cuda'] else 'CPU'}, from sizes or values."
-        )
+        text = f"Make a {dtype._name} tensor on the {'GPU' if members['is_cuda'] else 'CPU'}, from sizes or values."
         return TensorType(f"{TYPE_NAMES[dtype]}Tensor", (), {**members, "__doc__": text})
 
     @staticmethod

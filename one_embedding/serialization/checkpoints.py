@@ -64,7 +64,7 @@ class _Packer:
         if value is None or isinstance(value, int | float | str):
             return value
         if isinstance(value, dtypes.dtype):
-            return {"dtype": value._numpy.name}
+            return {"dtype": value._name}
         if isinstance(value, Mapping):
             kind = "ordered_dict" if isinstance(value, OrderedDict) else "dict"
             return {kind: [[self.pack(key), self.pack(item)] for key, item in value.items()]}

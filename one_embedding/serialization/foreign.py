@@ -113,7 +113,7 @@ def load_oneflow(folder: Path, device: DeviceLike | None) -> Any:
         if not re.fullmatch(r"\w[\w.-]*", state["path"]):
             raise ValueError(f"{state['path']!r} is not a folder within it")
         meta, values = (folder / state["path"] / "meta").read_text(), folder / state["path"] / "out"
-        dtype = np.dtype(_ONEFLOW_TYPES[re.findall(r"data_type: *(\w+)", meta)[0]])
+        dtype = dtypes.from_numpy_dtype(_ONEFLOW_TYPES[re.findall(r"data_type: *(\w+)", meta)[0]])._numpy
         shape = [int(size) for size in re.findall(r"dim: *(\d+)", meta)]
         if values.stat().st_size != math.prod(shape) * dtype.itemsize:
             raise ValueError(f"{values} does not hold {dtype} values of the shape {shape}")

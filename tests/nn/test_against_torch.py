@@ -12,7 +12,7 @@ import torch
 
 import one_embedding as flow
 from tests.ops.cases.samples import Fixed, fraction, index, positive, real
-from tests.ops.test_against_torch import assert_same, changed, gradients, as_tensors, to_array
+from tests.ops.test_against_torch import as_tensors, assert_same, changed, gradients, to_array
 from tests.support import golden
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -37,7 +37,9 @@ def recurrent(name, states):
     return [
         Layer(name, sizes, [real(5, 2, 3)]),
         Layer(name, {**sizes, "bias": False}, [real(5, 3), state(1)]),
-        Layer(name, {**sizes, "num_layers": 2, "batch_first": True, "bidirectional": True}, [real(2, 5, 3), state(4, 2)]),
+        Layer(
+            name, {**sizes, "num_layers": 2, "batch_first": True, "bidirectional": True}, [real(2, 5, 3), state(4, 2)]
+        ),
         Layer(f"{name}Cell", sizes, [real(2, 3), state(2)]),
         Layer(f"{name}Cell", {**sizes, "bias": False}, [real(3)]),
     ]
@@ -74,7 +76,9 @@ LAYERS = [
     *by_rank("MaxPool{}d", {"kernel_size": 2, "stride": 3, "padding": 1, "dilation": 2, "return_indices": True}),
     *by_rank("MaxPool{}d", {"kernel_size": 3, "stride": 2, "ceil_mode": True}),
     *by_rank("AvgPool{}d", {"kernel_size": 2}),
-    *by_rank("AvgPool{}d", {"kernel_size": 3, "stride": 2, "padding": 1, "ceil_mode": True, "count_include_pad": False}),
+    *by_rank(
+        "AvgPool{}d", {"kernel_size": 3, "stride": 2, "padding": 1, "ceil_mode": True, "count_include_pad": False}
+    ),
     *by_rank("AvgPool{}d", {"kernel_size": 2, "divisor_override": 3}, (2, 3)),
     *by_rank("AdaptiveAvgPool{}d", {"output_size": 3}),
     *by_rank("ConstantPad{}d", {"padding": 1, "value": 2.5}),
@@ -156,6 +160,8 @@ def observe(library, module, inputs):
     outputs = torch.utils._pytree.tree_leaves(result)
     wanted = [leaf for leaf in leaves if leaf.requires_grad] + list(module.parameters())
     seen = [*outputs, *gradients(library, outputs, wanted, False), *module.state_dict().values()]
+    if type(module).__name__ in ("RNN", "GRU", "LSTM"):  # these have no functions, whose cases would check this
+        seen += gradients(library, gradients(library, outputs, wanted, True), wanted, False)
     return [to_array(value).copy() for value in seen]
 
 
@@ -164,7 +170,8 @@ def test_matches_torch(layer, device):
     ours, theirs = pair_of(layer, device)
     for training in (True, True, False):
         found, expected = (
-            observe(library, module.train(training), layer.inputs) for library, module in ((flow, ours), (torch, theirs))
+            observe(library, module.train(training), layer.inputs)
+            for library, module in ((flow, ours), (torch, theirs))
         )
         assert_same(found, expected, 1e-4, f"{ours}, training={training}")
 

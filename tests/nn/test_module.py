@@ -87,7 +87,13 @@ def test_dicts_and_parameter_lists_register_their_members():
     model.layers, model.listed = nn.ModuleDict({"gone": nn.PReLU(), "first": nn.PReLU()}), nn.ParameterList([weight])
     model.named = nn.ParameterDict({"scale": flow.zeros(1)})
     model.layers.pop("gone"), model.layers.update([("second", nn.PReLU())]), model.listed.append(flow.ones(2))
-    assert list(model.state_dict()) == ["layers.first.weight", "layers.second.weight", "listed.0", "listed.1", "named.scale"]
+    assert list(model.state_dict()) == [
+        "layers.first.weight",
+        "layers.second.weight",
+        "listed.0",
+        "listed.1",
+        "named.scale",
+    ]
     assert (model.listed[0] is weight, "scale" in model.named, model.named["scale"].requires_grad) == (True, True, True)
 
 

@@ -30,7 +30,9 @@ def test_packed_sequences_run_as_in_torch(kind, lengths, device):
         output, last = layers[library](packed, first)
         results = [packed.data, packed.batch_sizes, *rnn.pad_packed_sequence(output, True, 9.0, 7)]
         results += last if kind == "LSTM" else [last]
-        return list(map(to_array, results + gradients(library, results, [*leaves, *layers[library].parameters()], False)))
+        return list(
+            map(to_array, results + gradients(library, results, [*leaves, *layers[library].parameters()], False))
+        )
 
     assert_same(observe(flow), observe(torch), 1e-4, kind)
 
@@ -40,7 +42,11 @@ def test_lists_of_sequences_pad_and_pack_as_in_torch(device):
 
     def observe(library):
         sequences, rnn = as_tensors(sample, library, []), library.nn.utils.rnn
-        results = rnn.pad_sequence(sequences), rnn.pad_sequence(sequences, True, 7), *rnn.pack_sequence(sequences, False)
+        results = (
+            rnn.pad_sequence(sequences),
+            rnn.pad_sequence(sequences, True, 7),
+            *rnn.pack_sequence(sequences, False),
+        )
         return list(map(to_array, results))
 
     assert_same(observe(flow), observe(torch), 0, "")
@@ -70,8 +76,9 @@ def test_weight_norm_trains_and_comes_off_as_in_torch(dim, device):
 
 def test_hooks_replace_arguments_and_results_until_they_are_removed():
     layer, x = flow.nn.Identity(), flow.ones(1)
-    handles = layer.register_forward_pre_hook(lambda module, args: args[0] + 1), layer.register_forward_hook(
-        lambda module, args, result: result * 10
+    handles = (
+        layer.register_forward_pre_hook(lambda module, args: args[0] + 1),
+        layer.register_forward_hook(lambda module, args, result: result * 10),
     )
     assert (layer(x).item(), layer.forward(x).item(), flow.nn.Identity()(x).item()) == (20, 1, 1)
     assert copy.deepcopy(layer)(x).item() == 20

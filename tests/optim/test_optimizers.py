@@ -99,7 +99,9 @@ def test_bad_options_are_named(make, message):
         make(flow.nn.Parameter(flow.ones(1)))
 
 
-@pytest.mark.parametrize("case", [case for case in GOLDEN["cases"] if "error" in case], ids=lambda case: case["optimizer"])
+@pytest.mark.parametrize(
+    "case", [case for case in GOLDEN["cases"] if "error" in case], ids=lambda case: case["optimizer"]
+)
 def test_what_oneflow_refuses_is_refused(case):
     with pytest.raises(ValueError, match="momentum|amsgrad"):
         trajectory(flow, case["optimizer"], case["kwargs"])

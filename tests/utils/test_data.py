@@ -37,9 +37,7 @@ def nested(index):
 
 
 def plain(batch):
-    return torch.utils._pytree.tree_map(
-        lambda x: (x.numpy().dtype, x.tolist()) if hasattr(x, "numpy") else x, batch
-    )
+    return torch.utils._pytree.tree_map(lambda x: (x.numpy().dtype, x.tolist()) if hasattr(x, "numpy") else x, batch)
 
 
 @pytest.mark.parametrize("workers", [0, 2])
@@ -48,7 +46,10 @@ def plain(batch):
     [{"batch_size": 3}, {"batch_size": 3, "drop_last": True}, {"batch_sampler": [[4], [1, 0]]}, {"sampler": [5, 2]}],
 )
 def test_batches_are_torchs(options, workers):
-    ours, theirs = data.DataLoader(Calling(nested), num_workers=workers, **options), torch.utils.data.DataLoader(Calling(nested), **options)
+    ours, theirs = (
+        data.DataLoader(Calling(nested), num_workers=workers, **options),
+        torch.utils.data.DataLoader(Calling(nested), **options),
+    )
     assert len(ours) == len(theirs)
     for found, expected in zip(ours, theirs, strict=True):
         assert list(found["pair"].text) == list(expected["pair"].text)

@@ -1,4 +1,7 @@
-"""The CPU kernels, compiled by Numba on first use and cached on disk. Hashing and file reads exist only here."""
+"""The CPU kernels, compiled by Numba on first use and cached on disk.
+
+Hashing, file reads and fused normalisation exist only here.
+"""
 
 from .admission import admission_check, admission_count
 from .bags import pool_bags, spread_bags
@@ -20,6 +23,7 @@ from .initial import initial_values
 from .interaction import dot_interaction, dot_interaction_backward
 from .linear import linear, linear_backward, log_loss
 from .memory import GrowingArray, empty
+from .normalisation import standardise, standardise_backward
 from .queueing import STEPS_AHEAD, Counter, aside, download, mark, settle, upload, used
 from .reading import read_scattered
 from .update import reduce_gradients, update_dense, update_rows
@@ -64,6 +68,8 @@ __all__ = [
     "reduce_gradients",
     "settle",
     "spread_bags",
+    "standardise",
+    "standardise_backward",
     "trim_fields",
     "update_dense",
     "update_rows",

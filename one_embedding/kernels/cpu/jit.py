@@ -20,6 +20,11 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     return numba.njit(cache=True, nogil=True, **_OPTIONS)(function)
 
 
+def summing_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`kernel` whose sums may be reordered, so that they use vector registers."""
+    return numba.njit(cache=True, nogil=True, fastmath={"reassoc"}, **_OPTIONS)(function)
+
+
 def helper(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a function into the kernels that call it."""
     return register_jitable(forceinline=True, **_OPTIONS)(function)

@@ -8,11 +8,13 @@ from typing import Any
 from ..._tensor import Tensor
 from ...core.base import tensors_in
 from ...core.devices import DeviceLike
+from ...core.precision import precision
 from ...ops.boundary import ShapeError
 from ...ops.common import Ints, check_ndim, one_of
 from ...ops.creation import DType, empty
 from ...ops.joining import cat, stack
 from ...ops.layers.dropouts import check_dropout_rate
+from ...ops.layers.lstm import run_lstm
 from ...ops.layers.recurrence import Cell, State, gru_cell, lstm_cell, relu_cell, run_cell, tanh_cell
 from ...ops.shape import atleast_2d
 from ...store.errors import OptionError
@@ -120,14 +122,23 @@ class _Stack(_Recurrent):
     def flatten_parameters(self) -> None:
         """Only a hint: the weights need no particular layout."""
 
+    def _run_one(
+        self, suffix: str, rows: Tensor, batch_sizes: Sequence[int], first: State, backwards: bool
+    ) -> tuple[Tensor, State]:
+        if self._cell is not lstm_cell or self.proj_size or rows.dtype._is_narrow or precision.product_type:
+            step = functools.partial(self._step, suffix)
+            return run_cell(step, self._linear(rows, f"ih{suffix}"), batch_sizes, first, backwards)
+        bias = getattr(self, f"bias_ih{suffix}") + getattr(self, f"bias_hh{suffix}") if self.bias else None
+        terms = functional.linear(rows, getattr(self, f"weight_ih{suffix}"), bias)
+        return run_lstm(terms, getattr(self, f"weight_hh{suffix}"), batch_sizes, first, backwards)
+
     def _run(self, rows: Tensor, batch_sizes: Sequence[int], first: State) -> tuple[Tensor, State]:
         lasts: list[State] = []
         for layer in range(self.num_layers):
             rows, outputs = functional.dropout(rows, self.dropout, self.training and layer > 0), []
             for direction in self._directions:
-                suffix, own = f"_l{layer}{direction}", tuple(part[len(lasts)] for part in first)
-                step = functools.partial(self._step, suffix)
-                output, last = run_cell(step, self._linear(rows, f"ih{suffix}"), batch_sizes, own, bool(direction))
+                own = tuple(part[len(lasts)] for part in first)
+                output, last = self._run_one(f"_l{layer}{direction}", rows, batch_sizes, own, bool(direction))
                 outputs.append(output)
                 lasts.append(last)
             rows = cat(outputs, 1)

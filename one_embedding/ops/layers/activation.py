@@ -5,12 +5,9 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
-from ...core.base import wrap
-from ...core.recording import Results, record_outputs
-from ...kernels.arrays import Array
 from ..boundary import ShapeError, op
 from ..choosing import masked_fill, where
-from ..common import axes_of, checked, float_only, floating, narrowed, one_of, widened, xp_of
+from ..common import checked, floating, one_of
 from ..inplace import in_place, maybe_inplace
 from ..sampling import rand_like
 from ..special import erf
@@ -22,8 +19,8 @@ if TYPE_CHECKING:
 
 
 __all__ = [
-    "celu", "elu", "gelu", "glu", "hardshrink", "hardsigmoid", "hardswish", "hardtanh", "leaky_relu", "log_softmax",
-    "logsigmoid", "mish", "prelu", "relu", "relu6", "rrelu", "selu", "silu", "softmax", "softplus", "softshrink",
+    "celu", "elu", "gelu", "glu", "hardshrink", "hardsigmoid", "hardswish", "hardtanh", "leaky_relu",
+    "logsigmoid", "mish", "prelu", "relu", "relu6", "rrelu", "selu", "silu", "softplus", "softshrink",
     "softsign", "threshold",
 ]  # fmt: skip
 SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
@@ -188,36 +185,3 @@ def logsigmoid(x: Tensor) -> Tensor:
 def softplus(x: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     """Return `log(1 + exp(beta * x)) / beta`, or `x` itself where `beta * x` is past the threshold."""
     return where(x * beta > threshold, x, logsigmoid(x * -beta) / -beta)
-
-
-@op
-def softmax(x: Tensor, dim: int | None = None) -> Tensor:
-    """Turn scores into probabilities along a dimension."""
-    wide, axes, array = _shifted(x, dim)
-    xp_of(x).exp(array, out=array)
-    array /= array.sum(axes, keepdims=True)
-
-    def backward(gradients: list[Tensor], results: Results) -> list[Tensor]:
-        return [results[0] * (gradients[0] - (gradients[0] * results[0]).sum(axes, keepdim=True))]
-
-    return narrowed(record_outputs("softmax", [wrap(array)], [wide], backward)[0], x)
-
-
-@op
-def log_softmax(x: Tensor, dim: int | None = None) -> Tensor:
-    """Return the logarithm of `softmax`, precisely."""
-    (wide, axes, array), xp = _shifted(x, dim), xp_of(x)
-    array -= xp.log(xp.exp(array).sum(axes, keepdims=True))
-
-    def backward(gradients: list[Tensor], results: Results) -> list[Tensor]:
-        return [gradients[0] - results[0].exp() * gradients[0].sum(axes, keepdim=True)]
-
-    return narrowed(record_outputs("log_softmax", [wrap(array)], [wide], backward)[0], x)
-
-
-def _shifted(x: Tensor, dim: int | None) -> tuple[Tensor, tuple[int, ...], Array]:
-    """Return the input in full precision, its axis, and its values less their maximum there, in new memory."""
-    wide = widened(float_only(floating(x)))
-    axes = axes_of(int(x.ndim not in (0, 1, 3)) if dim is None else dim, x.ndim)
-    top = wide._array.max(axes, keepdims=True) if x.numel() else 0
-    return wide, axes, xp_of(x).asarray(wide._array - top, order="C")

@@ -8,8 +8,8 @@ from ..boundary import ShapeError, op
 from ..common import cast_to, check_ndim, float_only, integers_only, narrowed, widened
 from ..gathering import flat_places, pick, positions_in
 from ..shape import atleast_2d
-from .activation import log_softmax
 from .loss import check_reduction, reduced
+from .softmaxes import log_softmax
 
 if TYPE_CHECKING:
     from ..._tensor import Tensor

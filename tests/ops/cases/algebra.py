@@ -84,7 +84,9 @@ CASES = [
     Case(
         "linalg.cond",
         [[double(2, 3, 3), order] for order in (None, *_ORDERS)],
-        lambda A, p: torch.linalg.matrix_norm(A, p) * torch.linalg.matrix_norm(A.inverse(), p) if p else torch.linalg.cond(A),
+        lambda A, p: (
+            torch.linalg.matrix_norm(A, p) * torch.linalg.matrix_norm(A.inverse(), p) if p else torch.linalg.cond(A)
+        ),
         varied=False,
     ),  # PyTorch's own cannot be differentiated for most orders
     *each("linalg.inv linalg.det linalg.slogdet", _SQUARE, varied=False),

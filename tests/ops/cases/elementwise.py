@@ -74,7 +74,9 @@ CASES = [
         [*_FLOATS, [4 * real(30)]],
     ),
     # PyTorch's slope is 1/6 rounded to float32.
-    Case("hardsigmoid", [[Fixed(x) if x.dtype == "float64" else x] for (x,) in [*_FLOATS, [4 * real(30)]]], None, False),
+    Case(
+        "hardsigmoid", [[Fixed(x) if x.dtype == "float64" else x] for (x,) in [*_FLOATS, [4 * real(30)]]], None, False
+    ),
     *each("celu hardshrink softshrink", [[real(9), 0.3]]),
     Case("hardtanh", [[ties(9), 0.0, 1.0]]),
     Case("threshold", [[real(9), 0.1, 7.0]]),

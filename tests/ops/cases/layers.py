@@ -48,7 +48,10 @@ def _transposed(rank, sizes):
 
 def _unpooling(rank, sizes):
     even, odd = (
-        [part.numpy() for part in getattr(F, f"max_pool{rank}d")(torch.tensor(real(2, 2, *shape)), 2, return_indices=True)]
+        [
+            part.numpy()
+            for part in getattr(F, f"max_pool{rank}d")(torch.tensor(real(2, 2, *shape)), 2, return_indices=True)
+        ]
         for shape in ((4,) * rank, sizes)
     )
     return [[*even, 2], [*odd, 2, 2, 0, sizes]]
@@ -146,6 +149,7 @@ CASES = [
     Case(
         "batch_norm",
         [[double(4, 3, *sizes), None, None, double(3), double(3), True] for sizes in [(), (2, 5)]]
+        + [[1000 + double(900, 80, 3), None, None, double(80), double(80), True]]
         + [[real(4, 3), *_running(3)], [real(4, 3, 2), *_running(3), real(3), None, True]],
     ),
     Case("instance_norm", [[double(2, 3, 5)], [real(2, 3, 4, 2), *_running(3), real(3), real(3), False]]),
@@ -158,6 +162,7 @@ CASES = [
             [double(700, 400), (400,), double(400)],
         ],
     ),
+    *each("softmax log_softmax", [[double(700, 400), 1], [double(90, 40, 50), 1]]),
     Case("normalize", [[real(2, 3)], [real(2, 3), 1, 0]]),
     Case("cosine_similarity", [[real(2, 3), real(1, 3)], [real(2, 3), real(2, 3), 0]]),
     Case("pairwise_distance", [[real(2, 3), real(3)], [real(2, 3), real(2, 3), 1, 0.1, True]]),
