@@ -3,7 +3,7 @@ VENV ?= .venv
 REPORT ?= gpu-check.md
 BIN := $(VENV)/bin
 
-.PHONY: setup demo test lint bench soak gpu-check clean
+.PHONY: setup demo test lint api bench soak gpu-check clean
 
 setup: $(VENV)/.product
 
@@ -32,6 +32,9 @@ lint: $(VENV)/.tools
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+api: $(VENV)/.product
+	$(BIN)/python docs/write_api.py
 
 bench: $(VENV)/.peers
 	$(BIN)/python -m benchmarks.lookup

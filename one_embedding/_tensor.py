@@ -165,7 +165,7 @@ class Tensor(Methods):
         return self._array.__dlpack_device__()
 
     def type(self, dtype: Any = None, non_blocking: builtins.bool = False) -> Any:
-        """Return the name of the tensor's type, or convert it to a dtype, to a type such as `FloatTensor`, or to one so named."""
+        """Return the name of the tensor's type, or convert it to a dtype, a type such as `FloatTensor` or its name."""
         if dtype is None:
             return f"oneflow.{'cuda.' * self.is_cuda}{TYPE_NAMES[self.dtype]}Tensor"
         if isinstance(dtype, dtypes.dtype):

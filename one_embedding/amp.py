@@ -21,7 +21,7 @@ class StaticGradScaler:
 
 
 class GradScaler:
-    """A scale that adapts. A gradient that is not finite skips the step and lowers it, and a run of good steps raises it."""
+    """A scale that adapts. An overflow skips the step and lowers it, and a run of good steps raises it."""
 
     def __init__(
         self,
@@ -32,8 +32,8 @@ class GradScaler:
     ) -> None:
         if growth_factor <= 1 or growth_interval < 1 or not math.isclose(backoff_factor * growth_factor, 1):
             raise OptionError(
-                "GradScaler needs a growth_factor above 1, its inverse as backoff_factor and a positive growth_interval, "
-                f"but got {growth_factor}, {backoff_factor} and {growth_interval}."
+                "GradScaler needs a growth_factor above 1, its inverse as backoff_factor and a positive "
+                f"growth_interval, but got {growth_factor}, {backoff_factor} and {growth_interval}."
             )
         self.init_scale, self.growth_interval = _scale(init_scale), growth_interval
         self.growth_factor, self.backoff_factor = growth_factor, backoff_factor

@@ -116,7 +116,7 @@ def _result(value: Any, annotation: Any) -> Any:
 def global_function(
     type: str = "predict", function_config: None = None
 ) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Make a function of tensors take and give NumPy arrays. Under "predict" it runs with no gradients, unlike under "train"."""
+    """Make a function of tensors take and give NumPy arrays. Only under "train" does it record gradients."""
     trains = one_of("global_function: type", type, "predict", "train") == "train"
     if function_config is not None:
         raise NotImplementedError("global_function takes no function_config. For such settings, use nn.Graph.")

@@ -34,21 +34,11 @@ def test_links_lead_somewhere():
     assert [link for link in links if not link.exists()] == []
 
 
-def test_the_reference_lists_every_public_name():
-    words = set(re.findall(r"\w+", (ROOT / "docs/api.md").read_text()))
-    spaces = (
-        flow,
-        flow.nn,
-        flow.nn.functional,
-        flow.nn.init,
-        flow.nn.utils,
-        flow.optim,
-        flow.autograd,
-        flow.cuda,
-        flow._C,
-        train,
-    )
-    assert {name for space in spaces for name in space.__all__} - words == set()
+def test_the_reference_is_current_and_lists_every_public_name():
+    text = (ROOT / "docs/api.md").read_text()
+    assert text == runpy.run_path(str(ROOT / "docs/write_api.py"))["page"](), "Run make api."
+    spaces = flow, flow.nn, flow.nn.functional, flow.nn.init, flow.nn.utils, flow.optim, flow.autograd, flow._C, train
+    assert {name for space in spaces for name in space.__all__} - set(re.findall(r"\w+", text)) == set()
 
 
 def test_the_manual_lists_every_flag():

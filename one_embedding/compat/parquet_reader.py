@@ -89,7 +89,7 @@ def make_batch_reader(
     shard_count: int | None = None,
     cur_shard: int | None = None,
 ) -> BatchReader:
-    """Read Parquet files or folders `num_epochs` times, or for ever. Each row group belongs to one of `shard_count` shards."""
+    """Read Parquet files or folders `num_epochs` times, or for ever. Each row group belongs to one shard."""
     given, shard, shards = dataset_url_or_urls or urls, cur_shard or 0, 1 if shard_count is None else shard_count
     if (
         (cur_shard is None) != (shard_count is None)

@@ -201,7 +201,7 @@ def tensors_in(value: Any) -> list[Tensor]:
 
 
 def map_tensors(function: Callable[[Tensor], Any], value: Any) -> Any:
-    """Rebuild any nesting of lists, tuples and dicts with `function` applied to its tensors, in `tensors_in`'s order."""
+    """Rebuild any such nesting with `function` applied to its tensors, in `tensors_in`'s order."""
     if isinstance(value, dict):
         rebuilt = copy.copy(value)
         rebuilt.update((key, map_tensors(function, item)) for key, item in value.items())

@@ -75,7 +75,7 @@ def record_view(
 
 
 class Results:
-    """An operator's own outputs, for its gradient rule. They get their history back only when read, to avoid a cycle."""
+    """An operator's own outputs, for its gradient rule. To avoid a cycle, they have a history only once read."""
 
     def __init__(self, outputs: Sequence[Tensor]) -> None:
         self._outputs = [Operand(output.detach()) for output in outputs]

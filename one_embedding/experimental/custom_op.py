@@ -33,7 +33,7 @@ class CustomOpModule:
 
     - `py_kernel()`: `<name>_py_kernel.py` defines `forward(inputs)`, which returns an array or a tuple of them, and may
       define `backward((*outputs, *their gradients))`, which returns the inputs' gradients. Arrays are NumPy's.
-    - `gpu_kernel()`: `<name>_gpu_kernel.cu` has the same two as `extern "C" __global__` functions, for tensors on a GPU.
+    - `gpu_kernel()`: `<name>_gpu_kernel.cu` has the same two as `extern "C" __global__` functions, for a GPU.
       Each gets pointers to what it reads, then to what it writes, then the `long long` number of elements, and one
       thread for each. There is one output, and all arrays have one shape and dtype.
     - `py_api()`: `<name>_py_api.py` becomes the attribute `api`, and sees this operator as `op`.

@@ -48,7 +48,7 @@ def enable_typing_check(val: bool = True) -> None:
 def unique_with_counts(
     x: Tensor, out_idx: dtypes.dtype = dtypes.int32, name: str | None = None
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """Return a vector's distinct values as they first appear, each input's place among them, their counts and their number."""
+    """Return a vector's distinct values as they first appear, each input's place, their counts and their number."""
     check_ndim(x, 1)
     _, firsts, inverse, counts = np.unique(x.numpy(), return_index=True, return_inverse=True, return_counts=True)
     order = np.argsort(firsts)
@@ -117,7 +117,7 @@ def eager_assign_121(ref: Tensor, value: Tensor) -> None:
 
 
 def ssp_variable_proxy(var: Tensor, buffer_size: int = 1, name: str | None = None) -> tuple[Tensor, Tensor]:
-    """Return the variable, and a copy to compute with. That may be `buffer_size` steps old, and here is always current."""
+    """Return the variable, and a copy to compute with. That may be `buffer_size` steps old, but is current."""
     if buffer_size < 1:
         raise ValueError(f"ssp_variable_proxy: buffer_size must be positive, but got {buffer_size}.")
     return _filed(name, var), checked(var).clone()

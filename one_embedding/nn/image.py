@@ -1,4 +1,4 @@
-"""Preparing images. A batch is a tensor `(batch, height, width, channels)`, or a list of images whose sizes may differ."""
+"""Preparing images. A batch is a tensor `(batch, height, width, channels)`, or a list of images of any sizes."""
 
 import io
 import math
@@ -77,13 +77,13 @@ class normalize(Layer):
 
 
 class batch_align(Layer):
-    """Pads images with zeros, below and to the right, into one tensor. `shape` is rounded up to multiples of `alignment`."""
+    """Pads images with zeros, below and to the right, to `shape` rounded up to multiples of `alignment`."""
 
     def __init__(self, shape: Sequence[int], dtype: dtypes.dtype, alignment: int) -> None:
         super().__init__()
         if len(shape) != 3 or alignment < 1:
             raise OptionError(
-                f"batch_align: expected (height, width, channels) and a positive alignment, but got {shape} and {alignment}."
+                f"batch_align: expected three sizes and a positive alignment, but got {shape} and {alignment}."
             )
         self.shape, self.dtype, self.alignment = tuple(shape), dtype, alignment
 

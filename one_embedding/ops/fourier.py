@@ -186,6 +186,8 @@ def rfftfreq(
     n: int, d: float = 1.0, *, dtype: DType = None, device: DeviceLike | None = None, requires_grad: bool = False
 ) -> Tensor:
     """Return the frequencies of `rfft`'s results, for samples `d` apart."""
+    if n < 0:
+        raise ShapeError(f"n must not be negative, but got {n}.")
     return tensor(
         np.arange(n // 2 + 1) / (n * d), dtype=dtype or dtypes.float32, device=device, requires_grad=requires_grad
     )

@@ -66,7 +66,7 @@ def positions_in(index: Tensor, size: int, from_end: bool = False) -> Array:
 
 
 def flat_places(x: Tensor, axis: int, positions: Array) -> Array:
-    """Return the flat place in `x` that each element of `positions` names, by replacing its own coordinate on an axis."""
+    """Return the flat place in `x` that each of `positions` names, by replacing its own coordinate on an axis."""
     places = positions * x.shape[axis + 1 :].numel()
     for other, size in enumerate(positions.shape):
         if other != axis:

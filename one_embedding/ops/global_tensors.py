@@ -25,7 +25,7 @@ def _expect(input: Tensor, is_global: bool, caller: str) -> None:
 def local_to_global(
     input: Tensor, placement: Placement = None, sbp: Sbp = None, check_meta: bool = True, copy: bool = False
 ) -> Tensor:
-    """Make a global tensor from each rank's part. `check_meta` compares the ranks' shapes, so one rank always passes."""
+    """Make a global tensor from each rank's part. `check_meta` compares the ranks' shapes."""
     _expect(input, False, "local_to_global")
     return _relabelled(input, checked_sbp(placement, sbp, input.ndim), cast(Any, placement).type, copy)
 

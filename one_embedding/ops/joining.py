@@ -128,7 +128,7 @@ def unbind(x: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
 
 
 def pieces(x: Tensor, sizes: Sequence[int], axis: int) -> list[Tensor]:
-    """`split` as one operator, whose gradient costs one pass however many pieces there are. They must not be written to."""
+    """`split` as one operator, whose gradient costs one pass in all. The pieces must not be written to."""
     parts = split(x.detach(), sizes, axis)
 
     def backward(gradients: list[Tensor | None], _: Results) -> list[Tensor]:

@@ -59,7 +59,7 @@ def tile(input: Tensor, *counts: Any, dims: Ints | None = None) -> Tensor:
 
 @op
 def repeat_interleave(input: Tensor, repeats: Any, dim: int | None = None, output_size: int | None = None) -> Tensor:
-    """Repeat each slice along a dimension, or each value of the flattened input: all alike, or by a tensor of counts."""
+    """Repeat each slice along a dimension, or each value of the flattened input, by one count or one for each."""
     x, axis = (input.reshape(-1), 0) if dim is None else (input, axis_of(dim, input.ndim))
     counts = (
         integers_only("repeats", checked(repeats)).numpy()

@@ -276,7 +276,7 @@ def geometric_(input: Tensor, p: float, *, generator: Generator | None = None) -
 def random_(
     input: Tensor, low: int | None = None, to: int | None = None, *, generator: Generator | None = None
 ) -> Tensor:
-    """Fill with integers from [low, to), or below a lone argument. By default, any from 0 that the dtype holds exactly."""
+    """Fill with integers from [low, to), or below a lone argument. By default, any from 0 that the dtype holds."""
     if input.dtype.is_floating_point:
         most = round(2 / dtypes.finfo(input.dtype).eps)
     else:

@@ -108,6 +108,8 @@ def trapz(y: Tensor, x: Tensor | None = None, *, dx: float = 1, dim: int = -1) -
     (earlier, later), axis = _neighbours(y, dim), axis_of(dim, y.ndim) - y.ndim
     if x is None:
         return ((earlier + later) * dx).sum(axis) / 2
+    if x.ndim == 1 and len(x) != y.size(dim):
+        raise ValueError(f"{len(x)} points do not fit dimension {dim} of the shape {tuple(y.shape)}.")
     x = x.reshape(len(x), *[1] * (-1 - axis)) if x.ndim == 1 else x[(None,) * (y.ndim - x.ndim)]
     return ((earlier + later) * diff(x, dim=axis)).sum(axis) / 2
 

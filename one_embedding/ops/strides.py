@@ -52,7 +52,7 @@ def _places(like: Tensor, shape: Sequence[int], strides: Sequence[int], offset: 
 
 @op
 def as_strided(input: Tensor, size: Sequence[int], stride: Sequence[int], storage_offset: int | None = 0) -> Tensor:
-    """View the tensor's memory with any shape and strides, from an offset into that memory, or with None from its own."""
+    """View the tensor's memory with any shape and strides, from an offset into it, or with None from its own."""
     shape, strides, own = listed(size), listed(stride), (input.shape, input.stride(), input.storage_offset())
     offset, memory = own[2] if storage_offset is None else storage_offset, memory_of(input).reshape(-1)
     if len(shape) != len(strides) or min((*shape, *strides, offset)) < 0:

@@ -17,7 +17,7 @@ class _DenseOptimizer(Optimizer):
         self._check_ranges(group)
 
     def _change(self, group: ParamGroup, weights: Tensor, gradient: Tensor, average: Callable[..., Tensor]) -> Tensor:
-        """Return what to subtract. `average(name, value, decay)` moves a running average of the state, and returns it."""
+        """Return what to subtract. `average(name, value, decay)` moves and returns a running average."""
         raise NotImplementedError
 
     def _average(self, parameter: Tensor, name: str, value: Tensor, decay: float) -> Tensor:

@@ -99,7 +99,8 @@ def _unpack(node: Any, arrays: dict[str, np.ndarray], data: Path, device: device
         return (dict if kind == "dict" else OrderedDict)((unpack(key), unpack(item)) for key, item in value)
     if kind in _SEQUENCES:
         return _SEQUENCES[kind](map(unpack, value))
-    return {"float": float, "dtype": dtypes.from_numpy_dtype}[kind](value)
+    readers: dict[str, Any] = {"float": float, "dtype": dtypes.from_numpy_dtype}
+    return readers[kind](value)
 
 
 def save(obj: Any, path: PathLike, global_dst_rank: int | None = None) -> None:

@@ -23,8 +23,8 @@ from ..store.errors import DamagedFileError
 
 ONEFLOW_INDEX = "pickled_data"
 _ONEFLOW_TYPES = {
-    "kBool": "bool", "kUInt8": "uint8", "kInt8": "int8", "kChar": "int8", "kInt32": "int32", "kInt64": "int64", "kFloat16": "float16",
-    "kBFloat16": "bfloat16", "kFloat": "float32", "kDouble": "float64",
+    "kBool": "bool", "kUInt8": "uint8", "kInt8": "int8", "kChar": "int8", "kInt32": "int32", "kInt64": "int64",
+    "kFloat16": "float16", "kBFloat16": "bfloat16", "kFloat": "float32", "kDouble": "float64",
 }  # fmt: skip
 _FLAWS: tuple[type[Exception], ...] = (
     pickle.UnpicklingError,

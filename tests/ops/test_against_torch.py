@@ -20,7 +20,7 @@ KINDS = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}
 # PyTorch's are views or lazy, or OneFlow's are always contiguous.
 COPIES_HERE = {"conj", "view_as_real", "view_as_complex", "meshgrid", "einsum"}
 ARGUMENTS_DIFFER = {"polygamma"}  # the method takes them in another order
-OWN_TESTS = [Path(__file__).with_name(f"test_{name}.py") for name in ("behaviour", "random", "global")]  # no oracle
+OWN_TESTS = ["test_behaviour.py", "test_random.py", "test_global.py", "../cuda/test_stack.py"]  # with no oracle
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # PyTorch's, about its older names
 
 
@@ -193,5 +193,5 @@ def test_every_public_operator_has_a_case():
     }
     cased = {case.name.removeprefix("Tensor.") for case in CASES}
     cased |= {case["op"].rpartition(".")[2] for case in support.golden("ops.json")["cases"]}
-    own_tests = set(re.findall(r"\.(\w+)\(", "".join(path.read_text() for path in OWN_TESTS)))
-    assert {name for name in operators if not {name, name.removesuffix("_")} & cased} - own_tests == set()
+    own_tests = set(re.findall(r"\.(\w+)\(", "".join((Path(__file__).parent / name).read_text() for name in OWN_TESTS)))
+    assert not sorted({name for name in operators if not {name, name.removesuffix("_")} & cased} - own_tests)

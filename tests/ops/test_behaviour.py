@@ -1,7 +1,11 @@
 """What the table of cases cannot express: shared memory, printing and refusals."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
+import torch
 from scipy import stats
 
 import one_embedding as flow
@@ -71,3 +75,60 @@ def test_an_absent_gpu_is_a_clear_error():
     with pytest.raises(RuntimeError, match="No CUDA device"):
         layer.to("cuda")
     assert layer.weight.device == flow.device("cpu")
+
+
+@pytest.mark.parametrize(
+    "normalise",
+    [
+        lambda x: flow.nn.functional.batch_norm(x, None, None, training=True),
+        lambda x: flow.nn.functional.layer_norm(x, x.shape[1:]),
+    ],
+)
+def test_normalising_keeps_its_digits_far_from_zero(normalise, rng, device):
+    x = flow.randn(3000, 200, device=device) + 100
+    assert (normalise(x) - normalise(x.double())).abs().max() < 1e-3
+
+
+def test_filling_and_resizing_in_place(device):
+    x = flow.arange(6, device=device)
+    assert (x.resize_(2, 2).tolist(), x.nelement(), x[1].storage_offset()) == ([[0, 1], [2, 3]], 4, 2)
+    assert x.resize_as_(x.new_ones(9))[:4].tolist() == [0, 1, 2, 3]
+    assert (x.fill_(7).tolist(), x[1:].zero_().sum().item(), x[0].item()) == ([7] * 9, 0, 7)
+
+
+def test_tensor_types_make_convert_and_recognise():
+    x = flow.LongTensor([1, 2])
+    assert (x.type(), flow.FloatTensor(2, 3).shape) == ("oneflow.LongTensor", (2, 3))
+    assert (isinstance(x, flow.LongTensor), isinstance(x, flow.IntTensor)) == (True, False)
+    assert (
+        x.type(flow.HalfTensor).dtype
+        is x.type("oneflow.HalfTensor").dtype
+        is flow.cast(x, flow.half).dtype
+        is flow.half
+    )
+
+
+def test_bfloat16_computes_as_in_torch(device):
+    def results(library, device):
+        x = library.tensor([[0.1, -3.7], [300.0, 1e-3]], device=device).bfloat16().requires_grad_()
+        outputs = [x + x, x * 3, x @ x, x.sum(0), x.sigmoid(), x.softmax(1), x.max(), x + x.half(), x.long()]
+        (x.square().mean()).backward()
+        return [(str(y.dtype).split(".")[1], y.tolist()) for y in (*outputs, x.grad)]
+
+    assert results(flow, device) == results(torch, "cpu")
+
+
+def test_print_options_shorten_and_round():
+    x = flow.arange(9) / 3
+    flow.set_printoptions(precision=1, threshold=5, edgeitems=2)
+    try:
+        assert repr(x) == "tensor([0. , 0.3, ..., 2.3, 2.7], dtype=oneflow.float32)"
+    finally:
+        flow.set_printoptions(profile="default")
+    assert "0.3333" in repr(x)
+
+
+def test_importing_loads_no_heavy_library():
+    code = "import sys, one_embedding; print(*sys.modules)"
+    loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
+    assert loaded & {"numba", "scipy", "pyarrow", "cupy", "ml_dtypes", "PIL", "one_embedding.nn"} == set()

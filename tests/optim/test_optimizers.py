@@ -103,5 +103,5 @@ def test_bad_options_are_named(make, message):
     "case", [case for case in GOLDEN["cases"] if "error" in case], ids=lambda case: case["optimizer"]
 )
 def test_what_oneflow_refuses_is_refused(case):
-    with pytest.raises(ValueError, match="momentum|amsgrad"):
+    with pytest.raises(ValueError, match=r"momentum|amsgrad"):
         trajectory(flow, case["optimizer"], case["kwargs"])

@@ -36,8 +36,8 @@ _made: Counter[str] = Counter()
 class Graph:
     """Subclass it, assign modules as attributes, and define `build`. With an optimizer, each call is a training step.
 
-    `build` runs on every call, unless a GPU replays it. Each module keeps the training or evaluation mode that it had at
-    the first call. Without an optimizer, `build` runs under `no_grad`.
+    `build` runs on every call, unless a GPU replays it. Each module keeps the training or evaluation mode that it had
+    at the first call. Without an optimizer, `build` runs under `no_grad`.
     """
 
     _modules: dict[str, Module]
@@ -79,7 +79,7 @@ class Graph:
         raise NotImplementedError(f"{type(self).__name__} does not define build().")
 
     def add_optimizer(self, optim: Optimizer, *, lr_sch: LRScheduler | None = None, is_sparse: bool = False) -> None:
-        """Clip and step with an optimizer, and then with its schedule, after each `build`. `is_sparse` is only a hint."""
+        """Clip and step with an optimizer and then its schedule, after each `build`. `is_sparse` is only a hint."""
         if not isinstance(optim, Optimizer) or not isinstance(lr_sch, LRScheduler | None):
             raise TypeError(
                 f"add_optimizer: expected an optimizer and a schedule of the step, but got {optim!r} and {lr_sch!r}."
@@ -223,7 +223,7 @@ class Graph:
         only_user_py_stack: bool = True,
         op_repr_with_py_stack: bool = False,
     ) -> None:
-        """From level 0 on, report each call on standard error. The options about stacks are only hints: nothing is traced."""
+        """From level 0 on, report each call on standard error. The options about stacks are only hints."""
         self._verbose = v_level >= 0 and (ranks is None or RANK in listed(ranks) or ranks == -1)
 
     def _status(self) -> str:

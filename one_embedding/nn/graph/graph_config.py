@@ -20,7 +20,7 @@ class GraphConfig:
         self._product_type = one_of("enable_amp: dtype", dtype, dtypes.float16, dtypes.bfloat16) if mode else None
 
     def set_gradient_accumulation_steps(self, value: int) -> None:
-        """Cut each call's inputs into so many equal batches, average their gradients for one step, and join the outputs."""
+        """Cut a call's inputs into so many equal batches, step by their mean gradient, and join the outputs."""
         if operator.index(value) < 1:
             raise ValueError(f"set_gradient_accumulation_steps: expected at least 1, but got {value}.")
         self._micro_batches = value

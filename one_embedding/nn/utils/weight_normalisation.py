@@ -34,7 +34,10 @@ def _hook_key(module: Module, name: str) -> int | None:
 
 
 def weight_norm(module: M, name: str = "weight", dim: int | None = 0) -> M:
-    """Train a weight as `name_g`, its length in each slice along `dim`, and `name_v`, its direction. None or -1 mean one length."""
+    """Train a weight as `name_g`, its length in each slice along `dim`, and `name_v`, its direction.
+
+    With None or -1 as `dim`, the whole weight has one length.
+    """
     if _hook_key(module, name) is not None:
         raise RuntimeError(f"weight_norm: {name!r} is normalised already.")
     hook, weight = _WeightNorm(name, None if dim == -1 else dim), getattr(module, name).detach()

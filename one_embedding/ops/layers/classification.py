@@ -39,9 +39,9 @@ def _of_classes(
     input: Tensor,
 ) -> Tensor:
     scores, classes = (logs[None], target.reshape(-1)) if logs.ndim == 1 else (logs, target)
-    if scores.ndim < 2 or integers_only("the target", classes).shape != scores.shape[:1] + scores.shape[2:]:
+    if scores.ndim < 2 or classes.shape != scores.shape[:1] + scores.shape[2:]:
         raise ShapeError(f"a target of shape {tuple(target.shape)} does not fit an input of shape {tuple(logs.shape)}.")
-    ignored, weights = classes.long() == ignore_index, _class_weights(weight, scores)
+    ignored, weights = integers_only("the target", classes).long() == ignore_index, _class_weights(weight, scores)
     chosen = positions_in(classes.masked_fill(ignored, 0), scores.shape[1])
     shares = pick(weights, chosen).masked_fill(ignored, 0)
     losses = -pick(scores, flat_places(scores, 1, chosen[:, None])[:, 0]) * shares

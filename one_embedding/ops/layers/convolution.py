@@ -166,7 +166,7 @@ def _transposed(
         sizes = (np.array(counts) - 1) * steps - 2 * np.array(margins) + (np.array(kernel) - 1) * gaps + extras + 1
         if min(sizes) < 1 or any(extras >= np.maximum(steps, gaps)):
             raise ShapeError(
-                f"the output {sizes} must not be empty, and output_padding {extras} must be below the stride or dilation."
+                f"the output {sizes} is empty, or output_padding {extras} is not below the stride or dilation."
             )
         geometry = Geometry(tuple(sizes.tolist()), kernel, steps, margins, gaps, counts)
         return _Convolution(geometry, w.shape[1] * groups, groups).input(x, _by_group(w, groups))

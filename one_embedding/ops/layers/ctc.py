@@ -41,6 +41,8 @@ def _states(targets: Tensor, lengths: np.ndarray, blank: int, classes: int) -> n
     labels, present = integers_only("targets", targets).numpy(), np.arange(lengths.max(initial=0)) < lengths[:, None]
     if labels.ndim == 1 and len(labels) != lengths.sum():
         raise ShapeError(f"target_lengths add up to {lengths.sum()}, but there are {len(labels)} targets.")
+    if labels.ndim == 2 and len(labels) != len(lengths):
+        raise ShapeError(f"expected targets for {len(lengths)} samples, but got the shape {labels.shape}.")
     states = np.full((len(lengths), 2 * present.shape[1] + 1), blank)
     states[:, 1::2][present] = labels if labels.ndim == 1 else labels[:, : present.shape[1]][present]
     if not ((states >= 0) & (states < classes)).all():
@@ -77,6 +79,7 @@ def ctc_loss(
     check_ndim(float_only(log_probs), 2, 3)
     x = widened(log_probs if log_probs.ndim == 3 else log_probs[:, None])
     xp, (time, batch, classes), source = xp_of(x), x.shape, Operand(x)
+    check_ndim(targets, 1, 2)
     targets = targets if log_probs.ndim == 3 else atleast_2d(targets)
     steps = _lengths("input_lengths", input_lengths, batch, time)
     lengths = _lengths("target_lengths", target_lengths, batch, targets.shape[-1])

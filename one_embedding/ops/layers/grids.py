@@ -79,7 +79,7 @@ def grid_sample(
 
 @op
 def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None = False) -> Tensor:
-    """Return the grid for `grid_sample` that applies affine maps `(batch, 2, 3)` or `(batch, 3, 4)` to an output's size."""
+    """Return the grid for `grid_sample` that applies affine maps `(batch, 2, 3)` or `(batch, 3, 4)` at a size."""
     batch, _, *sizes = listed(size)
     if len(sizes) not in (2, 3) or float_only(theta).shape != (batch, len(sizes), len(sizes) + 1) or min(sizes) < 1:
         raise ValueError(f"theta of shape {tuple(theta.shape)} does not fit the size {tuple(size)}.")

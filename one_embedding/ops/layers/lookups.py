@@ -9,7 +9,7 @@ from ...core.recording import record
 from ...store.errors import OptionError
 from ..boundary import op
 from ..choosing import where
-from ..common import check_ndim, counting, integers_only, one_of, same_device
+from ..common import check_ndim, counting, float_only, integers_only, one_of, same_device
 from ..gathering import positions_in, take
 from ..joining import cat
 
@@ -36,7 +36,7 @@ def embedding(
     scale_grad_by_freq: bool = False,
     sparse: bool = False,
 ) -> Tensor:
-    """Read rows of `weight`. Those past `max_norm` are first scaled down in place. Row `padding_idx` gets no gradient."""
+    """Read rows of `weight`. Those past `max_norm` first shrink in place. Row `padding_idx` gets no gradient."""
     if sparse:
         raise NotImplementedError("there are no sparse tensors. For sparse updates, use one_embedding.Embedding.")
     check_ndim(weight, 2)
@@ -69,7 +69,7 @@ def embedding_bag(
     include_last_offset: bool = False,
     padding_idx: int | None = None,
 ) -> Tensor:
-    """Pool rows by "sum", "mean" or "max": over each row of a matrix of ids, or over bags of a vector that start at `offsets`."""
+    """Pool rows by "sum", "mean" or "max": over each row of a matrix of ids, or bags that start at `offsets`."""
     if one_of("mode", mode, "sum", "mean", "max") != "sum" and per_sample_weights is not None:
         raise NotImplementedError("per_sample_weights need mode='sum'.")
     if input.ndim != (2 if offsets is None else 1) or (
@@ -87,7 +87,7 @@ def embedding_bag(
     sizes = edges.diff()
     if (len(sizes) and edges[0] != 0) or (sizes < 0).any() or edges[-1] > len(ids):
         raise ValueError(f"offsets must rise from 0 to at most {len(ids)}.")
-    rows = embedding(ids, weight, None, max_norm, norm_type, scale_grad_by_freq, sparse)
+    rows = embedding(ids, float_only(weight), None, max_norm, norm_type, scale_grad_by_freq, sparse)
     rows = rows if per_sample_weights is None else rows * per_sample_weights.reshape(-1, 1)
     bags, padding = wrap(counting(len(sizes), ids)).repeat_interleave(sizes), padding_row(padding_idx, len(weight))
     kept = (ids[: len(bags)] != (-1 if padding is None else padding)).nonzero()[:, 0]

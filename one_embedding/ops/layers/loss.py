@@ -135,11 +135,17 @@ def kl_div(input: Tensor, target: Tensor, reduction: str = "mean", log_target: b
     return reduced(losses, reduction, input)
 
 
+def _check_ranks(*tensors: Tensor) -> None:
+    if len({x.ndim for x in tensors}) > 1:
+        raise ShapeError(f"the shapes {[tuple(x.shape) for x in tensors]} must have one number of dimensions.")
+
+
 @op
 def margin_ranking_loss(
     input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0.0, reduction: str = "mean"
 ) -> Tensor:
-    """Return how far `input1` falls short of leading `input2` by the margin, or of trailing it where the target is -1."""
+    """Return how far `input1` falls short of leading `input2` by the margin. A target of -1 swaps the two."""
+    _check_ranks(input1, input2, target)
     return reduced((margin - target * (widened(input1) - input2)).clamp(min=0), reduction, input1)
 
 
@@ -155,6 +161,9 @@ def triplet_margin_loss(
     reduction: str = "mean",
 ) -> Tensor:
     """Return how far the negative falls short of being further from the anchor than the positive, by the margin."""
+    _check_ranks(anchor, positive, negative)
+    if margin <= 0:
+        raise ValueError(f"the margin must be positive, but got {margin}.")
     near, far = (pairwise_distance(widened(anchor), other, p, eps) for other in (positive, negative))
     far = far.minimum(pairwise_distance(widened(positive), negative, p, eps)) if swap else far
     return reduced((margin + near - far).clamp(min=0), reduction, anchor)

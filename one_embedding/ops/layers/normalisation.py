@@ -89,7 +89,7 @@ def _by_channel(
     eps: float,
     over_batch: bool,
 ) -> Tensor:
-    channels, running = _channels(input), [figure.data for figure in (mean, variance) if figure is not None]
+    channels, running = _channels(input), [float_only(figure).data for figure in (mean, variance) if figure is not None]
     x, weight, bias = _arranged(input, weight, bias, len(input), channels[0], channels)
     if not x.numel():
         return _restored(x * weight + bias, input)
@@ -123,7 +123,7 @@ def batch_norm(
     momentum: float = 0.1,
     eps: float = 1e-5,
 ) -> Tensor:
-    """Standardise each channel: in training by the batch's figures, which move the running ones, and otherwise by those."""
+    """Standardise each channel: by the running figures, or in training by the batch's, which move those."""
     return _by_channel(input, running_mean, running_var, weight, bias, training, momentum, eps, over_batch=True)
 
 

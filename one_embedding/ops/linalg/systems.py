@@ -136,7 +136,7 @@ def triangular_solve(
 @op
 def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False) -> Tensor:
     """Solve for the right side `input`, given the Cholesky factor `input2` of the system."""
-    factor = adjoint(matrices(input2, square=True)) if upper else input2
+    factor = matrices(adjoint(input2) if upper else input2, square=True)
     factor = factor - factor.detach().triu(1)  # as in PyTorch, the unused triangle gets a gradient too
     return solve_matrices(factor @ adjoint(factor), input)
 

@@ -13,7 +13,7 @@ __all__ = ["DistributedSampler"]
 
 
 class DistributedSampler(Sampler[int]):
-    """One rank's share of the indices. Shares are made equal by repeating a few, or with `drop_last` by leaving a few out."""
+    """One rank's share of the indices. To make shares equal, a few repeat, or with `drop_last` are left out."""
 
     def __init__(
         self,

@@ -82,7 +82,7 @@ def _wrap(value, seen):
 def _captured(steps, function, args, kwargs):
     """Keep a call for the graph's launches. Until then nothing is written, and its result is garbage."""
     name = function.__name__
-    if name in LIBRARY_CALLS or hasattr(np.linalg, name) and function is getattr(np.linalg, name):
+    if name in LIBRARY_CALLS or (hasattr(np.linalg, name) and function is getattr(np.linalg, name)):
         raise NotImplementedError("calling cuBLAS API during stream capture is currently unsupported")
     call = np.errstate(all="ignore")(functools.partial(function, *args, **kwargs))
     if name in WRITERS or "out" in kwargs or (name.startswith("__i") and name != "__invert__"):

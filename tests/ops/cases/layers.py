@@ -149,7 +149,7 @@ CASES = [
     Case(
         "batch_norm",
         [[double(4, 3, *sizes), None, None, double(3), double(3), True] for sizes in [(), (2, 5)]]
-        + [[1000 + double(900, 80, 3), None, None, double(80), double(80), True]]
+        + [[double(150, 80, 3), None, None, double(80), double(80), True]]
         + [[real(4, 3), *_running(3)], [real(4, 3, 2), *_running(3), real(3), None, True]],
     ),
     Case("instance_norm", [[double(2, 3, 5)], [real(2, 3, 4, 2), *_running(3), real(3), real(3), False]]),

@@ -1,0 +1,102 @@
+"""Write `api.md` from the package's signatures and docstrings. `make api` runs it."""
+
+import inspect
+from pathlib import Path
+
+import one_embedding as flow
+from one_embedding import train
+
+PAGE = Path(__file__).with_name("api.md")
+INTRODUCTION = """# API
+
+Only the names on this page are public. Arguments and results are OneFlow 0.9's, [with these differences](oneflow.md),
+and otherwise PyTorch's. `help()` has more on each one. Below, `flow` is `one_embedding`, and the names of
+`flow.one_embedding` can also be imported from the package's top. `make api` generates this page.
+"""
+
+
+def namespaces(path, module):
+    yield path, module
+    for name in module.__all__:
+        if inspect.ismodule(value := getattr(module, name)):
+            yield from namespaces(f"{path}.{name}", value)
+
+
+def parameters(value, is_method):
+    def shown(one):
+        default = "default_generator" if one.default is flow.default_generator else repr(one.default)
+        stars = {one.VAR_POSITIONAL: "*", one.VAR_KEYWORD: "**"}.get(one.kind, "")
+        return stars + one.name + ("" if one.default is one.empty else f"={default.replace('oneflow.', '')}")
+
+    listed = list(inspect.signature(value).parameters.values())[is_method:]
+    words, kinds = list(map(shown, listed)), [one.kind for one in listed]
+    if inspect.Parameter.KEYWORD_ONLY in kinds and inspect.Parameter.VAR_POSITIONAL not in kinds:
+        words.insert(kinds.index(inspect.Parameter.KEYWORD_ONLY), "*")
+    return f"({', '.join(words)})"
+
+
+def entry(name, value, is_method=False):
+    is_call = inspect.isroutine(value) or (inspect.isclass(value) and value is not flow.Size)
+    summary = (inspect.getdoc(value) or "").partition("\n\n")[0].replace("\n", " ")
+    return f"- `{name}{parameters(value, is_method) if is_call else ''}`{': ' * bool(summary)}{summary}"
+
+
+def members(kind, described):
+    """Yield the class's own documented members, and those of any base that has no entry."""
+    bases = [base for base in kind.__mro__ if base.__module__.startswith("one_embedding")]
+    own = {name for base in bases if base is kind or id(base) not in described for name in vars(base)}
+    for name in sorted(name for name in own if not name.startswith("_")):
+        value, stored = getattr(kind, name), inspect.getattr_static(kind, name)
+        if (inspect.isroutine(value) or isinstance(value, property)) and value.__doc__:
+            yield name, value, inspect.isfunction(stored)
+
+
+def section(path, module, described, classes):
+    lines, repeated = [f"## `{path}`", ""], []
+    for name in module.__all__:
+        value = getattr(module, name)
+        if not (inspect.isroutine(value) or inspect.isclass(value)) or described.setdefault(id(value), path) != path:
+            repeated += [name] * (not inspect.ismodule(value))
+            continue
+        lines.append(entry(name, value))
+        if inspect.isclass(value) and value is not flow.Tensor:
+            lines += [f"  {entry(*member)}" for member in members(value, classes)]
+    return lines + ["", f"Also: {', '.join(f'`{name}`' for name in repeated)}."] * bool(repeated)
+
+
+def tensor_section(described):
+    own, functions, in_place = [], [], []
+    for name, value, is_method in members(flow.Tensor, ()):
+        if id(value) in described:
+            functions.append(f"`{name}`")
+        elif name.endswith("_") and callable(getattr(flow.Tensor, name[:-1], None)):
+            in_place.append(f"`{name}`")
+        else:
+            own.append(entry(name, value, is_method))
+    return [
+        "## `flow.Tensor`",
+        "",
+        *own,
+        "",
+        f"As the functions: {', '.join(functions)}.",
+        "",
+        f"In place: {', '.join(in_place)}.",
+    ]
+
+
+def page():
+    spaces = [*namespaces("flow", flow), ("one_embedding.train", train)]
+    spaces.sort(key=lambda pair: (pair[1] is not flow.one_embedding, pair[1] is flow._C))
+    classes = {id(value) for _, module in spaces for value in map(vars(module).get, module.__all__)}
+    described = {}
+    sections = [section(path, module, described, classes) for path, module in spaces]
+    return "\n".join(
+        [
+            INTRODUCTION,
+            *("\n".join(lines).replace("\n\n\n", "\n\n") + "\n" for lines in [*sections, tensor_section(described)]),
+        ]
+    )
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page())
