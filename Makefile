@@ -25,7 +25,7 @@ demo: $(VENV)/.product
 	$(BIN)/one-embedding demo
 
 test: $(VENV)/.tools
-	$(BIN)/pytest --quiet
+	$(BIN)/pytest --quiet --numprocesses logical --maxprocesses 4
 
 lint: $(VENV)/.tools
 	$(BIN)/ruff check .

@@ -29,12 +29,13 @@ def stages():
     python, tool = [sys.executable, "-m"], [sys.executable, "-m", "one_embedding"]
     tests = [*python, "pytest", "-m", "cuda", "-q", "-rfEs", "--tb=short", "-p", "no:cacheprovider"]
     workers = ["-n", str(min(os.cpu_count(), 8))] if importlib.util.find_spec("xdist") else []
+    apart = ["tests/kernels", "tests/ops", "tests/nn/test_against_torch.py"]
     sanitizer = ["compute-sanitizer", "--tool", "memcheck", "--error-exitcode", "1"]
     demo = [*tool, "demo", "--device", "cuda", "--rows", "50000", "--cache-mb", "4", "--json", "--store"]
     return [
         Stage("doctor", [*tool, "doctor"], 25),
         Stage("kernels", [*tests, "tests/kernels"], 45),
-        Stage("all other device tests", [*tests, *workers, "--ignore=tests/kernels"], 160),
+        Stage("tables, training and Graphs", [*tests, *workers, *(f"--ignore={path}" for path in apart)], 100),
         Stage(
             "compute-sanitizer on the hash table",
             [*sanitizer, *tests, "tests/kernels/test_index.py", "-k", "not dict"],
@@ -45,6 +46,7 @@ def stages():
             Stage(f"benchmark: {name}", [*python, "benchmarks.gpu", "--only", name], seconds)
             for name, seconds in (("hash-table", 25), ("lookup", 140), ("dlrm", 55))
         ),
+        Stage("operators and modules", [*tests, *workers, *apart[1:]], 60),  # last, since CuPy compiles much for them
     ]
 
 

@@ -100,6 +100,7 @@ def test_the_comparison_notices_each_kind_of_mismatch():
         (lambda x: flow.add([x, x, x]), lambda x: 3 * x),
         (lambda x: flow.add(inputs=[x, x]), lambda x: 2 * x),
         (lambda x: flow.pow(2, x), lambda x: 2**x),
+        (lambda x: flow._C.transpose(flow._C.leaky_relu(-x, 2), (1, 0)), lambda x: -2 * x.T),
         (lambda x: flow.max(x, -x), lambda x: x),
         (lambda x: x.min(other=-x), lambda x: -x),
         (lambda x: flow.argmax(x, 1, None), lambda x: x.argmax(1)),
