@@ -47,6 +47,7 @@ def our_trainer(store_options, device="cpu"):
     model, losses, log_loss = our_model(store_options).to(device), [], flow.nn.BCEWithLogitsLoss()
     optimizer = flow.optim.Adagrad(model.parameters(), lr=RATE, eps=EPSILON)
     TABLES.fill(model.embedding, optimizer)
+    flow.nn.parallel.DistributedDataParallel(model)
 
     def step(inputs, coming_ids=None):
         dense, ids, labels = inputs

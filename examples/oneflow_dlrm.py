@@ -130,10 +130,12 @@ def main():
     subprocess.run([sys.executable, "-m", "oneflow", "--doctor"], check=True)
     flow.boxing.nccl.enable_all_to_all(True)
     flow.manual_seed(0)
-    args.folder.mkdir(parents=True, exist_ok=True)
-    train_log, test_log = args.folder / "train.parquet", args.folder / "test.parquet"
-    write_log(train_log, 80, seed=1)
-    write_log(test_log, 10, seed=2)
+    rank, train_log, test_log = flow.env.get_rank(), args.folder / "train.parquet", args.folder / "test.parquet"
+    if rank == 0:
+        args.folder.mkdir(parents=True, exist_ok=True)
+        write_log(train_log, 80, seed=1)
+        write_log(test_log, 6 * flow.env.get_world_size(), seed=2)
+    flow.comm.barrier()
 
     model, reloaded = (Dlrm(args.store, args.folder / name) for name in ("table", "reloaded-table"))
     for one in (model, reloaded):
@@ -143,13 +145,15 @@ def main():
         loss = graph(*batch)
         if step % 40 == 0:
             with os.popen("nvidia-smi --query-gpu=memory.used --format=csv") as answer:
-                memory = answer.read().split("\n")[flow.env.get_rank() + 1]
+                memory = answer.read().split("\n")[rank + 1]
             print(f"step {step}, loss {loss.numpy():.4f}, GPU memory {memory}")
 
     checkpoint = args.folder / "checkpoints" / f"step-{args.steps}"
     flow.save(model.state_dict(), checkpoint, global_dst_rank=0)
     reloaded.load_state_dict(flow.load(checkpoint, global_src_rank=0))
-    print("AUC {:.6f}, reloaded {:.6f}".format(*(evaluate(one, test_log, args.amp) for one in (model, reloaded))))
+    scores = [evaluate(one, test_log, args.amp) for one in (model, reloaded)]
+    if rank == 0:
+        print("AUC {:.6f}, reloaded {:.6f}".format(*scores))
 
 
 if __name__ == "__main__":

@@ -10,10 +10,12 @@ from typing import Any, Self
 import numpy as np
 
 from ._methods import Methods
-from .core import devices, dtypes, engine, placements
+from .core import devices, dtypes, engine, locality, placements
 from .core.base import TensorBase
+from .core.boxing import converted
 from .core.devices import DeviceLike
 from .core.graph import Storage
+from .core.layouts import WHOLE, Layout
 from .core.placements import Placement, Sbp
 from .core.printing import values_as_text
 from .kernels.arrays import is_pinned, to_host
@@ -32,11 +34,12 @@ class Tensor(Methods):
         self, *args: Any, device: DeviceLike | None = None, placement: Placement = None, sbp: Sbp = None
     ) -> None:
         made = construct(args, dtypes.float32, device=device, placement=placement, sbp=sbp)
-        self._array, self._storage, self._sbp = made._array, made._storage, made._sbp
+        self._array, self._storage, self._layout = made._array, made._storage, made._layout
 
     def numpy(self) -> np.ndarray:
-        """Return the values as an array, which shares the memory of a CPU tensor."""
-        return to_host(self._array).view()
+        """Return the values as an array, which shares the memory of a CPU tensor. All ranks gather a global one."""
+        whole = self if self._layout is None or locality.state.inside else converted(self.detach(), WHOLE)
+        return to_host(whole._array).view()
 
     def item(self) -> Any:
         """Return the one value as a Python number."""
@@ -83,12 +86,12 @@ class Tensor(Methods):
     @property
     def is_global(self) -> builtins.bool:
         """Whether the tensor has a placement and an sbp."""
-        return self._sbp is not None
+        return self._layout is not None
 
     @property
     def is_local(self) -> builtins.bool:
         """Whether the tensor is not global."""
-        return self._sbp is None
+        return self._layout is None
 
     @property
     def is_lazy(self) -> builtins.bool:
@@ -98,14 +101,17 @@ class Tensor(Methods):
     @property
     def sbp(self) -> tuple[placements.sbp, ...]:
         """How a global tensor is spread over each axis of its ranks."""
-        if self._sbp is None:
+        return self._global_layout().sbp
+
+    def _global_layout(self) -> Layout:
+        if self._layout is None:
             raise RuntimeError("A local tensor has no placement and no sbp. Use to_global(), or its device.")
-        return self._sbp
+        return self._layout
 
     @property
     def placement(self) -> placements.placement:
         """The device type and the ranks of a global tensor."""
-        return placements.placement(self.device.type, np.full([1] * len(self.sbp), placements.RANK))
+        return placements.placement(self.device.type, self._global_layout().place.ranks)
 
     @property
     def real(self) -> Tensor:
@@ -196,7 +202,7 @@ class Tensor(Methods):
     def __len__(self) -> builtins.int:
         if self.ndim == 0:
             raise TypeError("A 0-d tensor has no length, and cannot be iterated. Use item().")
-        return len(self._array)
+        return self.shape[0]
 
     def __iter__(self) -> Iterator[Tensor]:
         return (self[position] for position in range(len(self)))
@@ -242,7 +248,7 @@ class Tensor(Methods):
             raise RuntimeError("Only a leaf tensor can be copied or pickled. Use detach() or clone().")
         if self._rows is not None:
             raise TypeError("An embedding table cannot be copied or pickled. Use state_dict() or save_snapshot().")
-        return {**vars(self), "_storage": None, "_view": None, "_hooks": None}
+        return {**vars(self), "_storage": None, "_view": None, "_hooks": None, "_replicas": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _storage=Storage(state["_array"]))

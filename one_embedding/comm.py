@@ -1,23 +1,30 @@
-"""Collectives on local tensors. With one rank, each is a check and at most a copy."""
+"""Collectives on local tensors, which all ranks call in the same order. They record no gradients."""
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Sequence
 
+import numpy as np
+
 from ._tensor import Tensor
-from .core.devices import DeviceLike
+from .core.base import wrap
+from .core.devices import DeviceLike, move
 from .core.grad_mode import no_grad
-from .core.placements import RANK, WORLD_SIZE, check_rank
+from .core.placements import check_rank
+from .kernels.arrays import Array, namespace
 from .ops.boundary import ShapeError
-from .ops.common import checked
+from .ops.common import checked, packed
 from .ops.creation import DType
 from .store.errors import OptionError
+from .transport import collectives, mpi
+from .transport.agreement import together
+from .transport.world import RANK, WORLD_SIZE
 
 __all__ = [
     "all_gather", "all_reduce", "all_to_all", "barrier", "broadcast", "gather", "recv", "reduce", "reduce_scatter",
     "scatter", "send",
 ]  # fmt: skip
 
-_sent: deque[Tensor] = deque()  # from this rank to itself
+_arrived: dict[int, deque[tuple[np.ndarray, str]]] = defaultdict(deque)  # by sender: values, and their device's type
 
 
 def _local(caller: str, tensor: Tensor) -> Tensor:
@@ -26,75 +33,102 @@ def _local(caller: str, tensor: Tensor) -> Tensor:
     return tensor
 
 
-def _one_for_each_rank(caller: str, tensors: Sequence[Tensor] | None) -> Sequence[Tensor]:
+def _by_rank(caller: str, tensors: Sequence[Tensor] | None) -> dict[int, Tensor]:
     if not isinstance(tensors, list | tuple) or len(tensors) != WORLD_SIZE:
         raise OptionError(f"{caller}: expected a list with one tensor for each of {WORLD_SIZE} rank(s).")
-    return tensors
+    return dict(enumerate(tensors))
 
 
 @no_grad()
-def _deliver(caller: str, target: Tensor, source: Tensor) -> Tensor:
-    if (_local(caller, target).shape, target.dtype) != (_local(caller, source).shape, source.dtype):
-        raise ShapeError(
-            f"{caller}: {source.dtype} {tuple(source.shape)} does not fit {target.dtype} {tuple(target.shape)}."
-        )
-    return target.copy_(source)
+def _fill(target: Tensor, values: Array) -> None:
+    target.copy_(wrap(values))
+
+
+def _deliver(caller: str, sends: dict[int, Tensor], receives: dict[int, Tensor]) -> None:
+    """Fill tensors with what the ranks send, once all have seen that those fit."""
+
+    def describe(tensors: dict[int, Tensor]) -> dict[int, str]:
+        return {rank: f"{_local(caller, x).dtype} {tuple(x.shape)} on {x.device.type}" for rank, x in tensors.items()}
+
+    offers, wanted = mpi.share(caller, describe(sends)), describe(receives)
+    with together(caller):
+        for rank, offer in enumerate(offers):
+            if offer.get(RANK) != wanted.get(rank):
+                raise ShapeError(f"{caller}: {offer.get(RANK)} from rank {rank} does not fit {wanted.get(rank)}.")
+    like = next(iter((sends | receives).values()))._array
+    arrays = {rank: namespace(like).empty(x._array.shape, x._array.dtype) for rank, x in receives.items()}
+    collectives.exchange({rank: packed(x) for rank, x in sends.items()}, arrays, like)
+    for rank, target in receives.items():
+        _fill(target, arrays[rank])
+
+
+def _sum(caller: str, tensor: Tensor) -> Array:
+    collectives.all_reduce(caller, total := _local(caller, tensor)._array.copy(order="C"))
+    return total
 
 
 def barrier() -> None:
     """Wait until every rank has come here."""
+    mpi.announce("barrier")
 
 
 def all_reduce(tensor: Tensor) -> None:
     """Replace the tensor with its sum over the ranks."""
-    _local("all_reduce", tensor)
+    _fill(tensor, _sum("all_reduce", tensor))
 
 
 def reduce(tensor: Tensor, dst: int) -> None:
     """Replace rank `dst`'s tensor with the sum over the ranks."""
     check_rank("reduce", dst)
-    _local("reduce", tensor)
+    total = _sum(f"reduce to rank {dst}", tensor)
+    if dst == RANK:
+        _fill(tensor, total)
 
 
 def broadcast(tensor: Tensor, src: int) -> None:
     """Replace the tensor with rank `src`'s."""
     check_rank("broadcast", src)
-    _local("broadcast", tensor)
+    _fill(tensor, collectives.broadcast("broadcast", _local("broadcast", tensor)._array, src))
 
 
 def all_gather(tensor_list: Sequence[Tensor], tensor: Tensor) -> None:
     """Fill the list with every rank's tensor."""
-    _deliver("all_gather", _one_for_each_rank("all_gather", tensor_list)[RANK], tensor)
+    _deliver("all_gather", dict.fromkeys(range(WORLD_SIZE), tensor), _by_rank("all_gather", tensor_list))
 
 
 def gather(tensor: Tensor, gather_list: Sequence[Tensor] | None = None, dst: int = 0) -> None:
     """Fill rank `dst`'s list with every rank's tensor."""
     check_rank("gather", dst)
-    _deliver("gather", _one_for_each_rank("gather", gather_list)[RANK], tensor)
+    _deliver("gather", {dst: tensor}, _by_rank("gather", gather_list) if dst == RANK else {})
 
 
 def scatter(tensor: Tensor, scatter_list: Sequence[Tensor] | None = None, src: int = 0) -> None:
     """Fill each rank's tensor with its entry in rank `src`'s list."""
     check_rank("scatter", src)
-    _deliver("scatter", tensor, _one_for_each_rank("scatter", scatter_list)[RANK])
+    _deliver("scatter", _by_rank("scatter", scatter_list) if src == RANK else {}, {src: tensor})
 
 
+@no_grad()
 def reduce_scatter(output: Tensor, input_list: Sequence[Tensor]) -> None:
     """Fill each rank's output with the sum of its entries in all ranks' lists."""
-    _deliver("reduce_scatter", output, _one_for_each_rank("reduce_scatter", input_list)[RANK])
+    parts = _local("reduce_scatter", output).new_zeros(WORLD_SIZE, *output.shape)
+    _deliver("reduce_scatter", _by_rank("reduce_scatter", input_list), dict(enumerate(parts)))
+    output.copy_(parts.sum(0))
 
 
 def all_to_all(output_tensor_list: Sequence[Tensor], input_tensor_list: Sequence[Tensor]) -> None:
     """Send each rank its entry of the inputs, and fill the outputs with what each rank sends."""
-    _deliver(
-        "all_to_all", *(_one_for_each_rank("all_to_all", one)[RANK] for one in (output_tensor_list, input_tensor_list))
-    )
+    _deliver("all_to_all", _by_rank("all_to_all", input_tensor_list), _by_rank("all_to_all", output_tensor_list))
 
 
 def send(input: Tensor, dst: int, send_meta: bool = True) -> None:
     """Send a tensor to a rank's `recv`. Its shape and dtype always go with it, so `send_meta` is only a hint."""
     check_rank("send", dst)
-    _sent.append(_local("send", input).detach().clone())
+    letter = _local("send", input).numpy().copy(), input.device.type
+    if dst == RANK:
+        _arrived[RANK].append(letter)
+    else:
+        mpi.send(letter, dst)
 
 
 def recv(
@@ -107,12 +141,17 @@ def recv(
 ) -> Tensor:
     """Return the next tensor that a rank has sent, which must have `shape` and `dtype` if they are given."""
     check_rank("recv", src)
-    if not _sent:
-        raise RuntimeError("recv: nothing has been sent, and no other rank could send it.")
-    waiting = _sent[0]
-    target = (
-        waiting.new_empty(waiting.shape if shape is None else shape, dtype=dtype, device=device) if out is None else out
-    )
-    _deliver("recv", target, waiting)
-    _sent.popleft()
-    return target
+    if not _arrived[src]:
+        if src == RANK:
+            raise RuntimeError("recv: nothing has been sent by this rank to itself.")
+        _arrived[src].append(mpi.receive(src))
+    values, device_type = _arrived[src][0]
+    result = wrap(move(values, device or (device_type if out is None else out.device)))
+    wanted = (dtype or result.dtype, tuple(result.shape if shape is None else shape))
+    for kind, sizes in [wanted, *([] if out is None else [(_local("recv", out).dtype, tuple(out.shape))])]:
+        if (kind, sizes) != (result.dtype, result.shape):
+            raise ShapeError(f"recv: {result.dtype} {tuple(result.shape)} does not fit {kind} {sizes}.")
+    _arrived[src].popleft()
+    if out is not None:
+        _fill(out, result._array)
+    return result if out is None else out

@@ -1,6 +1,7 @@
-"""This process's place among the ranks. It is the only one."""
+"""This process's place among the ranks."""
 
-from .core.placements import RANK, WORLD_SIZE, placement
+from .core.placements import placement
+from .transport.world import LOCAL_RANK, NODE_COUNT, RANK, WORLD_SIZE
 
 __all__ = [
     "all_device_placement", "get_local_rank", "get_node_size", "get_rank", "get_world_size", "init_rdma",
@@ -20,12 +21,12 @@ def get_rank() -> int:
 
 def get_local_rank() -> int:
     """Return this process's number on its machine."""
-    return RANK
+    return LOCAL_RANK
 
 
 def get_node_size() -> int:
     """Return the number of machines."""
-    return 1
+    return NODE_COUNT
 
 
 def all_device_placement(device_type: str) -> placement:
@@ -34,9 +35,9 @@ def all_device_placement(device_type: str) -> placement:
 
 
 def init_rdma() -> None:
-    """Only a hint, which changes nothing: one rank uses no network."""
+    """Only a hint, which changes nothing: MPI and NCCL choose the network."""
 
 
 def rdma_is_initialized() -> bool:
-    """Say whether RDMA is in use, which it never is on one rank."""
+    """Return False: any RDMA is MPI's or NCCL's own."""
     return False

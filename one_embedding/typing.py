@@ -11,10 +11,10 @@ from ._tensor import Tensor
 from .core import dtypes
 from .core.base import map_tensors
 from .core.grad_mode import GradMode
-from .core.placements import RANK, WORLD_SIZE
 from .ops.boundary import ShapeError
 from .ops.common import axis_of, listed, one_of
 from .ops.creation import tensor
+from .transport.world import RANK, WORLD_SIZE
 
 __all__ = ["Bundle", "Callback", "ListListNumpy", "ListNumpy", "Numpy", "global_function"]
 

@@ -29,13 +29,14 @@ def stages():
     python, tool = [sys.executable, "-m"], [sys.executable, "-m", "one_embedding"]
     tests = [*python, "pytest", "-m", "cuda", "-q", "-rfEs", "--tb=short", "-p", "no:cacheprovider"]
     workers = ["-n", str(min(os.cpu_count(), 8))] if importlib.util.find_spec("xdist") else []
-    apart = ["tests/kernels", "tests/ops", "tests/nn/test_against_torch.py"]
+    apart = ["tests/kernels", "tests/ranks", "tests/ops", "tests/nn/test_against_torch.py"]
     sanitizer = ["compute-sanitizer", "--tool", "memcheck", "--error-exitcode", "1"]
     demo = [*tool, "demo", "--device", "cuda", "--rows", "50000", "--cache-mb", "4", "--json", "--store"]
     return [
         Stage("doctor", [*tool, "doctor"], 25),
         Stage("kernels", [*tests, "tests/kernels"], 45),
-        Stage("tables, training and Graphs", [*tests, *workers, *(f"--ignore={path}" for path in apart)], 100),
+        Stage("tables, training and Graphs", [*tests, *workers, *(f"--ignore={path}" for path in apart)], 85),
+        Stage(f"NCCL and several ranks, on {flow.cuda.device_count()} GPU(s)", [*tests, *workers, "tests/ranks"], 40),
         Stage(
             "compute-sanitizer on the hash table",
             [*sanitizer, *tests, "tests/kernels/test_index.py", "-k", "not dict"],
@@ -46,7 +47,7 @@ def stages():
             Stage(f"benchmark: {name}", [*python, "benchmarks.gpu", "--only", name], seconds)
             for name, seconds in (("hash-table", 25), ("lookup", 140), ("dlrm", 55))
         ),
-        Stage("operators and modules", [*tests, *workers, *apart[1:]], 60),  # last, since CuPy compiles much for them
+        Stage("operators and modules", [*tests, *workers, *apart[2:]], 45),  # last, since CuPy compiles much for them
     ]
 
 

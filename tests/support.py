@@ -41,6 +41,7 @@ STORES = {
 }
 AVAILABLE_STORES = [store for store in STORES if store != "rocksdb" or importlib.util.find_spec("rocksdict")]
 MAIN_STORES = ["device_mem", "cached_host_mem", "log", "rocksdb"]
+AVAILABLE_MAIN_STORES = [store for store in MAIN_STORES if store in AVAILABLE_STORES]
 
 
 def new_table(path, dim=4, key_type=flow.int64, tables=None, store="device_mem", **options):

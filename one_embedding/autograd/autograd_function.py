@@ -7,7 +7,9 @@ from typing import Any
 
 from .._tensor import Tensor
 from ..core.base import TensorBase
+from ..core.boxing import gradient_for_graph, gradient_for_users
 from ..core.grad_mode import no_grad
+from ..core.locality import locally
 from ..core.recording import Operand, Results, needs_grad, record_outputs
 
 __all__ = ["Function", "FunctionAutoGradCaptureState"]
@@ -68,10 +70,14 @@ class Function:
         def backward(gradients: list[Tensor | None], results: Results) -> list[Tensor | None]:
             given: list[Any] = [None] * count
             for place, tensor, gradient in zip(places, made, gradients, strict=True):
-                given[place] = tensor.new_zeros(tensor.shape) if gradient is None else gradient.clone()
+                own = tensor.new_zeros(tensor.shape) if gradient is None else gradient.clone()
+                given[place] = gradient_for_users(own, tensor._layout)
             numbers = {id(tensor): number for number, tensor in enumerate(fresh) if tensor is not None}
             ctx._as_output = lambda tensor: results[numbers[id(tensor)]] if id(tensor) in numbers else tensor
-            return _one_for_each(cls.__name__, cls.backward(ctx, *given), inputs)
+            with locally(False):
+                returned = _one_for_each(cls.__name__, cls.backward(ctx, *given), inputs)
+            pairs = zip(returned, inputs, strict=True)
+            return [g if g is None else gradient_for_graph(g, getattr(x, "_layout", None)) for g, x in pairs]
 
         for place, tensor, output in zip(
             places, made, record_outputs(cls.__name__, made, inputs, backward), strict=True

@@ -1,12 +1,14 @@
 """The `one-embedding` command. Commands import what they need when they run, so that `--help` is quick."""
 
-import sys
 from typing import Annotated
 
 import typer
 
+from ..transport.world import RANK, fail
 from ..version import __version__
 from . import doctor, running, tables, training
+
+_SHARED_COMMANDS = ("demo", "train", "eval", "predict", "run")
 
 app = typer.Typer(
     help="Train click-through-rate models with huge embedding tables.",
@@ -32,9 +34,11 @@ def _show_version(wanted: bool) -> None:
 
 @app.callback()
 def _options(
+    context: typer.Context,
     version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
 ) -> None:
-    pass
+    if RANK and context.invoked_subcommand not in _SHARED_COMMANDS:
+        raise typer.Exit  # the first rank does these alone
 
 
 def main() -> None:
@@ -43,4 +47,4 @@ def main() -> None:
     except (OSError, ValueError, FloatingPointError, MemoryError, ImportError) as error:
         from .output import printable
 
-        sys.exit(f"Error: {printable(str(error) or type(error).__name__)}")
+        fail("Error: " + printable(" ".join([str(error) or type(error).__name__, *getattr(error, "__notes__", ())])))

@@ -18,6 +18,7 @@ _LIBRARIES = (
     "xxhash",
     "lmdb",
     "rocksdict",
+    "mpi4py",
     "cupy-cuda12x",
     "cupy-cuda13x",
 )

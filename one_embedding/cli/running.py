@@ -16,4 +16,4 @@ def run(
     """Run a OneFlow script unchanged."""
     from ..compat.runner import run_script
 
-    raise typer.Exit(run_script(script, arguments or [], cpu))
+    run_script(script, arguments or [], cpu)

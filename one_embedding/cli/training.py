@@ -9,6 +9,8 @@ from typing import Annotated, Any
 
 from typer import Argument, Context, Exit, Option
 
+from ..transport.mpi import share
+from ..transport.world import RANK
 from .output import AsJson, ProgressBar, show
 
 Data = Annotated[
@@ -34,10 +36,12 @@ def demo(
     from ..train import demo
     from ..train.settings import Machine
 
-    if out is not None and not is_vacant(out):
+    if out is not None and not share("the demo", is_vacant(out))[0]:
         raise FileExistsError(f"{out} is not empty. Choose a new folder for --out.")
     with tempfile.TemporaryDirectory() as scratch, ProgressBar() as progress:
-        result = demo.demo(out or Path(scratch), rows, Machine(store, cache_mb, device=device), progress)
+        result = demo.demo(
+            share("the demo", out or Path(scratch))[0], rows, Machine(store, cache_mb, device=device), progress
+        )
     show(result, as_json)
 
 
@@ -142,7 +146,8 @@ def train(
         with ProgressBar() as progress:
             result = job.train(api.make_job(data, out, options), progress)
     except interrupts.Interrupted as stop:
-        print(stop, file=sys.stderr)
+        if RANK == 0:
+            print(stop, file=sys.stderr)
         raise Exit(stop.status) from None
     show(result, as_json)
 

@@ -13,11 +13,13 @@ from ..kernels.arrays import Array, namespace
 from . import devices, dtypes
 from .grad_mode import enable_grad
 from .graph import Edge, Node, RemovableHandle, Storage, View
-from .placements import sbp
+from .layouts import Layout
+from .locality import locally, state
 from .rows import TableRows
 
 if TYPE_CHECKING:
     from .._tensor import Tensor
+    from .replicas import Replicas
 
 
 class Size(tuple[int, ...]):
@@ -48,12 +50,14 @@ class TensorBase:
     _grad: Tensor | None = None
     _hooks: dict[int, Callable[..., Any]] | None = None
     _rows: TableRows | None = None  # the table that this tensor stands for, if it is a `shadow`
-    _sbp: tuple[sbp, ...] | None = None  # if it is a global tensor
+    _layout: Layout | None = None  # if it is a global tensor, of which `_array` is this rank's part
+    _replicas: Replicas | None = None  # if it is a parameter of a data-parallel module
 
     @property
     def shape(self) -> Size:
         """The size of each dimension."""
-        return Size(self._array.shape)
+        shape = self._array.shape
+        return Size(shape if self._layout is None or state.inside else self._layout.spread.whole_shape(shape))
 
     @property
     def ndim(self) -> int:
@@ -75,7 +79,7 @@ class TensorBase:
         view = self._view
         if view is not None and view.version != self._storage.version:
             self._view = view._replace(version=self._storage.version)
-            with enable_grad():
+            with enable_grad(), locally():
                 self._set_node(view.replay(view.base)._node)
         return self._node or (cast("Tensor", self) if self._requires_grad else None)
 
@@ -139,7 +143,7 @@ class TensorBase:
 
     def _over_same_memory(self, storage: Storage) -> Tensor:
         twin = wrap(self._array, storage)
-        twin._sbp = self._sbp
+        twin._layout = self._layout
         return twin
 
     def detach(self) -> Tensor:
@@ -158,6 +162,7 @@ class TensorBase:
         if self.requires_grad and not value.dtype._has_fractions:
             raise RuntimeError(f"A tensor that requires gradients cannot take {value.dtype} data.")
         self._array, self._storage, self._view = value._array, value._storage, None
+        self._layout = value._layout or (self._layout and self._layout.whole())
 
     def retain_grad(self) -> None:
         """Keep this intermediate tensor's gradient in `grad`."""
@@ -169,6 +174,7 @@ class TensorBase:
         """Call `hook` with this tensor's gradient. What it returns, if anything, replaces the gradient."""
         edge = self._differentiable_edge("register_hook")
         if isinstance(edge, Node):
+            edge.layout = self._layout
             return RemovableHandle(edge.hooks, hook)
         if self._hooks is None:
             self._hooks = {}

@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from ..kernels.arrays import namespace
 from .base import TensorBase, wrap
+from .boxing import gradient_for_graph, gradient_for_users
 from .grad_mode import GradMode
 from .graph import Edge, Node
+from .locality import locally, state
 from .precision import mixed_precision, precision
+from .replicas import finished
 
 if TYPE_CHECKING:
     from .._tensor import Tensor
@@ -29,16 +35,16 @@ def _roots(tensors: Any, gradients: Any) -> list[tuple[Edge, Tensor]]:
     for tensor, gradient in zip(tensors, gradients, strict=True):
         edge = tensor._differentiable_edge("backward")
         if gradient is None:
-            if tensor._array.size != 1:
+            if tensor.shape.numel() != 1:
                 raise RuntimeError(f"backward: a tensor of shape {tuple(tensor.shape)} needs a gradient, or a sum().")
             if tensor.dtype.is_complex:
                 raise RuntimeError("backward: a complex tensor needs a gradient. Take abs() or its real part first.")
-            gradient = wrap(namespace(tensor._array).ones_like(tensor._array))
+            gradient = wrap(namespace(tensor._array).ones(tuple(tensor.shape), tensor._array.dtype))
         elif not isinstance(gradient, TensorBase) or gradient.shape != tensor.shape:
             raise RuntimeError(f"backward: the gradient must be a tensor of shape {tuple(tensor.shape)}.")
         else:
             gradient._storage.borrowed = True
-        roots.append((edge, gradient))
+        roots.append((edge, gradient if state.inside else gradient_for_graph(gradient, tensor._layout)))
     return roots
 
 
@@ -76,9 +82,12 @@ def _fit(gradient: Tensor, edge: Edge) -> Tensor:
 
 
 def _through_hooks(gradient: Tensor, edge: Edge) -> Tensor:
-    for hook in list(((edge.hooks if isinstance(edge, Node) else edge._hooks) or {}).values()):
-        replacement = hook(gradient)
-        gradient = gradient if replacement is None else _fit(replacement, edge)
+    hooks, layout = (edge.hooks, edge.layout) if isinstance(edge, Node) else (edge._hooks or {}, edge._layout)
+    for hook in list(hooks.values()):
+        shown = gradient_for_users(gradient, layout)
+        with locally(False):
+            replacement = hook(shown)
+        gradient = _fit(gradient_for_graph(shown if replacement is None else replacement, layout), edge)
         gradient._storage.borrowed = True
     return gradient
 
@@ -112,10 +121,13 @@ def _propagate(
                     edge.backward = None
 
 
-def _accumulate(edge: Edge, gradient: Tensor) -> None:
-    tensor = (edge.retainer() if edge.retainer else None) if isinstance(edge, Node) else edge
-    if tensor is None:
-        return
+@contextlib.contextmanager
+def _differentiating(create_graph: bool) -> Iterator[None]:
+    with GradMode(create_graph), mixed_precision(None), locally(), np.errstate(all="ignore"):
+        yield
+
+
+def _accumulate(tensor: Tensor, gradient: Tensor) -> None:
     if tensor._grad is None:
         tensor._grad = gradient.clone()  # it may be shared with other tensors, or be a broadcast
     elif gradient.requires_grad or tensor._grad.requires_grad:
@@ -123,7 +135,7 @@ def _accumulate(edge: Edge, gradient: Tensor) -> None:
     else:
         tensor._grad._array += gradient._array
         tensor._grad._storage.version += 1
-    tensor._grad._sbp = tensor._sbp
+    tensor._grad._layout = tensor._layout and gradient._layout
 
 
 def backward(
@@ -133,12 +145,22 @@ def backward(
     create_graph: bool = False,
 ) -> None:
     """Add the gradients of `tensors` to the `grad` of the leaves that they were computed from."""
-    roots, scale = _roots(tensors, grad_tensors), precision.loss_scale
-    with GradMode(create_graph), mixed_precision(None):
+    roots, scale, unfinished = _roots(tensors, grad_tensors), precision.loss_scale, []
+
+    def deliver(edge: Edge, gradient: Tensor) -> None:
+        tensor = (edge.retainer() if edge.retainer else None) if isinstance(edge, Node) else edge
+        if tensor is not None and (tensor._layout or tensor._replicas):
+            unfinished.append((tensor, gradient))
+        elif tensor is not None:
+            _accumulate(tensor, gradient)
+
+    with _differentiating(create_graph):
         if scale is not None:
             roots = [(edge, gradient * scale.to(gradient.device)) for edge, gradient in roots]
         order = _in_order([edge for edge, _ in roots])
-        _propagate(roots, order, lambda node: True, _accumulate, retain_graph or create_graph)
+        _propagate(roots, order, lambda node: True, deliver, retain_graph or create_graph)
+        for pair in finished(unfinished):
+            _accumulate(*pair)
 
 
 def grad(
@@ -163,9 +185,10 @@ def grad(
 
     def collect(edge: Edge, gradient: Tensor) -> None:
         if id(edge) in found:
-            found[id(edge)] = gradient.clone()
+            found[id(edge)] = gradient_for_users(gradient.clone(), layouts[id(edge)])
 
-    with GradMode(create_graph), mixed_precision(None):
+    layouts = {target: None if state.inside else x._layout for target, x in zip(targets, _listed(inputs), strict=True)}
+    with _differentiating(create_graph):
         _propagate(roots, order, lambda node: id(node) in on_the_way, collect, retain_graph or create_graph)
     if not allow_unused and any(gradient is None for gradient in found.values()):
         raise RuntimeError("grad: one of the inputs was not used to compute the outputs. Pass allow_unused=True.")

@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..kernels import capture
-from . import devices, dtypes
+from ..transport.mpi import share
+from ..transport.world import RANK, WORLD_SIZE
+from . import devices, dtypes, locality
 from .base import TensorBase, wrap
 
 if TYPE_CHECKING:
@@ -96,4 +98,10 @@ def set_rng_state(state: Tensor) -> None:
 
 def numbers(generator: Generator | None) -> np.random.Generator:
     capture.refuse("draws random numbers")
-    return (generator or default_generator)._numbers
+    stream = (generator or default_generator)._numbers
+    if WORLD_SIZE == 1 or locality.state.draws is None:
+        return stream
+    if locality.state.draws == "own":  # even if all ranks were given one seed
+        return np.random.default_rng([int(stream.integers(2**63)), RANK])
+    first = share("drawing a global tensor", stream)[0]
+    return stream if first.bit_generator.state == stream.bit_generator.state else first

@@ -28,7 +28,7 @@ class Storage:
 class Node:
     """One recorded operator. It never refers to its own output, so a graph is freed without the cycle collector."""
 
-    __slots__ = ("__weakref__", "backward", "dtype", "edges", "hooks", "retainer", "shape", "title")
+    __slots__ = ("__weakref__", "backward", "dtype", "edges", "hooks", "layout", "retainer", "shape", "title")
 
     def __init__(self, title: str, backward: Backward, edges: list[Edge | None], output: Tensor | None) -> None:
         self.title = title
@@ -37,6 +37,7 @@ class Node:
         self.shape: Any = None if output is None else output._array.shape
         self.dtype: Any = None if output is None else output.dtype
         self.hooks: dict[int, Callable[..., Any]] = {}
+        self.layout: Any = None  # of a global output, for its hooks
         self.retainer: Callable[[], Tensor | None] | None = None
 
     def name(self) -> str:

@@ -1,7 +1,4 @@
-"""Global tensors: on which ranks one lies, and how it is spread over them.
-
-A process is a world of one rank, so every way of spreading a tensor leaves all of it here.
-"""
+"""Global tensors: on which ranks one lies, and how it is spread over them."""
 
 from __future__ import annotations
 
@@ -11,9 +8,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from ..transport.world import WORLD_SIZE
 from . import devices
 
-WORLD_SIZE, RANK = 1, 0
+in_use = False  # until then, operators need not look for global arguments
 
 
 class sbp:
@@ -52,11 +50,16 @@ def split(dim: int | None = None, **kwargs: int) -> sbp:
 
 def check_rank(caller: str, rank: int) -> None:
     if not 0 <= operator.index(rank) < WORLD_SIZE:
-        raise ValueError(f"{caller}: there is no rank {rank}. The world has {WORLD_SIZE} rank.")
+        raise ValueError(f"{caller}: there is no rank {rank}. The world has {WORLD_SIZE} rank(s).")
 
 
 class placement:
     """A device type and the ranks that hold a global tensor: `placement("cpu", [0])`."""
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> placement:
+        global in_use
+        in_use = True
+        return super().__new__(cls)
 
     def __init__(self, type: str, ranks: Any) -> None:
         if type not in ("cpu", "cuda"):
@@ -95,9 +98,3 @@ def checked_sbp(place: Placement, spread: Sbp, ndim: int) -> tuple[sbp, ...]:
     if any(one._dim is not None and one._dim >= ndim for one in listed):
         raise ValueError(f"{spread} splits a dimension that a tensor of {ndim} dimensions lacks.")
     return listed
-
-
-def derived_sbp(spread: tuple[sbp, ...], source: tuple[int, ...], result: tuple[int, ...]) -> tuple[sbp, ...]:
-    """A result stays split along a dimension that has kept its size, and is otherwise whole on every rank."""
-    kept = [axis for axis, sizes in enumerate(zip(source, result, strict=False)) if sizes[0] == sizes[1]]
-    return tuple(one if one._dim in kept else broadcast for one in spread)

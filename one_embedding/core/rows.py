@@ -7,6 +7,8 @@ from ..kernels.arrays import Array
 
 
 class TableRows(Protocol):
+    gradient_scale: float  # for the sum over several ranks
+
     def expect_state(self, fields: tuple[str, ...]) -> None:
         """Learn which state fields the optimizer keeps."""
 
@@ -14,7 +16,7 @@ class TableRows(Protocol):
         """Update the rows that have gradients, and use those up. `state` gives each field's value in a new row."""
 
     def summed_gradient(self) -> Array | None:
-        """Return the waiting gradient, one row for each key. Changing it in place changes the step."""
+        """Return the waiting gradient of this rank's keys, a row for each. Changing it in place changes the step."""
 
     def clear_gradient(self) -> None: ...
 

@@ -1,34 +1,44 @@
 """The embedding modules."""
 
+import dataclasses
 import functools
 import json
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 
 from .._tensor import Tensor
 from ..core import dtypes
 from ..core.base import wrap
+from ..core.boxing import converted
+from ..core.layouts import WHOLE, Layout
+from ..core.locality import locally
 from ..core.recording import needs_grad, record_joint
 from ..kernels import capture
 from ..kernels.arrays import Array, namespace
 from ..nn.module import Module
 from ..nn.parameter import Parameter
-from ..ops.boundary import inherit_sbp
 from ..ops.common import for_products, packed, same_device
 from ..ops.creation import zeros
 from ..ops.layers.bags import pool
-from ..store.admission import MAX_ADMIT_AFTER, MAX_MEGABYTES, Admission
+from ..store.admission import MAX_ADMIT_AFTER, MAX_MEGABYTES, Admission, SharedAdmission
 from ..store.errors import KeyTypeError, OptionError
 from ..store.held import HeldSnapshot
 from ..store.persistent import PersistentTable
+from ..store.sharded import ShardedTable
+from ..transport.agreement import check_same
+from ..transport.world import WORLD_SIZE
 from .bags import Bags
 from .stores import StorePlan
 from .tables import Options, check_value_type, table_spec, whole_number
 
 _SNAPSHOT_KEY = "OneEmbeddingSnapshot"
 _OPTIONS_KEY = "OneEmbeddingKeyValueOptions"
+
+
+def _whole(value: Any) -> Any:
+    return converted(value, WHOLE) if isinstance(value, Tensor) else value
 
 
 class Embedding(Module):
@@ -84,10 +94,14 @@ class Embedding(Module):
         self.admit_after = whole_number("admit_after", admit_after, 1, MAX_ADMIT_AFTER)
         if whole_number("admission_mb", admission_mb, 1, MAX_MEGABYTES).bit_count() != 1:
             raise OptionError(f"admission_mb must be a power of two, but got {admission_mb}.")
-        admission = Admission(self.admit_after, int(admission_mb)) if admit_after > 1 else None
+        check_same("a table", {**dataclasses.asdict(spec), "admit_after": admit_after, "admission_mb": admission_mb})
+        table_kind, admission_kind = (
+            (PersistentTable, Admission) if WORLD_SIZE == 1 else (ShardedTable, SharedAdmission)
+        )
+        admission = admission_kind(self.admit_after, int(admission_mb)) if admit_after > 1 else None
         plan = StorePlan.read(store_options, spec.dim)
         self._kv_store = json.loads(json.dumps(store_options["kv_store"], default=str))
-        self._table = PersistentTable(spec, plan.path, plan.shard, plan.make_store, plan.stated_width, admission)
+        self._table = table_kind(spec, plan.path, plan.shard, plan.make_store, plan.stated_width, admission)
         self.shadow = Parameter(zeros(1))
         self.shadow._rows = self._table
 
@@ -124,7 +138,26 @@ class Embedding(Module):
         `table_ids` has the shape of `ids` or of its trailing dimensions. Without it, flat position i belongs to table
         `i % num_tables`: the column, when `ids` is `(batch, num_tables)`.
         """
-        return for_products(self._look_up(ids, table_ids, None))[0]
+        layout, ids, table_ids = self._own_ids(ids, table_ids)
+        with locally():
+            rows = for_products(self._look_up(ids, table_ids, None))[0]
+        rows._layout = layout
+        return rows
+
+    def _own_ids(self, ids: Tensor, table_ids: Tensor | None) -> tuple[Layout | None, Tensor, Any]:
+        """Return the layout of the rows of global ids, and the ids that this rank looks up."""
+        layout = getattr(ids, "_layout", None)
+        if layout is None:
+            return None, ids, _whole(table_ids)
+        each_has_one = isinstance(table_ids, Tensor) and table_ids.shape == ids.shape
+        if table_ids is None:
+            rows_are_alike = ids.shape[1:].numel() % self.num_tables == 0
+        else:
+            rows_are_alike = isinstance(table_ids, Tensor) and table_ids.shape.numel() <= ids.shape[1:].numel()
+        if layout.spread.dim != 0 or not (each_has_one or rows_are_alike):
+            return layout.whole(), _whole(ids), _whole(table_ids)
+        own_tables = converted(cast(Tensor, table_ids), layout.spread) if each_has_one else _whole(table_ids)
+        return layout, ids, own_tables
 
     def pooled(
         self,
@@ -139,6 +172,13 @@ class Embedding(Module):
         An empty bag gives zeros. `table_ids` has one entry for each id, or else for each bag. Without it, bag b belongs
         to table `b % num_tables`.
         """
+        layout, arguments = getattr(ids, "_layout", None), [_whole(one) for one in (ids, offsets, weights, table_ids)]
+        with locally():
+            pooled = self._pooled(mode, *arguments)
+        pooled._layout = layout and layout.whole()
+        return pooled
+
+    def _pooled(self, mode: str, ids: Tensor, offsets: Tensor, weights: Tensor | None, table_ids: Any) -> Tensor:
         self._flat_ids(ids, None)
         bags = Bags.checked(ids, offsets, mode, weights)
         if table_ids is None:
@@ -147,13 +187,13 @@ class Embedding(Module):
             same_device(ids, table_ids)
             table_ids = wrap(table_ids._array[bags.bag_of])
         pooled = pool(self._look_up(ids, table_ids, bags.sound), bags.offsets, bags.scales)
-        return for_products(inherit_sbp(pooled, [self.shadow]))[0]
+        return for_products(pooled)[0]
 
     def _has_rows(self, ids: Tensor) -> Tensor:
         return wrap(self._table.has_rows(self._flat_ids(ids, None)[0])).reshape(ids.shape)
 
-    def _admit(self, ids: Tensor, counting: bool) -> Tensor | None:
-        admitted = self._table.admit(self._flat_ids(ids, None)[0], counting)
+    def _admit(self, ids: Tensor, counted: bool | None) -> Tensor | None:
+        admitted = self._table.admit(self._flat_ids(ids, None)[0], counted)
         return None if admitted is None else wrap(admitted).reshape(ids.shape)
 
     def _look_up(self, ids: Tensor, table_ids: Tensor | None, sound: Array | None) -> Tensor:
@@ -180,12 +220,13 @@ class Embedding(Module):
             return [shadow.new_zeros(1)]
 
         capture.on_every_replay(find)
-        result = record_joint("embedding", rows.reshape(*ids.shape, dim), [shadow], backward)
-        return inherit_sbp(result, [ids, shadow])
+        return record_joint("embedding", rows.reshape(*ids.shape, dim), [shadow], backward)
 
     def prefetch(self, ids: Tensor, table_ids: Tensor | None = None) -> None:
         """Start bringing a later batch's rows into the cache. It changes no result, only when the reading happens."""
-        capture.on_every_replay(functools.partial(self._table.prefetch, *self._flat_ids(ids, table_ids)))
+        _, ids, table_ids = self._own_ids(ids, table_ids)
+        with locally():
+            capture.on_every_replay(functools.partial(self._table.prefetch, *self._flat_ids(ids, table_ids)))
 
     def save_snapshot(self, snapshot_name: str) -> None:
         """Save the rows, their optimizer state and the step, replacing any snapshot of that name atomically."""
@@ -204,11 +245,11 @@ class Embedding(Module):
         self._table.delete_snapshot(snapshot_name)
 
     def num_rows(self) -> int:
-        """Return the number of distinct keys that have a row."""
+        """Return the number of distinct keys that have a row, over all ranks."""
         return self._table.num_rows()
 
     def stats(self) -> dict[str, Any]:
-        """Return `rows`, `step`, `batch_bytes`, and the `tiers`' rows, bytes, hits, misses and evictions."""
+        """Return this rank's `rows`, `step`, `batch_bytes`, and `tiers` with their bytes, hits, misses and evictions."""
         return self._table.stats()
 
     def close(self) -> None:
@@ -229,7 +270,7 @@ class Embedding(Module):
             "value_type": str(self.dtype),
             "storage_dim": self.storage_dim,
             "kv_store": self._kv_store,
-            "parallel_num": 1,
+            "parallel_num": WORLD_SIZE,
         }
         return {_SNAPSHOT_KEY: HeldSnapshot(self._table.snapshot()), _OPTIONS_KEY: json.dumps(options)}
 

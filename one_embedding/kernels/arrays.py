@@ -1,6 +1,6 @@
 """The two array libraries behind one interface. This is the only module that imports CuPy.
 
-A process uses one GPU, as each of OneFlow's ranks does: the first that it names, or else number 0.
+A process uses one GPU, as each of OneFlow's ranks does: the first that it names, or else the one of its local rank.
 """
 
 import functools
@@ -26,6 +26,7 @@ class _Selection(threading.local):
 
 _selected = _Selection()
 _gpu: int | None = None
+preferred_gpu = 0  # counted round the GPUs that there are
 _faults: dict[object, tuple[Array, Callable[[int, int], Exception]]] = {}
 
 
@@ -59,7 +60,7 @@ def cupy(gpu: int | None = None) -> Any:
     if _gpu is None:
         if (gpu or 0) >= gpu_count():
             raise RuntimeError(f"There is no cuda:{gpu}: this machine has {gpu_count()} GPU(s).")
-        _gpu = gpu or 0
+        _gpu = current_gpu() if gpu is None else gpu
     if gpu not in (None, _gpu):
         raise RuntimeError(f"This process uses cuda:{_gpu}, so it cannot use cuda:{gpu}. Run one for each GPU.")
     if _selected.gpu != _gpu:
@@ -69,7 +70,15 @@ def cupy(gpu: int | None = None) -> Any:
 
 
 def current_gpu() -> int:
-    return _gpu or 0
+    return (preferred_gpu and preferred_gpu % max(gpu_count(), 1)) if _gpu is None else _gpu
+
+
+def nccl() -> Any:
+    major = cupy().cuda.runtime.runtimeGetVersion() // 1000
+    library = importlib.import_module("cupy.cuda.nccl")
+    if not library.available:
+        raise RuntimeError(f"Ranks on several GPUs need NCCL. Install it: pip install nvidia-nccl-cu{major}")
+    return library
 
 
 def gpu_count() -> int:

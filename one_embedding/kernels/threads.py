@@ -19,8 +19,8 @@ _HOST_BLOCK_BYTES, _DEVICE_BLOCK_BYTES = 2**20, 2**28
 _TASKS_PER_THREAD = 2  # lets a thread that started late, or shares its core, take less
 
 
-def _default_count() -> int:
-    cores = len(os.sched_getaffinity(0))
+def _default_count(processes: int = 1) -> int:
+    cores = max(len(os.sched_getaffinity(0)) // processes, 1)
     wanted = os.environ.get("OMP_NUM_THREADS", "")
     return int(wanted) if wanted.isdecimal() and int(wanted) > 0 else cores
 
@@ -58,6 +58,11 @@ def set_num_threads(num: int) -> None:
         raise ValueError(f"set_num_threads: expected a positive integer, got {num!r}.")
     _count = num
     _blas().limit(limits=num)
+
+
+def share_cores(processes: int) -> None:
+    """Take one part of the cores that so many processes may run on, unless `OMP_NUM_THREADS` says otherwise."""
+    set_num_threads(_default_count(processes))
 
 
 def split(

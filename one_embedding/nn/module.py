@@ -10,7 +10,7 @@ from .._tensor import Tensor
 from ..core import devices, dtypes
 from ..core.grad_mode import no_grad
 from ..core.graph import RemovableHandle
-from ..core.placements import Placement, Sbp, checked_sbp
+from ..core.placements import Placement, Sbp, broadcast, checked_sbp
 from ..ops.conversion import destination
 from .parameter import Parameter
 
@@ -215,16 +215,20 @@ class Module:
     def to_global(self, placement: Placement = None, sbp: Sbp = None) -> Self:
         """Make parameters and buffers global tensors, or give them another placement or sbp, in place."""
         tensors: list[Tensor] = [*self.parameters(), *self.buffers()]
-        spreads = [checked_sbp(placement or x.placement, sbp or x.sbp, x.ndim) for x in tensors]
+        for tensor in tensors:
+            checked_sbp(placement or tensor.placement, sbp or tensor.sbp, tensor.ndim)
         self.to(placement and placement.type)
-        for tensor, spread in zip(tensors, spreads, strict=True):
-            tensor._sbp = spread
+        for tensor in tensors + [owner.grad for owner in tensors if owner.grad is not None]:
+            own = sbp if tensor._rows is None else [broadcast] * (placement or tensor.placement).ranks.ndim
+            tensor.data = tensor.detach().to_global(placement, own)
         return self
 
     def to_local(self) -> Self:
         """Make parameters and buffers local tensors, in place."""
-        for tensor in (*self.parameters(), *self.buffers()):
-            tensor._sbp = None
+        tensors: list[Tensor] = [*self.parameters(), *self.buffers()]
+        for tensor in tensors + [owner.grad for owner in tensors if owner.grad is not None]:
+            local, tensor._layout = tensor.detach().to_local(), None
+            tensor.data = local
         return self
 
     def cpu(self) -> Self:

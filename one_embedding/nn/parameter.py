@@ -9,5 +9,5 @@ class Parameter(Tensor):
 
     def __init__(self, data: Tensor | None = None, requires_grad: bool = True) -> None:
         source = Tensor() if data is None else checked(data)
-        self._array, self._storage, self._sbp = source._array, source._storage, source._sbp
+        self._array, self._storage, self._layout = source._array, source._storage, source._layout
         self.requires_grad = requires_grad

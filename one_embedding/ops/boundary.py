@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import functools
-import threading
-from collections.abc import Sequence
 from typing import Any, cast
 
 import numpy as np
 
+from ..core import placements
 from ..core.base import TensorBase, tensors_in
 from ..core.grad_mode import F
-from ..core.placements import derived_sbp
+from ..core.locality import state
 from ..kernels import capture
+from .ranks.dispatch import across_ranks
 
 
 class ShapeError(RuntimeError, ValueError):
@@ -27,11 +27,6 @@ class IndexOutOfRange(IndexError, RuntimeError):
     """PyTorch raises the first of these for some operators, and the second for others."""
 
 
-class _Nesting(threading.local):
-    inside = False
-
-
-_nesting = _Nesting()
 _SAYS: dict[type[Exception], type[Exception]] = {ValueError: ShapeError, TypeError: DTypeError}
 
 
@@ -42,7 +37,7 @@ def op(function: F) -> F:
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        if _nesting.inside:
+        if state.inside:
             return function(*args, **kwargs)
         for position, name in tensors:
             if (position < len(args) or name in kwargs) and not isinstance(
@@ -53,15 +48,16 @@ def op(function: F) -> F:
         if capture.state.recording is not None:
             for tensor in tensors_in((args, kwargs)):
                 capture.state.recording.borrow(tensor._storage.array)
-        _nesting.inside = True
         try:
             with np.errstate(all="ignore"):
-                result = function(*args, **kwargs)
+                if placements.in_use:
+                    return across_ranks(call.__name__, function, args, kwargs)
+                state.inside = True
+                return function(*args, **kwargs)
         except (ValueError, IndexError, TypeError, RuntimeError) as error:
             raise _named(call.__name__, error).with_traceback(error.__traceback__) from error.__cause__
         finally:
-            _nesting.inside = False
-        return inherit_sbp(result, (*args, *kwargs.values()))
+            state.inside = False
 
     return cast(F, call)
 
@@ -81,18 +77,3 @@ def _named(name: str, error: Exception) -> Exception:
     if kind is RuntimeError and type(error) is not RuntimeError:
         return error  # the device's own
     return _SAYS.get(kind, kind)(f"{name}: {str(error).removeprefix(f'{name}: ')}")
-
-
-def inherit_sbp(result: Any, arguments: Sequence[Any]) -> Any:
-    """Make the tensors in `result` global if an argument is."""
-    source: Any = None
-    for argument in arguments:
-        listed = type(argument) in (list, tuple) and argument and isinstance(argument[0], TensorBase)
-        for value in argument if listed else (argument,):
-            if getattr(value, "_sbp", None) and (source is None or source._sbp[0]._dim is None):
-                source = value
-    if source is not None:
-        for tensor in tensors_in(result):
-            if tensor._sbp is None and not any(tensor is argument for argument in arguments):
-                tensor._sbp = derived_sbp(source._sbp, source.shape, tensor.shape)
-    return result

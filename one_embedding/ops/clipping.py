@@ -10,6 +10,8 @@ import numpy as np
 
 from ..core.base import TensorBase, wrap
 from ..core.grad_mode import no_grad
+from ..transport.collectives import all_gather
+from ..transport.world import WORLD_SIZE
 from .common import checked
 from .joining import stack
 
@@ -17,10 +19,14 @@ if TYPE_CHECKING:
     from .._tensor import Tensor
 
 
+def _listed(parameters: Tensor | Iterable[Tensor]) -> Iterable[Tensor]:
+    return [checked(parameters)] if isinstance(parameters, TensorBase) else parameters
+
+
 def gradients_of(parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:
     """Return the gradients that there are, for reading or changing in place. A table's has a row for each key."""
     gradients = []
-    for parameter in [checked(parameters)] if isinstance(parameters, TensorBase) else parameters:
+    for parameter in _listed(parameters):
         if parameter._rows is None:
             gradients.append(parameter.grad)
         elif (rows := parameter._rows.summed_gradient()) is not None:
@@ -33,10 +39,17 @@ def clip_grad_norm_(
     parameters: Tensor | Iterable[Tensor], max_norm: float, norm_type: float = 2.0, error_if_nonfinite: bool = False
 ) -> Tensor:
     """Scale gradients down so that their joint norm is at most `max_norm`, and return the norm that they had."""
-    gradients = gradients_of(parameters)
-    if not gradients:
+    gradients, norms = [], []
+    for parameter in _listed(parameters):
+        gradients += (own := gradients_of(parameter))
+        own = [gradient.norm(float(norm_type)) for gradient in own]
+        if parameter._rows is not None and WORLD_SIZE > 1:  # each rank has the gradient of its own rows
+            mine = stack(own)._array if own else parameter._array[:0]
+            own = list(wrap(all_gather("clip_grad_norm_", mine)))
+        norms += own
+    if not norms:
         return wrap(np.zeros((), np.float32))
-    total = stack([gradient.norm(float(norm_type)) for gradient in gradients]).norm(float(norm_type))
+    total = stack(norms).norm(float(norm_type))
     if error_if_nonfinite and not math.isfinite(total.item()):
         raise RuntimeError(f"clip_grad_norm_: the gradients' norm is {total.item()}, so they cannot be clipped.")
     factor = (max_norm / (total + 1e-6)).clamp(max=1.0)

@@ -89,10 +89,9 @@ def pin_memory(input: Tensor) -> Tensor:
     return record("pin_memory", array, (input, lambda g: g))
 
 
-@op
 def numel(input: Tensor) -> int:
     """Return the number of elements."""
-    return int(input._array.size)
+    return checked(input).shape.numel()
 
 
 @op

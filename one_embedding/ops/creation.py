@@ -50,11 +50,11 @@ def leaf(
     sbp: Sbp = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    """Wrap an array as a tensor with no history, on the device or the placement if there is one."""
+    """Wrap an array as a tensor with no history, on a device or a placement's. The outermost operator spreads it."""
     dtypes.from_numpy_dtype(array.dtype)
     spread = None if placement is None and sbp is None else checked_sbp(placement, sbp, array.ndim)
     result = wrap(devices.move(array, _device(device, placement) if spread else device))
-    result._sbp, result.requires_grad = spread, requires_grad
+    result.requires_grad = requires_grad
     return result
 
 

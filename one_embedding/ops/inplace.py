@@ -74,6 +74,7 @@ def in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
             raise DTypeError(f"a {result.dtype} result cannot be stored in a {target.dtype} tensor.")
         return _become(target, cast_to(result, target.dtype))
 
+    method.__module__ = function.__module__  # which tells how it works on global tensors
     named: Any = op(method)
     named.__name__ = named.__qualname__ = f"{function.__name__}_"
     named.__doc__, named.__wrapped__ = f"`{function.__name__}`, in place.", function

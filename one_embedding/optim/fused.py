@@ -7,7 +7,9 @@ import numpy as np
 
 from .._tensor import Tensor
 from ..core.base import wrap
+from ..core.boxing import converted, spread_of
 from ..core.grad_mode import enable_grad
+from ..core.layouts import SUM
 from ..kernels import codes, kernels_for
 from ..kernels.arrays import Array, namespace
 from .optimizer import Optimizer, Parameters, ParamGroup
@@ -28,6 +30,12 @@ class Rule(NamedTuple):
         settings = np.zeros(codes.SETTINGS_SIZE)
         settings[list(values)] = list(values.values())
         return settings
+
+
+def _own_gradient(parameter: Tensor, gradient: Tensor) -> Array:
+    if spread_of(parameter) == SUM:
+        raise ValueError("An optimizer cannot update a partial sum. Make the parameter broadcast or split.")
+    return converted(gradient.detach(), spread_of(parameter))._array
 
 
 class FusedOptimizer(Optimizer):
@@ -68,7 +76,7 @@ class FusedOptimizer(Optimizer):
             settings = rule.settings(group)
             for parameter in group.parameters:
                 if parameter._rows is None and parameter.grad is not None:
-                    self._update(parameter, parameter.grad._array, rule, settings, step)
+                    self._update(parameter, _own_gradient(parameter, parameter.grad), rule, settings, step)
         return loss
 
     def _update(self, parameter: Tensor, gradient: Array, rule: Rule, settings: Array, step: Array) -> None:
@@ -87,10 +95,12 @@ class FusedOptimizer(Optimizer):
         state = self.state[parameter]
         block, views = self._blocks.get(parameter, (None, []))
         current = [id(state.get(name)) for name in rule.state] == list(map(id, views))
-        if block is None or not current or (block.dtype, type(block)) != (weights.dtype, type(weights)):
+        form = weights.dtype, type(weights), weights.size
+        if block is None or not current or (block.dtype, type(block), block.shape[1]) != form:
             block = namespace(weights).empty((len(rule.state), weights.size), weights.dtype)
             views = [wrap(field.reshape(weights.shape)) for field in block]
             for view, (name, first) in zip(views, rule.state.items(), strict=True):
+                view._layout = parameter._layout
                 state[name] = view.copy_(state.get(name, first))
             self._blocks[parameter] = block, views
         return block

@@ -1,10 +1,11 @@
 """Our checkpoints, which hold data only."""
 
+import contextlib
 import math
 import os
 import shutil
 from collections import OrderedDict
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, cast
 
@@ -13,12 +14,17 @@ import xxhash
 
 from .._tensor import Tensor
 from ..core import devices, dtypes, placements
-from ..core.base import Size, tensors_in
+from ..core.base import Size, map_tensors, tensors_in
+from ..core.layouts import WHOLE, Layout
 from ..ops.creation import leaf
 from ..store import catalog, files
 from ..store.errors import DamagedFileError
 from ..store.held import HeldSnapshot
 from ..store.paths import PathLike, children, shard_name
+from ..store.snapshot import Snapshot
+from ..transport.agreement import on_one_rank, together
+from ..transport.mpi import share
+from ..transport.world import RANK, WORLD_SIZE
 from .foreign import ONEFLOW_INDEX, load_oneflow, load_pytorch
 
 VERSION = 1
@@ -77,9 +83,11 @@ class _Packer:
         )
 
 
-def _unpack(node: Any, arrays: dict[str, np.ndarray], data: Path, device: devices.DeviceLike | None) -> Any:
+def _unpack(
+    node: Any, arrays: dict[str, np.ndarray], open_table: Callable[[int], Snapshot], device: devices.DeviceLike | None
+) -> Any:
     def unpack(child: Any) -> Any:
-        return _unpack(child, arrays, data, device)
+        return _unpack(child, arrays, open_table, device)
 
     if not isinstance(node, dict):
         return node
@@ -90,11 +98,12 @@ def _unpack(node: Any, arrays: dict[str, np.ndarray], data: Path, device: device
             if kind == "tensor"
             else arrays[value].view(dtypes.from_numpy_dtype(node["dtype"])._numpy)[..., 0]
         )
-        return leaf(array, device or node["device"], requires_grad=node["requires_grad"])
+        own = node["device"] if WORLD_SIZE == 1 else node["device"].partition(":")[0]  # each rank has its own GPU
+        return leaf(array, device or own, requires_grad=node["requires_grad"])
     if kind in ("array", "number"):
         return arrays[value] if kind == "array" else arrays[value][()]
     if kind == "table":
-        return HeldSnapshot(catalog.open_snapshot(data / f"table-{int(value)}", _SNAPSHOT))
+        return HeldSnapshot(open_table(int(value)))
     if kind in ("dict", "ordered_dict"):
         return (dict if kind == "dict" else OrderedDict)((unpack(key), unpack(item)) for key, item in value)
     if kind in _SEQUENCES:
@@ -103,38 +112,60 @@ def _unpack(node: Any, arrays: dict[str, np.ndarray], data: Path, device: device
     return readers[kind](value)
 
 
+def _is_joint(obj: Any) -> bool:
+    """Say whether the ranks hold `obj` between them."""
+    if isinstance(obj, Mapping | list | tuple):
+        return any(map(_is_joint, obj.values() if isinstance(obj, Mapping) else obj))
+    return obj.snapshot.is_part if isinstance(obj, HeldSnapshot) else isinstance(obj, Tensor) and obj.is_global
+
+
 def save(obj: Any, path: PathLike, global_dst_rank: int | None = None) -> None:
     """Write `obj`, with the rows of any table in it, to the folder `path`. A crash leaves the old or the new.
 
-    Global tensors are stored whole. `global_dst_rank` names the rank that writes them.
+    With `global_dst_rank`, or if `obj` holds global tensors or sharded tables, all ranks must call it. That rank, or the
+    first, writes all but the tables, of which each rank writes its shard. Global tensors are stored whole.
     """
     import safetensors.numpy
 
     placements.check_rank("save", global_dst_rank or 0)
-    packer = _Packer()
+    joint = WORLD_SIZE > 1 and (global_dst_rank is not None or _is_joint(obj))
+    writes = not joint or (global_dst_rank or 0) == RANK
+    step: Any = together if joint else contextlib.nullcontext
+    packer, folder = _Packer(), Path(path)
     tree = packer.pack(obj)
-    folder = Path(path)
-    if folder.exists() and not folder.is_dir():
-        raise NotADirectoryError(f"save: {folder} is a file, but a checkpoint is a folder. Choose another path.")
-    data = folder / f"{_DATA_PREFIX}{files.new_id()}"
+    data = folder / f"{_DATA_PREFIX}{share('save', files.new_id())[0] if joint else files.new_id()}"
     try:
-        files.make_folder(data)
-        content = safetensors.numpy.save(packer.arrays)
-        files.replace_file(data / _ARRAYS, content)
+        with step("save"):
+            if writes and folder.exists() and not folder.is_dir():
+                raise NotADirectoryError(
+                    f"save: {folder} is a file, but a checkpoint is a folder. Choose another path."
+                )
+            if writes:
+                files.make_folder(data)
+                files.replace_file(data / _ARRAYS, content := safetensors.numpy.save(packer.arrays))
+                for number, held in enumerate(packer.tables):
+                    if not held.snapshot.is_part:
+                        _commit(held.snapshot, data / f"table-{number}")
         for number, held in enumerate(packer.tables):
-            table, shards = data / f"table-{number}", len(held.snapshot.shards)
-            catalog.commit(
-                table, _SNAPSHOT, held.snapshot, [table / shard_name(rank, shards) for rank in range(shards)]
-            )
-        body = {"data": data.name, "digest": xxhash.xxh3_64_hexdigest(content), "object": tree}
-        files.write_document(folder / _INDEX, _KIND, VERSION, body)
+            if held.snapshot.is_part:
+                _commit(held.snapshot, data / f"table-{number}")
+        with step("save"):
+            if writes:
+                body = {"data": data.name, "digest": xxhash.xxh3_64_hexdigest(content), "object": tree}
+                files.write_document(folder / _INDEX, _KIND, VERSION, body)
     except BaseException:
-        if not _points_to(folder, data):
+        if writes and not _points_to(folder, data):
             shutil.rmtree(data, ignore_errors=True)
         raise
-    for older in children(folder):
-        if older.name.startswith(_DATA_PREFIX) and older != data:
-            shutil.rmtree(older, ignore_errors=True)
+    with step("save"):
+        for older in children(folder) if writes or packer.tables else ():
+            if older.name.startswith(_DATA_PREFIX) and older != data:
+                shutil.rmtree(older, ignore_errors=True)
+
+
+def _commit(snapshot: Snapshot, table: Path) -> None:
+    ranks, count = ([RANK], WORLD_SIZE) if snapshot.is_part else (range(len(snapshot.shards)), len(snapshot.shards))
+    catalog.commit(table, _SNAPSHOT, snapshot, [table / shard_name(rank, count) for rank in ranks])
 
 
 def _points_to(folder: Path, data: Path) -> bool:
@@ -152,37 +183,63 @@ def load(
     """Read a checkpoint of ours or OneFlow's, or a state dict that PyTorch saved.
 
     Tensors go to `map_location`, or else ours to the devices that they were on and the others to the CPU. With a
-    placement there, or with `global_src_rank`, they become global, and whole on every rank.
+    placement there, or with `global_src_rank`, they become global, and whole on every rank. All ranks must make
+    a call with `global_src_rank`.
     """
     placements.check_rank("load", global_src_rank or 0)
     place = map_location if isinstance(map_location, placements.placement) else None
-    source, device = Path(path), cast(Any, map_location if place is None else place.type)
-    if (source / _INDEX).is_file():
-        loaded = _load_ours(source, device)
-    elif (source / ONEFLOW_INDEX).is_file():
-        loaded = load_oneflow(source, device)
-    elif source.is_file() and support_pytorch_format:
-        loaded = load_pytorch(source, device)
-    else:
-        raise FileNotFoundError(
-            f"load: {source} is not a checkpoint folder: it has no {_INDEX} and no {ONEFLOW_INDEX}."
-        )
+    device = cast(Any, map_location if place is None else place.type)
+    loaded = load_values(Path(path), device, global_src_rank, support_pytorch_format)
     if place is not None or global_src_rank is not None:
+        place = place or placements.placement.all("cpu")
         for tensor in tensors_in(loaded):
-            tensor._sbp = (placements.broadcast,) * (1 if place is None else place.ranks.ndim)
+            tensor._layout = Layout(place, (placements.broadcast,) * place.ranks.ndim, WHOLE)
     return loaded
 
 
-def _load_ours(path: Path, map_location: devices.DeviceLike | None) -> Any:
+def load_values(path: Path, device: devices.DeviceLike | None, reader: int | None, pytorch_too: bool = True) -> Any:
+    """`load` with local tensors. If one rank is the `reader`, all call it, and the others open only tables' shards."""
+
+    def read() -> tuple[dict[str, Any], bytes] | list[Any]:
+        if (path / _INDEX).is_file():
+            return _read_ours(path)
+        if (path / ONEFLOW_INDEX).is_file():
+            return [load_oneflow(path, None)]
+        if path.is_file() and pytorch_too:
+            return [load_pytorch(path, None)]
+        raise FileNotFoundError(f"load: {path} is not a checkpoint folder: it has no {_INDEX} and no {ONEFLOW_INDEX}.")
+
+    joint = reader is not None and WORLD_SIZE > 1
+    found = on_one_rank("load", read, reader or 0) if joint else read()
+    if isinstance(found, list):
+        return map_tensors(lambda x: x.to(device), found[0])
+
+    def open_table(number: int) -> Snapshot:
+        table = _data_folder(path, found[0]) / f"table-{number}"
+        return catalog.open_together(table, _SNAPSHOT) if joint else catalog.open_snapshot(table, _SNAPSHOT)
+
     import safetensors.numpy
 
-    index = path / _INDEX
-    body = files.read_document(index, _KIND, VERSION)
+    with _explaining_damage(path):
+        return _unpack(found[0]["object"], safetensors.numpy.load(found[1]), open_table, device)
+
+
+@contextlib.contextmanager
+def _explaining_damage(path: Path) -> Iterator[None]:
     try:
-        data = index.parent / f"{_DATA_PREFIX}{bytes.fromhex(body['data'].removeprefix(_DATA_PREFIX)).hex()}"
-        content = (data / _ARRAYS).read_bytes()
-        if xxhash.xxh3_64_hexdigest(content) != body["digest"]:
-            raise DamagedFileError(f"{data / _ARRAYS} is damaged: its checksum does not match.")
-        return _unpack(body["object"], safetensors.numpy.load(content), data, map_location)
+        yield
     except (FileNotFoundError, KeyError, TypeError, ValueError, StopIteration) as error:
         raise DamagedFileError(f"The checkpoint {os.fspath(path)} is damaged or incomplete: {error}") from error
+
+
+def _data_folder(path: Path, body: dict[str, Any]) -> Path:
+    return path / f"{_DATA_PREFIX}{bytes.fromhex(body['data'].removeprefix(_DATA_PREFIX)).hex()}"
+
+
+def _read_ours(path: Path) -> tuple[dict[str, Any], bytes]:
+    body = files.read_document(path / _INDEX, _KIND, VERSION)
+    with _explaining_damage(path):
+        arrays = _data_folder(path, body) / _ARRAYS
+        if xxhash.xxh3_64_hexdigest(content := arrays.read_bytes()) != body["digest"]:
+            raise DamagedFileError(f"{arrays} is damaged: its checksum does not match.")
+    return body, content

@@ -2,14 +2,18 @@
 
 import numpy as np
 
-from ..kernels import kernels_for
+from ..kernels import backend, kernels_for
 from ..kernels.arrays import Array, fetch, library_of, to_device
+from ..transport.collectives import all_reduce
+from ..transport.world import WORLD_SIZE
 from .batch import KeyBatch
 from .errors import DamagedFileError
+from .routing import Route
 
 FILE_NAME = "admission.zst"
 MAX_ADMIT_AFTER = 255
 MAX_MEGABYTES = 1024
+_FEWEST_LINES = (1 << 20) // 64
 
 
 class Admission:
@@ -26,17 +30,20 @@ class Admission:
         kernels.admission_check(batch.keys, batch.count, self.admit_after, self.counters, admitted)
         return admitted
 
+    def _all_counters(self) -> np.ndarray:
+        return fetch(self.counters)
+
     def saved(self) -> bytes:
         import pyarrow as pa
 
-        counters = fetch(self.counters)
+        counters = self._all_counters()
         return len(counters).to_bytes(8, "little") + pa.compress(counters, "zstd", asbytes=True)
 
     def restored(self, data: bytes | None, device: str) -> "Admission":
         """Return these settings with a snapshot's counters, or with none. The larger of the two sizes counts."""
         import pyarrow as pa
 
-        result = Admission(self.admit_after, self._megabytes, device)
+        result = type(self)(self.admit_after, self._megabytes, device)
         if data is not None:
             size = int.from_bytes(data[:8], "little")
             if not 1 << 20 <= size <= MAX_MEGABYTES << 20 or size & (size - 1):
@@ -44,3 +51,30 @@ class Admission:
             counters = np.frombuffer(pa.decompress(data[8:], size, "zstd"), np.uint8)
             result.counters = to_device(np.tile(counters, max(len(result.counters) // size, 1)), device, None)
         return result
+
+
+def _keepers(keys: np.ndarray) -> np.ndarray:
+    lines = np.empty(len(keys), np.int64)
+    backend("cpu").admission_lines(keys, _FEWEST_LINES, lines)
+    return lines * WORLD_SIZE // _FEWEST_LINES
+
+
+class SharedAdmission(Admission):
+    """Each rank keeps a part of one sketch, so that keys collide as they would on one rank. Every call is collective."""
+
+    def count(self, batch: KeyBatch) -> None:
+        route = Route("counting ids", batch, _keepers)
+        occurrences = np.bincount(fetch(batch.inverse) + 1, minlength=len(batch.keys) + 1)[1:]
+        repeats = route.send(occurrences.clip(max=self.admit_after).astype(np.uint8))
+        kernels, inverse = kernels_for(batch.keys), np.repeat(np.arange(len(repeats), dtype=np.int32), repeats)
+        kernels.admission_count(kernels.upload(route.keys), kernels.upload(inverse), self.admit_after, self.counters)
+
+    def admitted(self, batch: KeyBatch) -> Array:
+        route = Route("admitting ids", batch, _keepers)
+        arrived = route.arrived(with_tables=False)
+        return route.answer_flags(arrived.for_each_id(super().admitted(arrived)))
+
+    def _all_counters(self) -> np.ndarray:
+        counters = fetch(self.counters).copy()
+        all_reduce("saving counters", counters, "MAX")  # counters only rise, so a line's keeper has its largest
+        return counters

@@ -46,6 +46,11 @@ class KeyBatch:
         defer_fault(id(spec), fault, spec.explain_fault)
         return batch.unless_faulty(fault[0] == 0)
 
+    @classmethod
+    def of_keys(cls, keys: Array, tables: Array, with_tables: bool) -> "KeyBatch":
+        """Deduplicate keys that were checked before, each with its table."""
+        return cls._deduplicated(keys, tables, NOTHING, False, with_tables)
+
     def unless_faulty(self, sound: Array) -> "KeyBatch":
         """Return the batch, emptied on its device unless `sound` is true there."""
         return KeyBatch(self.keys, self.count * sound, namespace(sound).where(sound, self.inverse, -1), self.tables)
@@ -64,7 +69,7 @@ class KeyBatch:
             return KeyBatch(keys[kept], np.array([kept.sum()]), inverse, tables)
         own = self.tables[: len(kept)].astype(np.int64) if len(self.tables) else xp.zeros_like(keys)
         tables = xp.where(kept & (xp.arange(len(kept)) < self.count), own, -1)
-        return self._deduplicated(keys, tables, NOTHING, False, len(self.tables) > 0)
+        return self.of_keys(keys, tables, len(self.tables) > 0)
 
     @classmethod
     def _deduplicated(
@@ -101,7 +106,7 @@ class KeyBatch:
         for keys, batch in zip(parts, batches, strict=True):
             own = batch.tables[: len(keys)].astype(np.int64) if len(batch.tables) else xp.zeros_like(keys)
             tables.append(xp.where(xp.arange(len(keys)) < batch.count, own, -1))  # a GPU skips what is still padding
-        return cls._deduplicated(xp.concatenate(parts), xp.concatenate(tables), NOTHING, False, with_tables)
+        return cls.of_keys(xp.concatenate(parts), xp.concatenate(tables), with_tables)
 
 
 @dataclass(frozen=True)

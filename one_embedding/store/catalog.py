@@ -6,14 +6,19 @@ The newest generation that has all its manifests is the snapshot, so a crash lea
 
 import contextlib
 import dataclasses
+import itertools
 import os
 import shutil
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import xxhash
 
+from ..transport.agreement import first_rank_first, together
+from ..transport.mpi import share
+from ..transport.world import RANK, WORLD_SIZE
 from . import manifest
 from .errors import DamagedFileError, SnapshotNotFoundError
 from .files import make_folder, replace_file, sync
@@ -103,8 +108,7 @@ def _write_further_files(folder: Path, files: Mapping[str, bytes]) -> list[dict[
     return [{"file": name, "size": len(data), "digest": xxhash.xxh3_64_hexdigest(data)} for name, data in files.items()]
 
 
-def _open(path: TablePath, name: str) -> Snapshot:
-    found = find_manifests(path, name)
+def _opened(path: TablePath, name: str, found: list[tuple[Path, Manifest]]) -> Snapshot:
     description = found[0][1].description
     shards, files = [], {}
     for folder, shard in found:
@@ -112,6 +116,29 @@ def _open(path: TablePath, name: str) -> Snapshot:
         segments = [Segment(folder / entry.file, description.layout, entry) for entry in shard.segments]
         shards.append(Shard(segments, shard.rows))
     return Snapshot(f"Snapshot {name!r} in {show(path)}", description, shards, files)
+
+
+def _open(path: TablePath, name: str) -> Snapshot:
+    return _opened(path, name, find_manifests(path, name))
+
+
+def open_own_shard(path: TablePath, name: str) -> Snapshot | None:
+    """With all ranks, find the newest whole generation. If it has a shard for each, which that one can reach, open it."""
+    call = f"opening snapshot {name!r}"
+    with together(call):
+        found = {
+            (generation, (shard := Manifest.read(folder)).shard): (folder, shard)
+            for generation, folders in _generations(path, name).items()
+            for folder in _finished(folders)
+        }
+    seen = share(call, {key: (shard.description.snapshot_id, shard.shards) for key, (_, shard) in found.items()})
+    present = Counter((generation, *save) for (generation, _), save in {*itertools.chain(*map(dict.items, seen))})
+    generation, *save = max((key for key, count in present.items() if count == key[2]), default=(None, None, 0))
+    if save[1] != WORLD_SIZE or any(own.get((generation, rank)) != tuple(save) for rank, own in enumerate(seen)):
+        return None
+    with together(call):
+        own = _opened(path, name, [found[cast(int, generation), RANK]])
+    return dataclasses.replace(own, files=share(call, own.files)[0], is_part=True)
 
 
 def open_snapshot(path: TablePath, name: str) -> Snapshot:
@@ -129,6 +156,14 @@ def open_snapshot(path: TablePath, name: str) -> Snapshot:
             if versions() == before:  # otherwise a writer replaced it under our feet
                 raise
     return _open(path, name)
+
+
+def open_together(path: TablePath, name: str) -> Snapshot:
+    """With all ranks, open each one's own shard if that can be done, and otherwise all shards."""
+    if (snapshot := open_own_shard(path, name)) is None:
+        with together(f"opening snapshot {name!r}"):
+            snapshot = open_snapshot(path, name)
+    return snapshot
 
 
 def _remove(generation: list[Path]) -> None:
@@ -150,26 +185,38 @@ def _remove_quietly(generations: Iterable[list[Path]]) -> None:
 
 
 def commit(path: TablePath, name: str, snapshot: Snapshot, shards: list[Path]) -> None:
-    """Publish `snapshot` under `name`, one of its shards in each of the folders `shards`."""
+    """Publish `snapshot` under `name`, one of its shards in each of the folders `shards`.
+
+    If it is one rank's part, all ranks publish theirs, or none does.
+    """
     check_snapshot_name(name)
-    older = _generations(path, name)
-    folders = [shard / SNAPSHOTS / name / str(max(older, default=0) + 1) for shard in shards]
+    call, older, joint = f"saving snapshot {name!r}", _generations(path, name), snapshot.is_part
+    first, count = (RANK, WORLD_SIZE) if joint else (0, len(shards))
+    newest = max(share(call, max(older, default=0))) if joint else max(older, default=0)
+    folders = [shard / SNAPSHOTS / name / str(newest + 1) for shard in shards]
+    step: Any = together if joint else contextlib.nullcontext
+
     try:
-        for rank, (folder, shard) in enumerate(zip(folders, snapshot.shards, strict=True)):
-            make_folder(folder)
-            entries = [
-                dataclasses.replace(segment.entry, file=segment.place_in(folder, f"{number:06d}.seg").name)
-                for number, segment in enumerate(shard.segments)
-            ]
-            files = _write_further_files(folder, {} if rank else snapshot.files)
-            Manifest(snapshot.description, rank, len(shards), shard.rows, entries, files).write_draft(folder)
-        for folder in folders:
-            os.replace(folder / manifest.DRAFT_NAME, folder / manifest.FILE_NAME)
-            sync(folder)
+        with step(call):
+            for rank, (folder, shard) in enumerate(zip(folders, snapshot.shards, strict=True), first):
+                make_folder(folder)
+                entries = [
+                    dataclasses.replace(segment.entry, file=segment.place_in(folder, f"{number:06d}.seg").name)
+                    for number, segment in enumerate(shard.segments)
+                ]
+                files = _write_further_files(folder, {} if rank else snapshot.files)
+                Manifest(snapshot.description, rank, count, shard.rows, entries, files).write_draft(folder)
+        with step(call):
+            for folder in folders:
+                os.replace(folder / manifest.DRAFT_NAME, folder / manifest.FILE_NAME)
+                sync(folder)
     except BaseException:
-        _remove_quietly([folders])
+        _remove_quietly([_generations(path, name).get(newest + 1, folders) if joint else folders])
         raise
-    _remove_quietly(older.values())
+    if joint:
+        first_rank_first(call, lambda: _remove_quietly(older.values()))
+    else:
+        _remove_quietly(older.values())
 
 
 def delete(path: TablePath, name: str) -> None:

@@ -1,16 +1,20 @@
 """A table that owns a path, and keeps named snapshots there."""
 
+import contextlib
 import functools
 import logging
 from collections.abc import Callable
 from pathlib import Path
 
+from ..transport.agreement import first_rank_first, on_one_rank, together
+from ..transport.world import RANK
 from . import catalog, discovery
 from .admission import Admission
 from .held import held_snapshot
 from .paths import TablePath, check_snapshot_name, show
 from .protocols import Store
 from .rows import RowLayout
+from .snapshot import RowSource
 from .spec import TableSpec
 from .table import Table
 from .workspace import Workspace
@@ -31,14 +35,14 @@ class PersistentTable(Table):
         admission: Admission | None,
     ) -> None:
         self._path = path
-        self._workspace = workspace = Workspace(shard)
-        try:
-            catalog.clear_unfinished(path)
-            super().__init__(spec, functools.partial(make_store, workspace.work), stated_width, admission)
-        except BaseException:
-            workspace.close()
-            raise
-        if names := discovery.snapshot_names(path):
+        with contextlib.ExitStack() as undo:
+            with together("opening a table"):
+                self._workspace = Workspace(shard)
+                undo.callback(self._workspace.close)
+                super().__init__(spec, functools.partial(make_store, self._workspace.work), stated_width, admission)
+            first_rank_first("tidying a table", lambda: catalog.clear_unfinished(path))
+            undo.pop_all()
+        if RANK == 0 and (names := discovery.snapshot_names(path)):
             message = "The table %r starts empty. %s holds snapshots (%s): call load_snapshot(name) to go on from one."
             _log.warning(message, spec.name, show(path), ", ".join(names[-5:]))
 
@@ -54,20 +58,26 @@ class PersistentTable(Table):
             held = held_snapshot(name)
             if held is None:
                 check_snapshot_name(name)
-            self.load(held or discovery.open_source(self._path, name), reset_state)
+            self.load(held or self._open(name), reset_state)
+
+    def _open(self, name: str) -> RowSource:
+        return discovery.open_source(self._path, name)
 
     def list_snapshots(self) -> list[str]:
         return discovery.snapshot_names(self._path)
 
     def delete_snapshot(self, name: str) -> None:
+        def check() -> None:
+            if catalog.has_snapshot(self._path, name):
+                return
+            if name in self.list_snapshots():
+                raise PermissionError(f"Snapshot {name!r} is in OneFlow's format, whose files are never altered.")
+            raise discovery.not_found(self._path, name)
+
         check_snapshot_name(name)
         with self._turn():
-            if catalog.has_snapshot(self._path, name):
-                catalog.delete(self._path, name)
-            elif name in self.list_snapshots():
-                raise PermissionError(f"Snapshot {name!r} is in OneFlow's format, whose files are never altered.")
-            else:
-                raise discovery.not_found(self._path, name)
+            on_one_rank(f"finding snapshot {name!r}", check)
+            first_rank_first(f"deleting snapshot {name!r}", lambda: catalog.delete(self._path, name))
 
     def close(self) -> None:
         with self.lock:

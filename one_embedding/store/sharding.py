@@ -7,6 +7,7 @@ import numpy as np
 from ..kernels import backend
 from ..kernels.arrays import Array
 from .rows import Rows
+from .snapshot import RowSource
 
 MAX_SHARDS = 256  # that one process writes at once, each with open files
 
@@ -28,3 +29,21 @@ def split_by_shard(rows: Rows, key_type: str, shards: int) -> Iterator[Rows]:
     owners = shard_of(rows.keys, key_type, shards)
     order = np.argsort(owners.astype(np.uint16), kind="stable")
     yield from map(rows.take, np.split(order, np.bincount(owners, minlength=shards).cumsum()[:-1]))
+
+
+class OneShard:
+    """The rows of a source that belong to one of `shards`. Counting them takes a pass of its own."""
+
+    def __init__(self, source: RowSource, key_type: str, shard: int, shards: int) -> None:
+        self.label, self.description = source.label, source.description
+        self._source, self._is_own = source, lambda rows: shard_of(rows.keys, key_type, shards) == shard
+        self.rows = sum(int(self._is_own(rows).sum()) for rows in source.scan())
+
+    def _own(self, batches: Iterator[Rows]) -> Iterator[Rows]:
+        return (own for rows in batches if len((own := rows.take(self._is_own(rows))).keys))
+
+    def scan(self) -> Iterator[Rows]:
+        return self._own(self._source.scan())
+
+    def replay(self) -> Iterator[Rows]:
+        return self._own(self._source.replay())

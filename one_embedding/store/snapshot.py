@@ -84,6 +84,7 @@ class Snapshot:
     description: Description
     shards: list[Shard]
     files: Mapping[str, bytes] = field(default_factory=dict)  # further ones, which the first shard holds
+    is_part: bool = False  # if so, `shards` has only this rank's, and the other ranks hold the rest
 
     @property
     def rows(self) -> int:

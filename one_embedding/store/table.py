@@ -11,6 +11,9 @@ import numpy as np
 
 from ..kernels import codes, kernels_for
 from ..kernels.arrays import Array, device_type, fetch, raise_faults, to_device, to_host
+from ..transport.agreement import together
+from ..transport.mpi import share
+from ..transport.world import WORLD_SIZE
 from .admission import FILE_NAME as ADMISSION_FILE
 from .admission import Admission
 from .batch import Gradient, KeyBatch
@@ -34,6 +37,8 @@ class Lookup:
 
 class Table:
     """Only `step` and `load` change rows. Calls from several threads take turns."""
+
+    gradient_scale = 1.0  # for the sum over several ranks
 
     def __init__(
         self,
@@ -75,6 +80,9 @@ class Table:
         """Return each id's weights, or its initial values. `ids` is flat int64, and `table_ids` repeats along it."""
         batch = KeyBatch.of_ids(self.spec, ids, table_ids)
         batch = batch if sound is None else batch.unless_faulty(sound)
+        return self._read(batch, for_update)
+
+    def _read(self, batch: KeyBatch, for_update: bool) -> tuple[Array, Lookup]:
         with self._turn() as store:
             located = store.locate(batch.keys, batch.count, for_update)
             out = batch.read(self.spec, located)
@@ -83,23 +91,30 @@ class Table:
             return out, Lookup(batch, located, self._version)
 
     def has_rows(self, ids: Array) -> Array:
-        batch = KeyBatch.of_ids(self.spec, ids, None)
+        return self._has_rows(KeyBatch.of_ids(self.spec, ids, None))
+
+    def _has_rows(self, batch: KeyBatch) -> Array:
         with self._turn() as store:
             return batch.for_each_id(store.locate(batch.keys, batch.count, pin=False).slots >= 0)
 
-    def admit(self, ids: Array, counting: bool) -> Array | None:
-        """Say ahead of a lookup which ids may have rows, if not all. From now on, steps leave that to the caller."""
+    def admit(self, ids: Array, counted: bool | None) -> Array | None:
+        """Say ahead of a lookup which ids may have rows, if not all. From now on, steps leave that to the caller.
+
+        The ids are `counted` first. None is for a rank whose ids are not, while other ranks' may be.
+        """
         if self._admission is None:
             return None
         batch = KeyBatch.of_ids(self.spec, ids, None)
         with self._turn():
             self._caller_admits = True
-            if counting:
-                self._admission.count(batch)
+            if counted is not False:
+                self._admission.count(batch if counted else KeyBatch.of_ids(self.spec, ids[:0], None))
             return batch.for_each_id(self._admission.admitted(batch))
 
     def prefetch(self, ids: Array, table_ids: Array | None) -> None:
-        batch = KeyBatch.of_ids(self.spec, ids, table_ids)
+        self._prefetch(KeyBatch.of_ids(self.spec, ids, table_ids))
+
+    def _prefetch(self, batch: KeyBatch) -> None:
         with self._turn() as store:
             store.prefetch(batch.keys, batch.count)
 
@@ -107,11 +122,18 @@ class Table:
         """Queue the gradient of a lookup's result. Unless it is `borrowed`, the step reads `values` in place."""
         gradient = Gradient(lookup.batch, values)
         with self._turn():
-            if device_type(values) != self.device:
-                raise RuntimeError(f"The table {self.spec.name!r} has moved to {self.device} since this lookup.")
+            self._check_device(values)
             self._lookup = None if self._gradients else lookup
             self._uncounted.append(lookup.batch)
             self._gradients.append(gradient.summed() if borrowed or self._gradients else gradient)
+
+    def _check_device(self, gradient: Array) -> None:
+        if device_type(gradient) != self.device:
+            raise RuntimeError(f"The table {self.spec.name!r} has moved to {self.device} since this lookup.")
+
+    @property
+    def _has_gradients(self) -> bool:
+        return bool(self._gradients)
 
     def summed_gradient(self) -> Array | None:
         """Return the waiting gradient, one row for each key. Changing it in place changes the step."""
@@ -195,7 +217,7 @@ class Table:
         with self._turn() as store:
             if device == self.device:
                 return
-            if self._gradients:
+            if self._has_gradients:
                 raise RuntimeError(f"The table {self.spec.name!r} has gradients. Call step() or zero_grad() first.")
             diverged = to_device(fetch(self._diverged), device, None)
             counters = self._admission and to_device(fetch(self._admission.counters), device, None)
@@ -221,7 +243,8 @@ class Table:
         spec = self.spec
         raise_faults()
         with self._turn() as store:
-            shard = Shard(store.seal(self._step), len(store))
+            with together("sealing a table"):
+                shard = Shard(store.seal(self._step), len(store))
             description = Description(
                 spec.dim,
                 store.layout.state,
@@ -235,8 +258,9 @@ class Table:
                 initializers=[list(table) for table in spec.initializers],
                 padding_idx=spec.padding_idx,
             )
+            description = share("naming a snapshot", description)[0]
             files = {} if self._admission is None else {ADMISSION_FILE: self._admission.saved()}
-            return Snapshot(f"The state of table {spec.name!r}", description, [shard], files)
+            return Snapshot(f"The state of table {spec.name!r}", description, [shard], files, WORLD_SIZE > 1)
 
     def descend_from(self, description: Description) -> None:
         """Record that the next snapshot follows this one."""
@@ -245,16 +269,18 @@ class Table:
     def load(self, source: RowSource, reset_state: bool = False) -> None:
         """Replace every row. The old ones stay until the source has been read and checked to its end."""
         with self._turn() as old:
-            source = with_unpacked_steps(self.spec, source, self._optimizer_state, self._stated_width)
-            layout = layout_for_loading(self.spec, source, self._optimizer_state, reset_state, self._stated_width)
-            counters = source.files.get(ADMISSION_FILE) if isinstance(source, Snapshot) else None
-            admission = self._admission and self._admission.restored(counters, self.device)
-            new = self._make_store(layout, self.device)
-            try:
-                new.restore(source)
-            except BaseException:
-                new.close()
-                raise
+            with contextlib.ExitStack() as undo:
+                with together("loading a table"):
+                    source = with_unpacked_steps(self.spec, source, self._optimizer_state, self._stated_width)
+                    layout = layout_for_loading(
+                        self.spec, source, self._optimizer_state, reset_state, self._stated_width
+                    )
+                    counters = source.files.get(ADMISSION_FILE) if isinstance(source, Snapshot) else None
+                    admission = self._admission and self._admission.restored(counters, self.device)
+                    new = self._make_store(layout, self.device)
+                    undo.callback(new.close)
+                    new.restore(self._own_part(source))
+                undo.pop_all()
             self._store, self._step, self._admission = new, source.description.step, admission
             self._key_type = "int64" if source.description.key_type == "int64" else self.spec.key_type
             self._version += 1
@@ -262,6 +288,9 @@ class Table:
             self.descend_from(source.description)
             self.clear_gradient()
             old.close()
+
+    def _own_part(self, source: RowSource) -> RowSource:
+        return source
 
     def close(self) -> None:
         with self.lock:

@@ -10,6 +10,7 @@ from ..ops.choosing import where
 from ..ops.creation import from_numpy, zeros
 from ..ops.joining import cat
 from ..ops.layers.bags import pool
+from ..transport.world import WORLD_SIZE
 from .data.examples import Examples
 from .data.schema import Schema
 from .models import Network
@@ -49,7 +50,7 @@ class ClickModel(nn.Module):
         self.register_buffer("prior", zeros(len(schema.labels)))  # the logits of the click rates
         self.register_buffer("_shared_keys", from_numpy(schema.shared_keys(schema.sparse)), persistent=False)
         self._bag_shared_keys = schema.shared_keys(schema.bags)
-        self.counting = False  # whether values count towards their admission
+        self.counting: bool | None = False  # whether values count towards admission. None: other ranks' do
         self.values_read = self.values_unknown = 0  # outside training
 
     def inputs(self, batch: Examples) -> Inputs:
@@ -67,7 +68,7 @@ class ClickModel(nn.Module):
 
     def prefetch(self, inputs: Inputs) -> None:
         for keys in (inputs.ids, inputs.bag_keys):
-            if keys.numel():
+            if keys.numel() or WORLD_SIZE > 1:
                 self.embedding.prefetch(keys)
 
     def count(self, examples: Examples) -> None:
@@ -75,7 +76,7 @@ class ClickModel(nn.Module):
             self.embedding._admit(from_numpy(keys).to(self.prior.device), True)
 
     def _rows(self, keys: Tensor, shared_keys: Tensor) -> Tensor:
-        if not keys.numel():
+        if not keys.numel() and WORLD_SIZE == 1:  # other ranks may have keys for this one
             return self.prior.new_zeros(*keys.shape, self.embedding.embedding_dim)
         if self.training:
             known = self.embedding._admit(keys, self.counting)

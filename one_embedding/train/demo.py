@@ -6,6 +6,7 @@ from typing import Any
 from ..store.exporting import export
 from ..store.paths import RUN_TABLE
 from ..store.progress import Progress
+from ..transport.agreement import on_one_rank
 from .data.output import LOG_FORMATS, write_tables
 from .data.synthetic import synthetic_log
 from .job import Job, train
@@ -27,8 +28,8 @@ def synthesize(out: Path, rows: int, seed: int, progress: Progress) -> dict[str,
 def demo(folder: Path, rows: int, machine: Machine, progress: Progress) -> dict[str, Any]:
     """Generate logs, train, evaluate, save, reload, predict and export, all inside `folder`."""
     train_log, test_log, run = folder / "train.parquet", folder / "test.parquet", folder / "run"
-    synthesize(train_log, rows, 0, progress)
-    synthesize(test_log, max(rows // 5, 1), 1, progress)
+    on_one_rank("the demo", lambda: synthesize(train_log, rows, 0, progress))
+    on_one_rank("the demo", lambda: synthesize(test_log, max(rows // 5, 1), 1, progress))
     results = train(Job([train_log], run, Settings(epochs=1), machine=machine, eval_data=[test_log]), progress)
     del results["run"]
     progress.note("Reloading the saved model.")
@@ -36,5 +37,7 @@ def demo(folder: Path, rows: int, machine: Machine, progress: Progress) -> dict[
     if reloaded["logloss"] != results["logloss"]:
         raise RuntimeError(f"The reloaded model's loss is {reloaded['logloss']}, not {results['logloss']}.")
     predict(run, [test_log], folder / "predictions.csv", ["label"], machine, progress)
-    exported = export(run / RUN_TABLE, None, folder / "embeddings.parquet", "parquet", progress)
+    exported = on_one_rank(
+        "the demo", lambda: export(run / RUN_TABLE, None, folder / "embeddings.parquet", "parquet", progress)
+    )
     return {**results, "reloaded_auc": reloaded["auc"], "exported_rows": exported["rows"]}

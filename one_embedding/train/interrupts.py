@@ -4,6 +4,8 @@ import signal
 import threading
 from typing import Any, Self
 
+from ..transport.world import WORLD_SIZE
+
 
 class Interrupted(KeyboardInterrupt):
     def __init__(self, number: int) -> None:
@@ -15,7 +17,7 @@ class Interrupts:
     """The first signal is only noted. A second one has its usual effect."""
 
     def __init__(self) -> None:
-        self._received: int | None = None
+        self.received: int | None = None
         self._handlers: dict[int, Any] = {}
 
     def __enter__(self) -> Self:
@@ -28,9 +30,10 @@ class Interrupts:
             signal.signal(number, handler or signal.SIG_DFL)
 
     def _note(self, number: int, frame: object) -> None:
-        self._received = number
+        self.received = number
         self.__exit__()
 
     def check(self) -> None:
-        if self._received is not None:
-            raise Interrupted(self._received)
+        """Stop now if a signal has come. Several ranks must instead agree on it, between steps."""
+        if self.received is not None and WORLD_SIZE == 1:
+            raise Interrupted(self.received)

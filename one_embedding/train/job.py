@@ -19,6 +19,7 @@ from ..store.held import HeldSnapshot
 from ..store.paths import RUN_TABLE
 from ..store.progress import Progress
 from ..store.staging import is_vacant, staged
+from ..transport.agreement import check_same, on_one_rank, together
 from . import report
 from .data.batches import Log
 from .data.chunks import DataError
@@ -30,7 +31,7 @@ from .metrics import summary
 from .models import Network
 from .run import CHECKPOINT, DENSE, SNAPSHOT, Run, is_run
 from .scoring import measure, open_log
-from .settings import CUSTOM, INHERITED, Machine, Settings, changes, make_table
+from .settings import CUSTOM, INHERITED, Machine, Settings, changes, flag, make_table
 from .trainer import Trainer
 
 
@@ -120,6 +121,23 @@ def _check_same(saved: Run, run: Run) -> None:
         raise ValueError(f"Cannot resume {saved.folder}: {'; '.join(differences)}. Start afresh with --overwrite.")
 
 
+def _options(job: Job) -> dict[str, Any]:
+    """Return what all ranks must be given alike."""
+    own = {name: getattr(job, name) for name in ("overwrite", "resume", "checkpoint_every")}
+    machine = {**vars(job.machine), "device": job.machine.device.partition(":")[0]}
+    return {flag(name): value for name, value in {**vars(job.settings), **vars(job.roles), **machine, **own}.items()}
+
+
+@contextlib.contextmanager
+def _claimed_for_all(run: Run, resume: bool) -> Iterator[None]:
+    with contextlib.ExitStack() as claim:
+        on_one_rank("claiming the run", lambda: claim.enter_context(_claimed(run, resume)))
+        with together("finding the run"):
+            if not is_run(run.folder):
+                raise FileNotFoundError(f"Not every rank can see {run.folder}. Put --out on a shared file system.")
+        yield
+
+
 @contextlib.contextmanager
 def _claimed(run: Run, resume: bool) -> Iterator[None]:
     """Hold the run's folder. A run that fails before its first checkpoint leaves nothing."""
@@ -201,7 +219,8 @@ def _train(
             progress.note(warning)
         with trainer.timed("saving"):
             table.save_snapshot(SNAPSHOT)
-            save({"weights": model.dense_state(), "optimizer": trainer.optimizer.state_dict()}, run.folder / DENSE)
+            dense = {"weights": model.dense_state(), "optimizer": trainer.optimizer.state_dict()}
+            save(dense, run.folder / DENSE, global_dst_rank=0)
         if eval_log is not None:
             try:
                 with trainer.timed("evaluating"):
@@ -212,30 +231,39 @@ def _train(
         standing = trainer.standing
         results |= {"seconds": round(sum(standing.seconds.values()), 3), **({"warnings": warnings} if warnings else {})}
         finished = dataclasses.replace(run, results=results)
-        report.write(finished, standing, scores or standing.best_scores, trainer.census.result(model), trainer.tiers)
-    finished.write()
+        parts = standing, scores or standing.best_scores, trainer.census.result(model), trainer.tiers
+        on_one_rank("reporting", lambda: report.write(finished, *parts))
+    on_one_rank("finishing", finished.write)
     return {**results, **resumed}, eval_error
 
 
+def _publish(folder: Path, out: Path) -> None:
+    shutil.rmtree(folder / CHECKPOINT, ignore_errors=True)
+    if folder != out:
+        with staged(out) as draft:
+            shutil.copytree(folder, draft, copy_function=os.link)
+        shutil.rmtree(folder)
+
+
 def train(job: Job, progress: Progress) -> dict[str, Any]:
-    files, eval_error = data_files(job.data), None
-    eval_files = data_files(job.eval_data) if job.eval_data else []
-    if job.checkpoint_every is not None and job.checkpoint_every < 1:
-        raise ValueError(f"--checkpoint-every must be at least 1, but got {job.checkpoint_every}.")
-    folder = _working_folder(job, [*files, *eval_files, *filter(None, [job.init_from])])
-    run, log, sample, warnings = _plan(job, folder, files, progress)
-    eval_log = open_log(eval_files, run.schema) if eval_files else None
-    with _claimed(run, job.resume):
-        results = Run.read(folder).results
+    check_same("their options", _options(job))
+    with together("planning"):
+        files, eval_error = data_files(job.data), None
+        eval_files = data_files(job.eval_data) if job.eval_data else []
+        if job.checkpoint_every is not None and job.checkpoint_every < 1:
+            raise ValueError(f"--checkpoint-every must be at least 1, but got {job.checkpoint_every}.")
+        folder = _working_folder(job, [*files, *eval_files, *filter(None, [job.init_from])])
+        run, log, sample, warnings = _plan(job, folder, files, progress)
+        eval_log = open_log(eval_files, run.schema) if eval_files else None
+    inputs = {"the data's checksum": [digest for _, digest in run.data], "--init-from": run.started_from}
+    check_same("their files", {**inputs, "the size of --eval": eval_log and eval_log.rows, "--out": folder.resolve()})
+    with _claimed_for_all(run, job.resume):
+        results = on_one_rank("reading the run", lambda: Run.read(folder).results)
         if results is None:
             results, eval_error = _train(job, run, log, sample, warnings, eval_log, progress)
         else:
             results = {**results, "resumed_from_step": results["steps"]}
-        shutil.rmtree(folder / CHECKPOINT, ignore_errors=True)
-        if folder != job.out:
-            with staged(job.out) as draft:
-                shutil.copytree(folder, draft, copy_function=os.link)
-            shutil.rmtree(folder)
+        on_one_rank("publishing the run", lambda: _publish(folder, job.out))
     if eval_error is not None:
         raise DataError(f"{eval_error} The model was saved in {job.out}: mend the file and run `eval`.")
     return {**results, "run": str(job.out)}

@@ -1,5 +1,7 @@
 """Evaluating and predicting."""
 
+import itertools
+from collections import deque
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,6 +12,9 @@ import pyarrow as pa
 from ..core.grad_mode import no_grad
 from ..ops.creation import from_numpy
 from ..store.progress import Progress
+from ..transport.agreement import check_same
+from ..transport.mpi import share
+from ..transport.world import RANK, WORLD_SIZE
 from .click_model import ClickModel
 from .data.batches import Log, in_background, rebatched
 from .data.examples import Examples
@@ -30,15 +35,20 @@ def open_log(files: Sequence[Path], schema: Schema, **options: Any) -> Log:
 
 @no_grad()
 def _logits(model: ClickModel, stream: Iterator[Examples], progress: Progress) -> Iterator[tuple[Examples, Any]]:
+    """Ranks take whole batches in turn, so that their number changes no bit, and all get the results."""
     model.eval()
-    model.values_read = model.values_unknown = rows = 0
-    for batch in rebatched(in_background(stream), _BATCH_ROWS):
-        logits = model(model.inputs(batch)).numpy()
-        if not np.isfinite(logits).all():
-            raise FloatingPointError("The model's output is not finite: its weights are too large. Lower the --lr.")
-        rows += len(batch)
-        progress.advance(len(batch), f"{rows:,} rows")
-        yield batch, logits
+    batches, rows, read, unknown = rebatched(in_background(stream), _BATCH_ROWS), 0, 0, 0
+    while turn := list(itertools.islice(batches, WORLD_SIZE)):
+        model.values_read = model.values_unknown = 0
+        own = model(model.inputs(turn[RANK] if len(turn) > RANK else turn[0][:1])).numpy()  # a spare rank serves rows
+        results = share("scoring", (own, model.values_read, model.values_unknown))
+        for batch, (logits, values, strangers) in zip(turn, results, strict=False):
+            if not np.isfinite(logits).all():
+                raise FloatingPointError("The model's output is not finite: its weights are too large. Lower the --lr.")
+            rows, read, unknown = rows + len(batch), read + values, unknown + strangers
+            progress.advance(len(batch), f"{rows:,} rows")
+            yield batch, logits
+    model.values_read, model.values_unknown = read, unknown
 
 
 def score(model: ClickModel, schema: Schema, stream: Iterator[Examples], progress: Progress) -> dict[str, Any]:
@@ -67,11 +77,16 @@ def measure(model: ClickModel, schema: Schema, log: Log, progress: Progress) -> 
     return {**summary(by_label), "rows": log.rows, "unknown_share": _unknown_share(model)}, by_label
 
 
+def _check_same_work(run: Run, log: Log) -> None:
+    check_same("what they score", {"the run's results": run.results, "the number of rows": log.rows})
+
+
 def evaluate(
     folder: Path, paths: Sequence[Path], machine: Machine, progress: Progress, network: Network | None = None
 ) -> dict[str, Any]:
     run = Run.read_finished(folder)
     log = open_log(data_files(paths), run.schema)
+    _check_same_work(run, log)
     return measure(run.open_model(machine, progress, network), run.schema, log, progress)[0]
 
 
@@ -87,6 +102,7 @@ def predict(
     for name in set(names) & set(keep):
         raise ValueError(f"--keep cannot copy a column named {name!r}: the output has its own.")
     log, model = open_log(files, run.schema, labelled=False, keep=keep), run.open_model(machine, progress, network)
+    _check_same_work(run, log)
 
     def tables() -> Iterator[Any]:
         for batch, logits in _logits(model, log.read(), progress):
@@ -94,5 +110,9 @@ def predict(
             yield pa.table({**{name: batch.kept[name] for name in keep}, **chances})
 
     progress.start("predicting", log.rows)
-    write_tables(out, PREDICTION_FORMATS, tables())
+    if RANK == 0:
+        write_tables(out, PREDICTION_FORMATS, tables())
+    else:
+        deque(_logits(model, log.read(), progress), maxlen=0)
+    share("predicting", None)  # no rank returns before the file is there
     return {"rows": log.rows, "unknown_share": _unknown_share(model), "out": str(out)}

@@ -44,7 +44,7 @@ _MAX_EPOCHS = 10
 _COUNTERS_PER_VALUE, _MAX_COUNTERS_MB = 4, 256
 
 
-def _flag(name: str) -> str:
+def flag(name: str) -> str:
     return f"--{name.replace('_', '-')}"
 
 
@@ -75,7 +75,7 @@ class Settings:
         limits = {"dim": (1, MAX_DIM - 1), "admit_after": (1, MAX_ADMIT_AFTER), "seed": (0,), "warmup": (0,)}
         for name in (*limits, "epochs", "batch_size", "patience"):
             if getattr(self, name) is not None:
-                whole_number(_flag(name), getattr(self, name), *limits.get(name, (1,)))
+                whole_number(flag(name), getattr(self, name), *limits.get(name, (1,)))
         for name, sound, wanted in (
             ("lr", self.lr is None or 0 < self.lr < math.inf, "above 0"),
             ("valid", 0 <= self.valid < 1, "from 0 to below 1"),
@@ -84,7 +84,7 @@ class Settings:
             ("negative_rate", 0 < self.negative_rate <= 1, "above 0, and at most 1"),
         ):
             if not sound:
-                raise ValueError(f"{_flag(name)} must be {wanted}, but got {getattr(self, name)}.")
+                raise ValueError(f"{flag(name)} must be {wanted}, but got {getattr(self, name)}.")
 
     def valid_rows(self, rows: int) -> int:
         return min(int(rows * self.valid + 1e-6), rows - 1)
@@ -111,7 +111,7 @@ def changes(before: Any, after: Any) -> list[str]:
     pairs = ((name, getattr(before, name), value) for name, value in dataclasses.asdict(after).items())
     as_text = lambda value: ",".join(value) or "unset" if isinstance(value, list | tuple) else str(value)  # noqa: E731
     return [
-        f"{_flag(name)} was {as_text(old)}, not {as_text(new)}"
+        f"{flag(name)} was {as_text(old)}, not {as_text(new)}"
         for name, old, new in pairs
         if as_text(old) != as_text(new)
     ]

@@ -15,13 +15,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..core.generator import manual_seed
+from ..nn.parallel import DistributedDataParallel
 from ..ops.creation import from_numpy
 from ..ops.layers.loss import binary_cross_entropy_with_logits
-from ..serialization import load, save
+from ..serialization.checkpoints import load_values, save
 from ..store.progress import Progress
+from ..transport.mpi import share
+from ..transport.world import RANK, WORLD_SIZE
 from .census import Census
 from .click_model import ClickModel, Inputs
-from .data.batches import Log, in_background, rebatched, shuffled_batches, window_rows
+from .data.batches import Log, in_background, own_share, rebatched, shuffled_batches, window_rows
 from .data.examples import Examples
 from .interrupts import Interrupted, Interrupts
 from .metrics import Scores, summary
@@ -54,8 +57,17 @@ class Standing:
 
 class Batch(NamedTuple):
     place: tuple[int, int, int]
-    examples: Examples
+    examples: Examples  # of all ranks
+    own: Examples
     epochs_done: float  # after it
+
+
+def _all_tiers(model: ClickModel) -> list[dict[str, Any]]:
+    by_tier = zip(*share("counting hits", model.embedding.stats()["tiers"]), strict=True)
+    return [
+        {key: value if key == "tier" else sum(one[key] for one in ranks) for key, value in ranks[0].items()}
+        for ranks in by_tier
+    ]
 
 
 class Trainer:
@@ -64,12 +76,13 @@ class Trainer:
     ) -> None:
         self._run, self._settings, self.model, self._log = run, run.settings, model, log
         self._machine, self._checkpoint_every, self._progress = machine, checkpoint_every, progress
+        DistributedDataParallel(model, broadcast_buffers=any(True for _ in model.network.buffers()))
         self.optimizer = make_optimizer(run.settings, model)
         self.train_rows = log.rows - run.settings.valid_rows(log.rows)
         self.standing, self.census = Standing(), Census(run.schema)
         self.tiers: list[dict[str, Any]] = []
         self._best: dict[str, Any] | None = None
-        self._unread: list[tuple[Any, Any, Examples]] = []  # losses and logits that are still on the device
+        self._unread: list[tuple[Any, Any, Batch]] = []  # losses and logits that are still on the device
         self._recent: list[Scores] = []  # since the last point of the curves
         self._interrupts = Interrupts()
 
@@ -99,10 +112,10 @@ class Trainer:
             save({**state, "current": self.weights()}, self._run.folder / CHECKPOINT)
 
     def has_checkpoint(self) -> bool:
-        return (self._run.folder / CHECKPOINT / "checkpoint.json").exists()
+        return share("looking for a checkpoint", (self._run.folder / CHECKPOINT / "checkpoint.json").exists())[0]
 
     def resume(self) -> None:
-        state = load(self._run.folder / CHECKPOINT, map_location="cpu")
+        state = load_values(self._run.folder / CHECKPOINT, "cpu", reader=0)
         self.take_weights(state["current"])
         self.standing, self.census.smallest, self._best = Standing(**state["standing"]), state["census"], state["best"]
 
@@ -116,7 +129,7 @@ class Trainer:
                 parts = shuffled_batches(window, settings.batch_size, settings.negative_rate, random)
                 rows_done = number * size + len(window) * np.arange(1, len(parts) + 1) / max(len(parts), 1)
                 batches = [
-                    Batch((epoch, number, index), part, epoch + float(rows) / self.train_rows)
+                    Batch((epoch, number, index), part, own_share(part), epoch + float(rows) / self.train_rows)
                     for index, (part, rows) in enumerate(zip(parts, rows_done, strict=True))
                 ]
                 yield window, batches[first_batch:]
@@ -134,7 +147,8 @@ class Trainer:
             if batches and batches[0].place[0] == 0:
                 self.census.add(window)
             for batch in batches:
-                inputs = self.model.inputs(batch.examples)
+                # A rank with no rows repeats one, with no weight, so that it can take part in the step.
+                inputs = self.model.inputs(batch.own or batch.examples[:1])
                 if self._machine.store != "device_mem":
                     self.model.prefetch(inputs)
                 if previous is not None:
@@ -155,7 +169,7 @@ class Trainer:
                 raise
         self._read_results()
         self._check_finite()
-        self.tiers = self.model.embedding.stats()["tiers"]  # now, since loading the best model empties the caches
+        self.tiers = _all_tiers(self.model)  # now, since loading the best model empties the caches
         if self._best is not None and self.standing.best_step != self.standing.step:
             self.take_weights(self._best)
         self._best = None
@@ -165,7 +179,7 @@ class Trainer:
         self._progress.start("counting values", self.train_rows)
         with self.timed("counting values"):
             for examples in self._log.read(0, self.train_rows):
-                self.model.count(examples)
+                self.model.count(own_share(examples))
                 self._progress.advance(len(examples))
 
     def _loop(self) -> None:
@@ -187,9 +201,11 @@ class Trainer:
                     self._add_curve_point()
                 status = f"epoch {batch.place[0] + 1}, loss {standing.loss / max(standing.rows, 1):.4f}"
                 self._progress.advance((standing.epochs_done - before) * self.train_rows, status)
-                self._interrupts.check()
-                every = self._checkpoint_every
-                if standing.step % every == 0 if every else time.monotonic() - last_save > _SECONDS_BETWEEN_CHECKPOINTS:
+                every, is_late = self._checkpoint_every, time.monotonic() - last_save > _SECONDS_BETWEEN_CHECKPOINTS
+                signals, lateness = zip(*share("ending a step", (self._interrupts.received, is_late)), strict=True)
+                for number in filter(None, signals):
+                    raise Interrupted(number)
+                if standing.step % every == 0 if every else lateness[0]:
                     self._save_checkpoint()
                     last_save = time.monotonic()
         standing.validation_due |= not any(entry["step"] == standing.step for entry in self._validations())
@@ -201,36 +217,39 @@ class Trainer:
             self._read_results()
             standing.loss, standing.rows = 0.0, 0
         standing.step += 1
-        manual_seed(settings.seed * 1_000_003 + standing.step)
+        manual_seed(settings.seed * 1_000_003 + standing.step + (RANK << 48))
         set_options(self.optimizer, settings, standing.step, standing.epochs_done / settings.epochs)
         if not self.model.training:
             self.model.train()
-        self.model.counting = settings.epochs == 1
+        self.model.counting = settings.epochs == 1 and (True if batch.own else None)
         logits = self.model(inputs)
         if settings.negative_rate < 1:  # the sample's odds are higher by this, so the model itself learns the true ones
             logits = logits - math.log(settings.negative_rate)
-        labels, weights = (from_numpy(array).to(logits.device) for array in (examples.labels, examples.weights))
+        own, part = batch.own or examples[:1], len(batch.own) / len(examples)
+        labels, weights = (from_numpy(array).to(logits.device) for array in (own.labels, own.weights))
         loss = binary_cross_entropy_with_logits(logits, labels, weights if weights.numel() else None)
-        loss.backward()
+        (loss if WORLD_SIZE == 1 else loss * (part * WORLD_SIZE)).backward()  # the ranks' gradients are averaged
         self.optimizer.step()
         self.optimizer.zero_grad(set_to_none=True)
         standing.place, standing.epochs_done = (*batch.place[:2], batch.place[2] + 1), batch.epochs_done
         if epoch == 0:
             standing.clicks = (examples.labels.sum(0, np.float64) + (standing.clicks or 0)).tolist()
-        self._unread.append((loss.detach(), logits.detach(), examples))
+        self._unread.append((loss.detach(), logits.detach(), batch))
         if not logits.is_cuda or len(self._unread) >= _STEPS_BETWEEN_WAITS:
             self._read_results()
 
     def _read_results(self) -> None:
         unread, self._unread = self._unread, []
-        for loss, logits, examples in unread:
-            if not math.isfinite(loss.item()):
+        own = [(loss.item() * len(batch.own), logits.numpy()[: len(batch.own)]) for loss, logits, batch in unread]
+        for (*_, batch), *by_rank in zip(unread, *share("reading losses", own), strict=True):
+            losses, logits = zip(*by_rank, strict=True)
+            if not math.isfinite(sum(losses)):
                 raise self._diverged(f"by step {self.standing.step} the loss is")
-            self.standing.loss += loss.item() * len(examples)
-            self.standing.rows += len(examples)
+            self.standing.loss += sum(losses)
+            self.standing.rows += len(batch.examples)
             self._recent = self._recent or [Scores() for _ in self._run.schema.labels]
-            for scores, own, labels in zip(self._recent, logits.numpy().T, examples.labels.T, strict=True):
-                scores.add(own, labels)
+            for scores, *columns in zip(self._recent, np.concatenate(logits).T, batch.examples.labels.T, strict=True):
+                scores.add(*columns)
 
     def _diverged(self, what: str) -> FloatingPointError:
         return FloatingPointError(f"Training stopped: {what} not finite. Try an --lr below {self._settings.lr}.")

@@ -68,7 +68,7 @@ def test_termination_reaches_the_script(script):
     with subprocess.Popen([*RUN, waiting], stdout=subprocess.PIPE) as process:
         process.stdout.readline()
         process.terminate()
-        assert (process.wait(), process.stdout.read()) == (128 + signal.SIGTERM, b"")
+        assert (process.wait(), process.stdout.read()) == (-signal.SIGTERM, b"")
 
 
 def test_a_missing_script_is_a_short_error(tmp_path):

@@ -15,6 +15,7 @@ from .test_against_torch import as_tensors, our_forms, torch_form
 # By operator and position.
 DIFFERENT = {
     ("linear", 2), ("ormqr", 0), ("ormqr", 2), ("trapz", 1),  # here a broadcast, or fewer reflections
+    ("ctc_loss", 1),  # here a single sample's targets may be padded too
     ("narrow_copy", 1), ("index_fill", 2), ("affine_grid", 0),  # PyTorch raises another type than for their siblings
 }  # fmt: skip
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")

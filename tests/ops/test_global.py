@@ -26,7 +26,7 @@ def test_results_stay_split_while_the_dimension_lasts(device):
     x = flow.ones(4, 3, placement=flow.placement(device, [0]), sbp=sbp.split(0))
     layer = flow.nn.Linear(3, 2).to_global(x.placement, sbp.broadcast)
     assert [y.sbp for y in (layer(x), x.sum(1), flow.zeros_like(x), x.sum())] == [(sbp.split(0),)] * 3 + [
-        (sbp.broadcast,)
+        (sbp.partial_sum,)
     ]
     layer(x).sum().backward()
     assert (layer.weight.grad.is_global, layer.state_dict()["bias"].placement) == (True, x.placement)

@@ -3,7 +3,7 @@
 Hashing, file reads and fused normalisation exist only here.
 """
 
-from .admission import admission_check, admission_count
+from .admission import admission_check, admission_count, admission_lines
 from .bags import pool_bags, spread_bags
 from .cache import cache_remember, cache_touch, cache_victims
 from .dedup import check_ids, deduplicate, group_positions, lowest_tables
@@ -35,6 +35,7 @@ __all__ = [
     "GrowingArray",
     "admission_check",
     "admission_count",
+    "admission_lines",
     "aside",
     "cache_remember",
     "cache_touch",

@@ -38,3 +38,10 @@ def admission_check(keys: Array, count: Array, limit: int, counters: Array, admi
         admitted[i] = True
         for which in range(3):
             admitted[i] &= counters[_counter(counters, keys[i], which)] >= limit
+
+
+@kernel
+def admission_lines(keys: Array, lines: int, out: Array) -> None:
+    """Number each key's cache line in a sketch of so many. Keys that share a line in a larger sketch share one here."""
+    for i in range(len(keys)):
+        out[i] = np.int64(mix(u64(keys[i]) + GOLDEN_RATIO) & u64(lines - 1))

@@ -7,8 +7,10 @@ from typing import Any
 from ..._tensor import Tensor
 from ...core import engine
 from ...core.base import map_tensors, tensors_in
+from ...core.boxing import gradient_for_graph, gradient_for_users
 from ...core.generator import Generator, default_generator
 from ...core.grad_mode import enable_grad, is_grad_enabled, no_grad
+from ...core.locality import locally
 from ...core.precision import mixed_precision, precision
 from ...core.recording import Operand, Results, record_outputs
 from ..module import Module
@@ -46,15 +48,16 @@ def checkpointed(module: Module, forward: Callable[..., Any], *args: Any, **kwar
 
     def again(gradients: list[Tensor | None], _: Results) -> list[Tensor | None]:
         leaves = [source.saved.detach().requires_grad_(source.value.requires_grad) for source in inputs]
-        with _as_before(module, streams):
+        with locally(False), _as_before(module, streams):
             with enable_grad():
                 pairs = [
-                    (y, g)
+                    (y, gradient_for_users(g, y._layout))
                     for y, g in zip(tensors_in(run(leaves)), gradients, strict=True)
                     if g is not None and y.requires_grad
                 ]
             engine.backward([y for y, _ in pairs], [g for _, g in pairs])  # this reaches the parameters and tables
-        return [*(leaf.grad for leaf in leaves), *[None] * len(parameters)]
+        to_inputs = [None if leaf.grad is None else gradient_for_graph(leaf.grad, leaf._layout) for leaf in leaves]
+        return [*to_inputs, *[None] * len(parameters)]
 
     with no_grad():
         result, parameters = run(source.value for source in inputs), list(module.parameters())

@@ -12,7 +12,8 @@ from ...amp import GradScaler, StaticGradScaler
 from ...core import devices
 from ...core.base import map_tensors, tensors_in
 from ...core.grad_mode import GradMode
-from ...core.placements import RANK
+from ...core.layouts import SUM
+from ...core.placements import broadcast
 from ...core.precision import mixed_precision
 from ...ops.boundary import ShapeError
 from ...ops.common import listed
@@ -22,12 +23,14 @@ from ...ops.shape import atleast_1d
 from ...optim.lr_scheduler.base import LRScheduler
 from ...optim.optimizer import Optimizer
 from ...store.errors import OptionError
+from ...transport.world import RANK
 from ..module import Module
 from .block_config import Block, BlockConfig
 from .checkpointing import checkpointed
 from .graph_config import GraphConfig
 from .replay import Replays
 from .scaling import LossScale
+from .zero import sharded
 
 _STEP, _TRAINING = "System-Train-TrainStep", "System-Train-State"
 _made: Counter[str] = Counter()
@@ -149,7 +152,9 @@ class Graph:
                 parameter._grad = None  # a table keeps what it has gathered
             with GradMode(self.training), mixed_precision(product_type, seed):
                 outputs = self.build(*arguments[0], **arguments[1])
-            outputs = map_tensors(lambda x: x.detach().float() if x.dtype is product_type else x.detach(), outputs)
+            outputs = map_tensors(
+                lambda x: _settled(x.detach().float() if x.dtype is product_type else x.detach()), outputs
+            )
             return outputs, [parameter._grad for parameter in parameters]
 
         recomputed = [id(module) for module, config in self._configs.items() if config.activation_checkpointing]
@@ -175,7 +180,8 @@ class Graph:
         for optimizer, _ in self._optimizers:
             optimizer.clip_grad()
         for optimizer, schedule in self._optimizers:
-            optimizer.step()
+            with sharded(optimizer._parameters(), self.config._least_sharded_size):
+                optimizer.step()
             if schedule is not None:
                 schedule.step()
         self._steps += 1
@@ -240,13 +246,21 @@ class Graph:
         return f"(GRAPH:{self.name}:{type(self).__name__}): (\n  {self._status()}{body}\n)"
 
 
+def _settled(x: Tensor) -> Tensor:
+    """Add up a partial sum, such as a loss, so that one rank alone can print it."""
+    return x.to_global(sbp=broadcast) if x._layout is not None and x._layout.spread == SUM else x
+
+
 def _micro_batches(arguments: Any, count: int) -> list[Any]:
     """Cut every tensor along its first dimension. A 0-d one goes to each part."""
     if uneven := [tuple(x.shape) for x in tensors_in(arguments) if x.ndim and len(x) % count]:
         raise ShapeError(f"Gradient accumulation cannot cut inputs of the shapes {uneven} into {count} equal batches.")
 
     def part(number: int, x: Tensor) -> Tensor:
-        return x.detach().tensor_split(count)[number] if x.ndim and count > 1 else x.detach()
+        if not x.ndim or count == 1:
+            return x.detach()
+        piece = x.detach().tensor_split(count)[number]
+        return piece.to_global(sbp=x.sbp) if x.is_global else piece
 
     return [map_tensors(functools.partial(part, number), arguments) for number in range(count)]
 

@@ -14,6 +14,7 @@ class GraphConfig:
     def __init__(self) -> None:
         self._product_type: dtypes.dtype | None = None
         self._micro_batches = 1
+        self._least_sharded_size: int | None = None
 
     def enable_amp(self, mode: bool = True, *, dtype: dtypes.dtype = dtypes.float16) -> None:
         """Run products and table lookups in float16 or bfloat16. Weights, sums, losses and the outputs stay float32."""
@@ -28,11 +29,15 @@ class GraphConfig:
     def enable_zero(
         self, mode: bool = True, *, stage: int = 2, shard_min_size: int = 1024, shard_restore_level: int = 1
     ) -> None:
-        """Share the optimizer's state out among the ranks. One rank keeps all of it."""
+        """Share out the optimizer's state of broadcast parameters with at least `shard_min_size` elements.
+
+        Parameters and gradients stay whole, so `stage` and `shard_restore_level` are only hints.
+        """
         one_of("enable_zero: stage", stage, 1, 2, 3)
         one_of("enable_zero: shard_restore_level", shard_restore_level, 0, 1, 2)
         if shard_min_size < 1:
             raise ValueError(f"enable_zero: shard_min_size must be positive, but got {shard_min_size}.")
+        self._least_sharded_size = shard_min_size if mode else None
 
     def allow_fuse_model_update_ops(self, mode: bool = True) -> None:
         """Only a hint, which changes nothing: optimizer steps are always fused."""

@@ -22,7 +22,7 @@ def _layout(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return type(value), [_layout(item) for item in value]
     if isinstance(value, Tensor):
-        return (value.shape, value.dtype, value.device, value._sbp)
+        return (value.shape, value.dtype, value.device, value._layout)
     if value is None or isinstance(value, int | float | str):
         return type(value), value
     raise NotReplayable(f"takes a {type(value).__name__}, which may change")

@@ -8,6 +8,7 @@ from ...core import devices, dtypes
 from ...ops.clipping import gradients_of
 from ...ops.creation import zeros
 from ...ops.joining import stack
+from ...transport.mpi import announce
 
 _LARGEST = dtypes.finfo(dtypes.float32).max
 
@@ -36,9 +37,11 @@ class LossScale:
         gradients = gradients_of(parameters)
         for gradient in gradients:
             gradient.div_(self.value)
-        if self._dynamic is None or not gradients:
+        if self._dynamic is None:
             return True
-        finite = bool(stack([gradient.isfinite().all().to(gradients[0].device) for gradient in gradients]).all())
+        finite = not gradients or bool(stack([g.isfinite().all().to(gradients[0].device) for g in gradients]).all())
+        if any(parameter._rows is not None for parameter in parameters):  # each rank has seen its own rows only
+            finite = all(announce("checking for overflow", finite))
         self.good_steps = (self.good_steps + 1) * finite
         if not finite:
             self.value = max(self.value / self._dynamic.growth_factor, 1.0)

@@ -11,6 +11,7 @@ from typing import TypeVar
 import numpy as np
 import pyarrow as pa
 
+from ...transport.world import RANK, WORLD_SIZE
 from .chunks import Piece, Source
 from .examples import Examples, convert, find_columns
 from .schema import Schema
@@ -114,3 +115,10 @@ def in_background(stream: Iterator[T]) -> Iterator[T]:
         while (item := coming.result()) is not None:
             coming = reader.submit(next, stream, None)
             yield item
+
+
+def own_share(examples: Examples) -> Examples:
+    """Return this rank's rows of a batch that all ranks have read. There may be none."""
+    if WORLD_SIZE == 1:
+        return examples
+    return examples[len(examples) * RANK // WORLD_SIZE : len(examples) * (RANK + 1) // WORLD_SIZE]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ...core.generator import Generator, numbers
-from ...core.placements import RANK, WORLD_SIZE
+from ...transport.world import RANK, WORLD_SIZE
 from .sampler import Sampler
 
 __all__ = ["DistributedSampler"]

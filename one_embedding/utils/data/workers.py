@@ -16,6 +16,7 @@ import numpy as np
 
 from ...core.generator import manual_seed
 from ...kernels.threads import set_num_threads
+from ...transport.agreement import portable
 from .collation import default_collate
 from .dataset import IterableDataset, TensorDataset
 from .sampler import in_batches
@@ -70,10 +71,7 @@ class Fetcher:
 
 def _portable(error: Exception, worker: int) -> Exception:
     note = f"In DataLoader worker {worker}:\n{''.join(traceback.format_exception(error))}"
-    try:
-        error = pickle.loads(pickle.dumps(error))
-    except Exception:  # its class cannot be made again from its arguments
-        error = RuntimeError(repr(error))
+    error = portable(error)
     error.add_note(note)
     return error
 

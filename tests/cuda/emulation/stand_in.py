@@ -7,6 +7,7 @@ calls that would wait for a GPU, fills fresh memory with garbage, and like CuPy 
 import contextlib
 import functools
 import inspect
+import os
 import sys
 import types
 import weakref
@@ -19,7 +20,7 @@ import scipy.special
 
 from one_embedding.kernels import arrays
 
-from . import kernels, streams
+from . import kernels, nccl, streams
 
 WAITING_FUNCTIONS = {"flatnonzero", "nonzero", "unique", "isin", "bincount", "argwhere", "compress", "repeat"}
 LIBRARY_CALLS = {"matmul", "__matmul__", "dot", "einsum", "tensordot"}
@@ -285,6 +286,7 @@ class RawModule:
 class Device:
     def __init__(self, number=0):
         assert number == 0
+        self.pci_bus_id = os.environ.get("STAND_IN_BUS", str(os.getpid()))  # by default, each rank has its own GPU
 
     def use(self):
         pass
@@ -343,7 +345,7 @@ _special = _Submodule(scipy.special, real_special)
 
 @contextlib.contextmanager
 def installed():
-    with mock.patch.object(arrays, "_library", lambda: cupy), mock.patch.object(arrays, "_gpu", None):
+    with mock.patch.multiple(arrays, _library=lambda: cupy, _gpu=None, nccl=lambda: nccl):
         sys.modules["cupyx.scipy.special"], before = _special, sys.modules.get("cupyx.scipy.special")
         try:
             yield

@@ -42,7 +42,8 @@ CASES = [
     ),
     Case("bincount", [[index(5, 9)], [index(5, 9), Fixed(real(9)), 7], [index(5, 9), whole(9)]]),
     Case("histc", [[Fixed(real(50)), 7], [Fixed(real(5, 9)), 4, -1, 1], [Fixed(np.ones(3, "float32")), 3]]),
-    *each("cumprod logcumsumexp cummax cummin", _ALONG),
+    *each("logcumsumexp cummax cummin", _ALONG),
+    Case("cumprod", [[x + np.sign(x) / 4, dim] for x, dim in _ALONG]),  # PyTorch's derivatives divide by the values
     *each("cumprod cummax cummin", [[ties(2, 9), 1], [whole(5), 0]]),
     *each("cummax cummin median", [[Fixed(_HOLES), 1]]),
     Case("diff", [[real(2, 5)], [real(5, 2), 2, 0, real(1, 2), real(2, 2)], [mask(6)]]),

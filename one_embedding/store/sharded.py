@@ -1,0 +1,135 @@
+"""A table of which each rank holds one shard."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ..kernels.arrays import Array, library_of
+from ..transport.agreement import check_same, together
+from ..transport.mpi import announce
+from ..transport.world import RANK, WORLD_SIZE
+from . import catalog, discovery
+from .batch import Gradient, KeyBatch
+from .persistent import PersistentTable
+from .routing import Route
+from .sharding import OneShard, shard_of
+from .snapshot import RowSource, Snapshot
+from .table import Lookup
+
+
+class ShardedTable(PersistentTable):
+    """All ranks make the same calls in the same order, apart from `add_gradient`, `stats` and `close`.
+
+    A rank's gradients wait with it until the step. Their owners then add them up in order of rank.
+    """
+
+    def __init__(self, *args: Any) -> None:
+        self._unsent: list[Gradient] = []
+        self._unsent_batches: list[KeyBatch] = []
+        self._last_read: tuple[np.ndarray, Lookup] | None = None  # the keys that arrived, and what was found for them
+        super().__init__(*args)
+
+    def _key_rule(self, key_type: str) -> str:
+        return "int64" if self.spec.key_space == "per_table" or key_type == "int64" else self.spec.key_type
+
+    def _route(self, purpose: str, batch: KeyBatch) -> Route:
+        key_type = self._key_rule(self._key_type)
+        return Route(f"{purpose} of {self.spec.name!r}", batch, lambda keys: shard_of(keys, key_type, WORLD_SIZE))
+
+    def _read(self, batch: KeyBatch, for_update: bool) -> tuple[Array, Lookup]:
+        with self._turn():
+            route = self._route("a lookup", batch)
+            rows, found = super()._read(route.arrived(self.spec.tables_differ), for_update)
+            self._last_read = (route.keys, found) if for_update else self._last_read
+            return route.answer_rows(rows), dataclasses.replace(found, batch=batch)
+
+    def _has_rows(self, batch: KeyBatch) -> Array:
+        with self._turn():
+            route = self._route("a search", batch)
+            return batch.for_each_id(route.answer_flags(super()._has_rows(route.arrived(with_tables=False))))
+
+    def _prefetch(self, batch: KeyBatch) -> None:
+        with self._turn():
+            super()._prefetch(self._route("a prefetch", batch).arrived(with_tables=False))
+
+    def add_gradient(self, lookup: Lookup, values: Array, borrowed: bool) -> None:
+        with self._turn():
+            self._check_device(values)
+            self._unsent.append(Gradient(lookup.batch, values).summed())
+            self._unsent_batches.append(lookup.batch)
+
+    def _deliver_gradients(self) -> None:
+        lookups = max(announce(f"a step of {self.spec.name!r}", len(self._unsent_batches)))
+        if not lookups:
+            return
+        xp = library_of(self.device)
+        nothing = KeyBatch.of_ids(self.spec, xp.zeros(0, np.int64), None)
+        if self._admission is not None and not self._caller_admits:
+            for batch in [*self._unsent_batches, *[nothing] * lookups][:lookups]:
+                self._admission.count(batch)
+        own = Gradient.total(self._unsent or [Gradient(nothing, xp.zeros((0, self.spec.dim), np.float32))]).summed()
+        route = self._route("a step", own.batch)
+        values, batch = route.send(own.values), route.arrived(self.spec.tables_differ)
+        if self.gradient_scale != 1:
+            values *= self.gradient_scale
+        # Usually the same keys arrive as for the lookup, whose slots then serve again.
+        keys, found = self._last_read or (None, None)
+        self._lookup = found if not self._gradients and keys is not None and np.array_equal(keys, route.keys) else None
+        if self._lookup is not None:
+            batch = dataclasses.replace(self._lookup.batch, tables=batch.tables)
+        self._gradients.append(Gradient(batch, values))
+        self._unsent, self._unsent_batches, self._last_read = [], [], None
+
+    def summed_gradient(self) -> Array | None:
+        with self._turn():
+            self._deliver_gradients()
+            return super().summed_gradient()
+
+    def step(self, rule: int, settings: Array, state: Mapping[str, float]) -> None:
+        with self._turn():
+            self._deliver_gradients()
+            super().step(rule, settings, state)
+
+    def clear_gradient(self) -> None:
+        with self.lock:
+            self._unsent, self._unsent_batches = [], []
+            super().clear_gradient()
+
+    @property
+    def _has_gradients(self) -> bool:
+        return bool(self._unsent or self._gradients)
+
+    @property
+    def diverged(self) -> bool:
+        return any(announce(f"a check of {self.spec.name!r}", super().diverged))
+
+    def num_rows(self) -> int:
+        return sum(announce(f"num_rows() of {self.spec.name!r}", super().num_rows()))
+
+    def _open(self, name: str) -> RowSource:
+        own = catalog.open_own_shard(self._path, name)
+        if own is not None and self._is_cut_as_here(own):
+            return own
+        with together(f"opening snapshot {name!r}"):
+            whole = discovery.open_source(self._path, name)
+        return whole
+
+    def load(self, source: RowSource, reset_state: bool = False) -> None:
+        identity = source.description.snapshot_id if isinstance(source, Snapshot) else source.rows
+        check_same("the snapshot to load", {"its identity": identity, "reset_state": reset_state})
+        super().load(source, reset_state)
+
+    def _is_cut_as_here(self, source: RowSource) -> bool:
+        return source.description.stored_key_type == self._key_rule(source.description.key_type)
+
+    def _own_part(self, source: RowSource) -> RowSource:
+        if isinstance(source, Snapshot) and self._is_cut_as_here(source):
+            if source.is_part:
+                return source
+            if len(source.shards) == WORLD_SIZE:
+                return dataclasses.replace(source, shards=[source.shards[RANK]], is_part=True)
+        elif isinstance(source, Snapshot) and source.is_part:
+            raise ValueError(f"{source.label} has int32 keys, which other ranks own here. Load it as a named snapshot.")
+        return OneShard(source, self._key_rule(source.description.key_type), RANK, WORLD_SIZE)
