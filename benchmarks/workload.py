@@ -37,7 +37,8 @@ class Tables:
     def fill(self, table, optimizer):
         """Give every key a row, by steps whose gradient is zero."""
         for keys in self.all_keys():
-            rows = table(flow.from_numpy(keys).to(table.shadow.device))
+            own = keys[flow.env.get_rank() :: flow.env.get_world_size()]
+            rows = table(flow.from_numpy(own).to(table.shadow.device))
             rows.backward(flow.zeros_like(rows))
             optimizer.step()
         assert table.num_rows() == self.total

@@ -46,6 +46,8 @@ def two_hosts(folder):
             ip("-n", space, "address", "add", f"{address}/24", "dev", LINK)
             for link in ("lo", LINK):
                 ip("-n", space, "link", "set", link, "up")
+        while any("state UP" not in ip("-n", space, "link", "show", LINK) for space in SPACES):
+            time.sleep(0.1)
         (shell := folder / "shell").write_text(SHELL)
         shell.chmod(0o700)
         options = ["-launcher", "ssh", "-launcher-exec", shell, "-iface", LINK, "-hosts", ",".join(ADDRESSES), "-n", 2]

@@ -249,7 +249,7 @@ class Embedding(Module):
         return self._table.num_rows()
 
     def stats(self) -> dict[str, Any]:
-        """Return this rank's `rows`, `step`, `batch_bytes`, and `tiers` with their bytes, hits, misses and evictions."""
+        """Return this rank's `rows`, `step`, `batch_bytes`, and each of the `tiers`' bytes, hits and misses."""
         return self._table.stats()
 
     def close(self) -> None:

@@ -81,7 +81,7 @@ def global_to_global(
     check_meta: bool = False,
     copy: bool = False,
 ) -> Tensor:
-    """Give a global tensor another placement or sbp. A gradient's sbp follows from its tensor's, so `grad_sbp` is a hint."""
+    """Give a global tensor another placement or sbp. `grad_sbp` is only a hint."""
     _expect(input, True, "global_to_global")
     place, own = placement or input.placement, cast(Layout, input._layout)
     layout = Layout.of(place, checked_sbp(place, sbp or input.sbp, input.ndim), input.shape)
@@ -99,7 +99,7 @@ def to_global(input: Tensor, placement: Placement = None, sbp: Sbp = None, **kwa
 
 
 def _own_part(x: Tensor, layout: Layout) -> Tensor:
-    """Cut what the sbp gives this rank from a tensor that it holds whole. Of equal parts, the first has the gradient."""
+    """Cut this rank's part from a tensor that it holds whole. Of equal parts, the first has the gradient."""
     place, shape, xp = layout.coordinates(RANK), x._array.shape, namespace(x._array)
     box = (*layout.box(shape, place), ...) if place is not None else None
     if place is None:
@@ -117,7 +117,7 @@ def _own_part(x: Tensor, layout: Layout) -> Tensor:
 
 
 def to_local(input: Tensor, *, copy: bool = False) -> Tensor:
-    """Return this rank's part of a global tensor, or a local tensor itself. Outside the placement, the part is empty."""
+    """Return this rank's part of a global tensor, or a local tensor itself. Outside the placement it is empty."""
     if (layout := input._layout) is not None:
         input = _own_part(input, layout) if layout.spread == WHOLE else labelled(input, None)
     return input.to(copy=copy)

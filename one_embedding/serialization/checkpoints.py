@@ -122,25 +122,36 @@ def _is_joint(obj: Any) -> bool:
 def save(obj: Any, path: PathLike, global_dst_rank: int | None = None) -> None:
     """Write `obj`, with the rows of any table in it, to the folder `path`. A crash leaves the old or the new.
 
-    With `global_dst_rank`, or if `obj` holds global tensors or sharded tables, all ranks must call it. That rank, or the
-    first, writes all but the tables, of which each rank writes its shard. Global tensors are stored whole.
+    With `global_dst_rank`, or if `obj` holds global tensors or sharded tables, all ranks must call it. That rank, or
+    the first, writes all but the tables, of which each rank writes its shard. Global tensors are stored whole.
     """
-    import safetensors.numpy
-
     placements.check_rank("save", global_dst_rank or 0)
-    joint = WORLD_SIZE > 1 and (global_dst_rank is not None or _is_joint(obj))
-    writes = not joint or (global_dst_rank or 0) == RANK
-    step: Any = together if joint else contextlib.nullcontext
     packer, folder = _Packer(), Path(path)
     tree = packer.pack(obj)
-    data = folder / f"{_DATA_PREFIX}{share('save', files.new_id())[0] if joint else files.new_id()}"
+    if WORLD_SIZE > 1 and (global_dst_rank is not None or _is_joint(obj)):
+        _write(packer, tree, folder, writer=global_dst_rank or 0)
+    else:
+        _check_not_a_file(folder)
+        with files.taking_turns(folder):  # or ranks that each save the same weights would clear each other's data
+            _write(packer, tree, folder, writer=None)
+
+
+def _check_not_a_file(folder: Path) -> None:
+    if folder.exists() and not folder.is_dir():
+        raise NotADirectoryError(f"save: {folder} is a file, but a checkpoint is a folder. Choose another path.")
+
+
+def _write(packer: _Packer, tree: Any, folder: Path, writer: int | None) -> None:
+    """All ranks take part if one is named as the `writer`."""
+    import safetensors.numpy
+
+    writes, name = writer in (None, RANK), files.new_id() if writer is None else share("save", files.new_id())[0]
+    step: Any = contextlib.nullcontext if writer is None else together
+    data = folder / f"{_DATA_PREFIX}{name}"
     try:
         with step("save"):
-            if writes and folder.exists() and not folder.is_dir():
-                raise NotADirectoryError(
-                    f"save: {folder} is a file, but a checkpoint is a folder. Choose another path."
-                )
             if writes:
+                _check_not_a_file(folder)
                 files.make_folder(data)
                 files.replace_file(data / _ARRAYS, content := safetensors.numpy.save(packer.arrays))
                 for number, held in enumerate(packer.tables):

@@ -60,7 +60,7 @@ def _keepers(keys: np.ndarray) -> np.ndarray:
 
 
 class SharedAdmission(Admission):
-    """Each rank keeps a part of one sketch, so that keys collide as they would on one rank. Every call is collective."""
+    """Each rank keeps a part of one sketch, so that keys collide as on one rank. Every call is collective."""
 
     def count(self, batch: KeyBatch) -> None:
         route = Route("counting ids", batch, _keepers)

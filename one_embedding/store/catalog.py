@@ -123,7 +123,7 @@ def _open(path: TablePath, name: str) -> Snapshot:
 
 
 def open_own_shard(path: TablePath, name: str) -> Snapshot | None:
-    """With all ranks, find the newest whole generation. If it has a shard for each, which that one can reach, open it."""
+    """With all ranks, find the newest whole generation. If each rank can reach a shard of its own, open that."""
     call = f"opening snapshot {name!r}"
     with together(call):
         found = {

@@ -75,10 +75,11 @@ class ShardedTable(PersistentTable):
         if self.gradient_scale != 1:
             values *= self.gradient_scale
         # Usually the same keys arrive as for the lookup, whose slots then serve again.
-        keys, found = self._last_read or (None, None)
-        self._lookup = found if not self._gradients and keys is not None and np.array_equal(keys, route.keys) else None
-        if self._lookup is not None:
-            batch = dataclasses.replace(self._lookup.batch, tables=batch.tables)
+        self._lookup = None
+        if self._last_read is not None and not self._gradients:
+            keys, found = self._last_read
+            if found.version == self._version and np.array_equal(keys, route.keys):
+                self._lookup, batch = found, dataclasses.replace(found.batch, tables=batch.tables)
         self._gradients.append(Gradient(batch, values))
         self._unsent, self._unsent_batches, self._last_read = [], [], None
 
@@ -107,6 +108,10 @@ class ShardedTable(PersistentTable):
 
     def num_rows(self) -> int:
         return sum(announce(f"num_rows() of {self.spec.name!r}", super().num_rows()))
+
+    def close(self) -> None:
+        self._last_read = None
+        super().close()
 
     def _open(self, name: str) -> RowSource:
         own = catalog.open_own_shard(self._path, name)

@@ -21,7 +21,7 @@ def portable(error: Exception) -> Exception:
 
 @contextlib.contextmanager
 def together(call: str) -> Iterator[None]:
-    """Run a block that has no collectives, and wait for all ranks. If it raised on any, raise that on the others too."""
+    """Run a block that has no collectives, and wait for all ranks. If it raised on any, raise that on all."""
     try:
         yield
     except Exception as error:

@@ -38,7 +38,7 @@ def _parts(array: Array, counts: Sequence[int]) -> dict[int, Array]:
 
 
 def all_to_all(rows: Array, sent: Sequence[int], received: Sequence[int]) -> Array:
-    """Send each rank its run of the rows, and return the runs that arrive, in order of rank. The counts were announced."""
+    """Send each rank its run of the rows, by announced counts, and return those that arrive, in order of rank."""
     out = namespace(rows).empty((sum(received), *rows.shape[1:]), rows.dtype)
     exchange(_parts(namespace(rows).ascontiguousarray(rows), sent), _parts(out, received), rows)
     return out

@@ -1,6 +1,6 @@
 """Host arrays and Python objects, between ranks.
 
-Every collective opens with `announce`. So ranks that are at different calls, or have left, give an error and not a hang.
+Every collective opens with `announce`. So ranks that are at different calls, or have left, raise and do not hang.
 """
 
 import pickle

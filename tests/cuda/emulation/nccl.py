@@ -1,4 +1,4 @@
-"""A stand-in for `cupy.cuda.nccl`, on MPI. Like the real one it takes addresses, and pairs sends only within a group."""
+"""A stand-in for `cupy.cuda.nccl`, on MPI. It takes addresses, and pairs sends only within a group."""
 
 import ctypes
 

@@ -133,6 +133,11 @@ def check_the_rest(place, folder):
     masks = F.dropout(flow.ones(SIZE, 64, placement=place, sbp=S0)).tolist()
     assert len(set(map(tuple, masks))) == SIZE
 
+    for _ in range(20):  # all at once, and each by itself
+        flow.save(flow.ones(9), folder / "same")
+    flow.comm.barrier()
+    assert flow.load(folder / "same").tolist() == [1] * 9
+
     flow.save({"x": drawn[0], "rank": RANK}, folder / "saved" if RANK == SIZE - 1 else "", global_dst_rank=SIZE - 1)
     loaded = flow.load(folder / "saved" if RANK == 0 else "", global_src_rank=0)
     assert (loaded["rank"], loaded["x"].sbp, loaded["x"].tolist()) == (SIZE - 1, (B,), drawn[0].tolist())
