@@ -41,6 +41,7 @@ bench: $(VENV)/.peers
 	$(BIN)/python -m benchmarks.dlrm
 	$(BIN)/python -m benchmarks.layers
 	$(BIN)/python -m benchmarks.ranks
+	$(BIN)/python -m benchmarks.lifetime
 	$(BIN)/python -m benchmarks.memory
 	$(BIN)/python -m benchmarks.storage
 	$(BIN)/python -m benchmarks.reading
@@ -48,6 +49,7 @@ bench: $(VENV)/.peers
 soak: $(VENV)/.tools
 	$(BIN)/python -m soaks.kills
 	$(BIN)/python -m soaks.big_table
+	$(BIN)/python -m soaks.drifting_ids
 	$(BIN)/python -m soaks.two_hosts
 
 # Installs nothing, so that it works on a machine with no network.

@@ -47,10 +47,25 @@ def aucs(folder, seed, **options):
     return [figures["auc"] for figures in results.get("labels", {"": results}).values()]
 
 
+def compare_small_rows(data):
+    print_header("AUC at dim 64", "float32, Adagrad", "bfloat16, row-wise", "change")
+    for name in ("criteo_kaggle", "movielens"):
+        for model in ("deepfm", "dcn"):
+            full, small = (
+                np.mean([aucs(data / name, seed, model=model, dim=64, **COLUMNS[name], **rows) for seed in range(3)])
+                for rows in ({"optimizer": "adagrad"}, {"optimizer": "rowwise_adagrad", "row_dtype": "bfloat16"})
+            )
+            print_row(f"{name}, {model}", f"{full:.4f}", f"{small:.4f}", f"{small - full:+.4f}")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, default=os.environ.get("ONE_EMBEDDING_TEST_DATA"))
-    data = parser.parse_args().data or parser.error("Name the folder of samples with --data.")
+    parser.add_argument("--small-rows", action="store_true", help="compare 16-bit rows with whole ones instead")
+    args = parser.parse_args()
+    data = args.data or parser.error("Name the folder of samples with --data.")
+    if args.small_rows:
+        return compare_small_rows(data)
     print_header("Data", "Model", "AUC")
     for name, model, columns in CASES:
         means = np.mean([aucs(data / name, seed, model=model, **columns) for seed in range(3)], 0)

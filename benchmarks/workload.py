@@ -30,9 +30,9 @@ class Tables:
         for start in range(0, self.total, step):
             yield np.arange(start, min(start + step, self.total)) * _ODD
 
-    def make_table(self, dim, store_options):
+    def make_table(self, dim, store_options, kind=oe.MultiTableEmbedding, **settings):
         options = [oe.make_table_options(oe.make_uniform_initializer(-0.05, 0.05))] * len(self.sizes)
-        return oe.MultiTableEmbedding("ids", dim, flow.float32, flow.int64, options, store_options)
+        return kind("ids", dim, flow.float32, flow.int64, options, store_options, **settings)
 
     def fill(self, table, optimizer):
         """Give every key a row, by steps whose gradient is zero."""

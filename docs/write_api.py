@@ -4,7 +4,7 @@ import inspect
 from pathlib import Path
 
 import one_embedding as flow
-from one_embedding import train
+from one_embedding import torch, train
 
 PAGE = Path(__file__).with_name("api.md")
 INTRODUCTION = """# API
@@ -85,7 +85,7 @@ def tensor_section(described):
 
 
 def page():
-    spaces = [*namespaces("flow", flow), ("one_embedding.train", train)]
+    spaces = [*namespaces("flow", flow), ("one_embedding.train", train), ("one_embedding.torch", torch)]
     spaces.sort(key=lambda pair: (pair[1] is not flow.one_embedding, pair[1] is flow._C))
     classes = {id(value) for _, module in spaces for value in map(vars(module).get, module.__all__)}
     described = {}

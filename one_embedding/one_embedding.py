@@ -1,9 +1,12 @@
 """Embedding tables: what OneFlow calls `oneflow.one_embedding`."""
 
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
 from .embedding.keys import hash_keys
 from .embedding.modules import Embedding, MultiTableEmbedding, MultiTableMultiColumnEmbedding
 from .embedding.offline import make_persistent_table_reader, make_persistent_table_writer, open_table
-from .embedding.optimizers import Ftrl, Optimizer, SmartDecayAdam
+from .embedding.optimizers import Ftrl, Optimizer, RowWiseAdagrad, SmartDecayAdam
 from .embedding.stores import (
     make_cached_host_mem_store_options,
     make_cached_ssd_store_options,
@@ -18,6 +21,10 @@ from .embedding.tables import (
     make_trunc_normal_initializer,
     make_uniform_initializer,
 )
+from .store.paths import PathLike
+
+if TYPE_CHECKING:
+    from .train.serving import Model
 
 __all__ = [
     "Embedding",
@@ -25,8 +32,10 @@ __all__ = [
     "MultiTableEmbedding",
     "MultiTableMultiColumnEmbedding",
     "Optimizer",
+    "RowWiseAdagrad",
     "SmartDecayAdam",
     "hash_keys",
+    "load_model",
     "make_cached_host_mem_store_options",
     "make_cached_ssd_store_options",
     "make_column_options",
@@ -41,3 +50,13 @@ __all__ = [
     "make_uniform_initializer",
     "open_table",
 ]
+
+
+def load_model(path: PathLike, network: Any = None) -> "Model":
+    """Open a run or a serving export. The result's `predict(columns)` scores raw values, and `labels` names outputs.
+
+    A model on an export follows the deltas that are applied to it. A run of your own module needs that `network` again.
+    """
+    from .train.serving import Model
+
+    return Model(Path(path), network)

@@ -3,6 +3,9 @@
 import json
 import re
 import runpy
+import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -23,8 +26,12 @@ def test_the_example_learns_and_reloads(capsys):
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if "```python" in page.read_text()], ids=lambda page: page.name
 )
-def test_a_pages_python_runs(page, tmp_path, monkeypatch):
+def test_a_pages_code_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    if page.name == "serving.md":
+        script = "".join(re.findall(r"```sh\n(.*?)```", page.read_text(), re.DOTALL))
+        for line in script.replace("\\\n", "").splitlines():
+            subprocess.run([sys.executable, "-m", "one_embedding", *shlex.split(line, comments=True)[1:]], check=True)
     exec("\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)), {})
 
 

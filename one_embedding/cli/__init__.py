@@ -44,7 +44,7 @@ def _options(
 def main() -> None:
     try:
         app(prog_name="one-embedding")
-    except (OSError, ValueError, FloatingPointError, MemoryError, ImportError) as error:
+    except (OSError, ValueError, FloatingPointError, OverflowError, MemoryError, ImportError) as error:
         from .output import printable
 
         fail("Error: " + printable(" ".join([str(error) or type(error).__name__, *getattr(error, "__notes__", ())])))

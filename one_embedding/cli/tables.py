@@ -26,9 +26,10 @@ def _names(path: Path, snapshot: str | None) -> list[str]:
 
 def export(
     source: TablePath,
-    out: Annotated[Path, Option(metavar="PATH", help="A file; for lmdb and oneflow, a folder.")],
+    out: Annotated[Path, Option(metavar="PATH", help="A file; for lmdb, serving and oneflow, a folder.")],
     kind: Annotated[
-        str | None, Option("--format", help="parquet, safetensors, lmdb or oneflow. Default: the ending of --out.")
+        str | None,
+        Option("--format", help="parquet, safetensors, lmdb, serving or oneflow. Default: by --since or --out."),
     ] = None,
     snapshot: Latest = None,
     overwrite: Overwrite = False,
@@ -36,12 +37,22 @@ def export(
     weights_only: Annotated[bool, Option("--weights-only", help="For oneflow: drop the optimizer's state.")] = False,
     shards: Shards = 1,
     block_size: Annotated[int, Option(help="For oneflow: 512 or 4096.")] = 4096,
+    since: Annotated[
+        str | None, Option(metavar="BASE", help="Write a delta against a snapshot's name, an export or a run.")
+    ] = None,
+    int8: Annotated[bool, Option("--int8", help="For serving: store each weight in one byte.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Write a table's keys and weights in another format."""
+    """Write a table's keys and weights in another format, a model for serving, or a delta."""
     from ..embedding.stores import check_block_size
     from ..store import exporting
+    from ..store.formats import published
+    from ..train.run import is_run
+    from ..train.serving import model_of
 
+    if kind is None and since is not None:
+        is_export = published.is_export(Path(since))
+        kind = published.Version(Path(since)).note["kind"] if is_export else "serving" if is_run(source) else "lmdb"
     kind = kind or out.suffix.removeprefix(".")
     check_block_size(block_size)
     if shards != 1 and kind != "oneflow":
@@ -50,18 +61,23 @@ def export(
         result = exporting.export(
             table_in(source), snapshot, out, kind, progress,
             dim=dim, overwrite=overwrite, weights_only=weights_only, shards=shards, block_size=block_size,
+            since=since, int8=int8, model=model_of(source) if kind == "serving" else None,
         )  # fmt: skip
     show(result, as_json)
 
 
 @app.command()
 def info(path: TablePath, snapshot: Every = None, as_json: AsJson = False) -> None:
-    """Describe a table's snapshots, or an LMDB export."""
+    """Describe a table's snapshots, an export or a delta."""
     from ..store import maintenance
-    from ..store.formats import lmdb
+    from ..store.formats import published
 
-    if lmdb.is_export(path):
-        show({"format": "lmdb", **lmdb.LmdbRows.open(path).note}, as_json)
+    if published.is_export(path):
+        note = dict(published.Version(path).note)
+        show(
+            {"format": note.pop("kind"), **{k: v for k, v in note.items() if k not in ("model", "table", "dense")}},
+            as_json,
+        )
         return
     table = table_in(path)
     show({"snapshots": [maintenance.describe(table, name) for name in _names(table, snapshot)]}, as_json)
@@ -69,13 +85,13 @@ def info(path: TablePath, snapshot: Every = None, as_json: AsJson = False) -> No
 
 @app.command()
 def verify(path: TablePath, snapshot: Every = None, as_json: AsJson = False) -> None:
-    """Read every byte of a table, a run or an LMDB export, and fail on any damage."""
+    """Read every byte of a table, a run, an export or a delta, and fail on any damage."""
     from ..store import maintenance
-    from ..store.formats import lmdb
+    from ..store.formats import published
     from ..train.run import Run, is_run
 
-    if lmdb.is_export(path):
-        lmdb.LmdbRows.open(path).verify()
+    if published.is_export(path):
+        published.Version(path).verify()
         show({"ok": True}, as_json)
         return
     if is_run(path):
@@ -102,6 +118,18 @@ def diff(
     with ProgressBar() as progress:
         result = maintenance.diff(before, after, progress)
     show(result, as_json)
+
+
+@app.command()
+def apply(
+    path: Annotated[Path, Argument(metavar="EXPORT", help="An lmdb or serving export.", exists=True)],
+    delta: Annotated[Path, Argument(metavar="DELTA", help="From `export --since`.", exists=True)],
+    as_json: AsJson = False,
+) -> None:
+    """Bring an export up to a delta's version, atomically, while other processes read it."""
+    from ..store import publishing
+
+    show(publishing.apply(path, delta), as_json)
 
 
 @app.command()

@@ -116,7 +116,7 @@ def train(
     ] = None,
     dim: Annotated[int | None, _model("The width of an embedding. Default: 16.")] = None,
     optimizer: Annotated[
-        str | None, _model("adam (the default), adamw, smart_decay_adam, adagrad, sgd or ftrl.")
+        str | None, _model("adam (the default), adamw, smart_decay_adam, adagrad, rowwise_adagrad, sgd or ftrl.")
     ] = None,
     lr: Annotated[float | None, _model("The learning rate. Default: by optimizer.")] = None,
     epochs: Annotated[int | None, _model("The most passes over the data. Default: 1 to 10, by its size.")] = None,
@@ -130,6 +130,10 @@ def train(
     dropout: Annotated[float | None, _model("The rate in hidden layers.")] = None,
     negative_rate: Annotated[float | None, _model("The share of negative rows to train on.")] = None,
     admit_after: Annotated[int | None, _model("A value gets its own row at this occurrence. Default: 2.")] = None,
+    max_rows: Annotated[int | None, _model("Evict rows to keep the table within this many.")] = None,
+    max_age: Annotated[int | None, _model("Evict rows that this many steps have not updated.")] = None,
+    eviction_policy: Annotated[str | None, _model("For --max-rows: lru (the default) or lfu.")] = None,
+    row_dtype: Annotated[str | None, _model("Of stored weights: float32 (the default), float16 or bfloat16.")] = None,
     store: Store = "device_mem",
     cache_mb: CacheMb = 256,
     engine: Annotated[str, Option(help="For cached_ssd: log or rocksdb.", rich_help_panel=_MACHINE)] = "log",

@@ -56,12 +56,9 @@ def check_rank(caller: str, rank: int) -> None:
 class placement:
     """A device type and the ranks that hold a global tensor: `placement("cpu", [0])`."""
 
-    def __new__(cls, *args: Any, **kwargs: Any) -> placement:
+    def __init__(self, type: str, ranks: Any) -> None:
         global in_use
         in_use = True
-        return super().__new__(cls)
-
-    def __init__(self, type: str, ranks: Any) -> None:
         if type not in ("cpu", "cuda"):
             raise RuntimeError(f"placement: the type must be 'cpu' or 'cuda', but got {type!r}.")
         self.type, self.ranks = devices.device(type).type, np.array(ranks)
@@ -69,6 +66,9 @@ class placement:
             raise ValueError(f"placement: ranks must be a list of distinct ranks, but got {ranks!r}.")
         for rank in self.ranks.flat:
             check_rank("placement", rank)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return placement, (self.type, self.ranks.tolist())
 
     @staticmethod
     def all(device_type: str) -> placement:

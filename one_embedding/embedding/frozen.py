@@ -1,5 +1,7 @@
 """An embedding module over a snapshot that stays where it is."""
 
+from typing import Any
+
 from .._tensor import Tensor
 from ..core.base import wrap
 from ..kernels.arrays import to_host
@@ -7,6 +9,7 @@ from ..nn.module import Module
 from ..ops.common import packed
 from ..store.batch import KeyBatch
 from ..store.initializers import checked_initializer
+from ..store.manifest import Description
 from ..store.progress import Progress
 from ..store.protocols import Located
 from ..store.rows import RowLayout
@@ -19,20 +22,24 @@ from ..store.tiers.frozen import FrozenRows
 class FrozenEmbedding(Module):
     """Reads as the module that saved the snapshot would, unknown ids included, and has nothing to train."""
 
-    def __init__(self, snapshot: Snapshot, cache_bytes: int, device: str, progress: Progress) -> None:
+    def __init__(self, label: str, saved: Description, rows: Any) -> None:
+        """`rows` gives float32 weights, on the device where the module is used."""
         super().__init__()
-        saved = snapshot.description
         if saved.column_dims is None or saved.initializers is None or saved.seed is None:
-            raise ValueError(f"{snapshot.label} was not saved by a module, so unknown ids have no initial values.")
+            raise ValueError(f"{label} was not saved by a module, so unknown ids have no initial values.")
         initializers = tuple(tuple(map(checked_initializer, table)) for table in saved.initializers)
         keys = saved.key_type, saved.key_space or "shared", saved.padding_idx, saved.seed
-        self._spec = spec = TableSpec(snapshot.label, tuple(saved.column_dims), initializers, *keys)
-        self.embedding_dim = spec.dim
-        self._cache = Cache("device", cache_bytes, RowLayout(spec.dim), FrozenRows(snapshot, progress), device)
+        self._spec = TableSpec(label, tuple(saved.column_dims), initializers, *keys)
+        self.embedding_dim, self._source = self._spec.dim, rows
+
+    @classmethod
+    def of(cls, snapshot: Snapshot, cache_bytes: int, device: str, progress: Progress) -> "FrozenEmbedding":
+        layout, rows = RowLayout(snapshot.description.dim), FrozenRows(snapshot, progress)
+        return cls(snapshot.label, snapshot.description, Cache("device", cache_bytes, layout, rows, device))
 
     def _locate(self, ids: Tensor) -> tuple[KeyBatch, Located]:
         batch = KeyBatch.of_ids(self._spec, packed(ids.long()).reshape(-1), None)
-        return batch, self._cache.get(batch.keys[: to_host(batch.count)[0]])
+        return batch, self._source.get(batch.keys[: to_host(batch.count)[0]])
 
     def _has_rows(self, ids: Tensor) -> Tensor:
         batch, located = self._locate(ids)

@@ -24,6 +24,7 @@ from ..ops.creation import zeros
 from ..ops.layers.bags import pool
 from ..store.admission import MAX_ADMIT_AFTER, MAX_MEGABYTES, Admission, SharedAdmission
 from ..store.errors import KeyTypeError, OptionError
+from ..store.eviction import POLICIES, Limits
 from ..store.held import HeldSnapshot
 from ..store.persistent import PersistentTable
 from ..store.sharded import ShardedTable
@@ -35,6 +36,14 @@ from .tables import Options, check_value_type, table_spec, whole_number
 
 _SNAPSHOT_KEY = "OneEmbeddingSnapshot"
 _OPTIONS_KEY = "OneEmbeddingKeyValueOptions"
+
+
+def _limits(max_rows: int | None, max_age: int | None, policy: str, least: int) -> Limits:
+    if policy not in POLICIES:
+        raise OptionError(f"The eviction policy must be 'lru' or 'lfu', but got {policy!r}.")
+    named = {"max_rows": max_rows, "max_age": max_age}
+    rows, age = (None if value is None else whole_number(name, value, least) for name, value in named.items())
+    return Limits(rows, age, policy)
 
 
 def _whole(value: Any) -> Any:
@@ -57,9 +66,14 @@ class Embedding(Module):
         key_space: Under "shared", an id is the same row in every table, and its table only picks the initializer.
             Under "per_table", each table has its own rows, and ids run from 0 to 2**56 - 1.
         admit_after: A key gets its row at this occurrence in training, up to 255. Until then it reads its first values.
-        admission_mb: The MiB, a power of two, for counting occurrences. Crowded counters admit some keys early.
+        admission_mb: The MiB, a power of two, for counting occurrences. Crowded counters admit some keys early,
+            and are then halved.
+        max_rows: After a step that leaves more rows than this, over all ranks, the table evicts down to 95% of it.
+        max_age: Rows that no step has updated for more than so many are evicted, within an eighth of that time.
+        eviction_policy: Which rows `max_rows` takes: "lru", the least recently updated, or "lfu", the least often.
+        row_dtype: `float16` or `bfloat16`, to store weights in that, rounded at random. Lookups still give float32.
 
-    Only an optimizer's `step()` changes rows. The optimizer reaches them through `shadow`, the one parameter.
+    Only an optimizer's `step()` updates rows. The optimizer reaches them through `shadow`, the one parameter.
     """
 
     _extra_keys: Mapping[str, bool] = {_SNAPSHOT_KEY: True, _OPTIONS_KEY: False}
@@ -80,6 +94,10 @@ class Embedding(Module):
         key_space: str = "shared",
         admit_after: int = 1,
         admission_mb: int = 64,
+        max_rows: int | None = None,
+        max_age: int | None = None,
+        eviction_policy: str = "lru",
+        row_dtype: dtypes.dtype | None = None,
     ) -> None:
         super().__init__()
         check_value_type("dtype", dtype)
@@ -88,13 +106,18 @@ class Embedding(Module):
                 f"{type(self).__name__} takes one embedding_dim. For a list, use MultiTableMultiColumnEmbedding."
             )
         spec = table_spec(name, embedding_dim, key_type, tables, default_initializer, padding_idx, seed, key_space)
+        if row_dtype not in (None, dtypes.float32, dtypes.float16, dtypes.bfloat16):
+            raise OptionError(f"row_dtype must be float32, float16 or bfloat16, but got {row_dtype!r}.")
+        self.row_dtype, limits = row_dtype or dtypes.float32, _limits(max_rows, max_age, eviction_policy, least=1)
+        spec = dataclasses.replace(spec, row_dtype=self.row_dtype._name)
+        self.max_rows, self.max_age, self.eviction_policy = dataclasses.astuple(limits)
         self.embedding_name, self.embedding_dim, self.num_tables = name, spec.dim, spec.num_tables
         self.dtype, self.key_type, self.key_space = dtype, key_type, key_space
         self.padding_idx, self.seed = spec.padding_idx, spec.seed
         self.admit_after = whole_number("admit_after", admit_after, 1, MAX_ADMIT_AFTER)
         if whole_number("admission_mb", admission_mb, 1, MAX_MEGABYTES).bit_count() != 1:
             raise OptionError(f"admission_mb must be a power of two, but got {admission_mb}.")
-        check_same("a table", {**dataclasses.asdict(spec), "admit_after": admit_after, "admission_mb": admission_mb})
+        check_same("a table", {**dataclasses.asdict(spec), **vars(limits), "admission": (admit_after, admission_mb)})
         table_kind, admission_kind = (
             (PersistentTable, Admission) if WORLD_SIZE == 1 else (ShardedTable, SharedAdmission)
         )
@@ -102,6 +125,7 @@ class Embedding(Module):
         plan = StorePlan.read(store_options, spec.dim)
         self._kv_store = json.loads(json.dumps(store_options["kv_store"], default=str))
         self._table = table_kind(spec, plan.path, plan.shard, plan.make_store, plan.stated_width, admission)
+        self._table.limits = limits
         self.shadow = Parameter(zeros(1))
         self.shadow._rows = self._table
 
@@ -227,6 +251,22 @@ class Embedding(Module):
         _, ids, table_ids = self._own_ids(ids, table_ids)
         with locally():
             capture.on_every_replay(functools.partial(self._table.prefetch, *self._flat_ids(ids, table_ids)))
+
+    def erase(self, ids: Tensor, table_ids: Tensor | None = None) -> int:
+        """Forget these ids' rows and state, and return how many had any. They read their first values again."""
+        _, ids, table_ids = self._own_ids(ids, table_ids)
+        with locally():
+            return self._table.erase(*self._flat_ids(ids, table_ids))
+
+    def evict(self, max_rows: int | None = None, policy: str = "lru", max_age: int | None = None) -> int:
+        """Erase rows that no step has updated for more than `max_age`, and more by `policy` until `max_rows` are left.
+
+        "lru" takes the least recently updated first. "lfu" takes the least often updated, and of those the least
+        recently. Of equals, lower keys go first. Returns how many rows went.
+        """
+        if max_rows is None and max_age is None:
+            raise OptionError("evict: give max_rows, max_age or both.")
+        return self._table.evict(_limits(max_rows, max_age, policy, least=0))
 
     def save_snapshot(self, snapshot_name: str) -> None:
         """Save the rows, their optimizer state and the step, replacing any snapshot of that name atomically."""

@@ -10,13 +10,14 @@ from .._tensor import Tensor
 from ..core import dtypes
 from ..store import discovery
 from ..store.errors import KeyTypeError, OptionError
-from ..store.formats import smart_decay
+from ..store.formats import published, smart_decay
 from ..store.formats.exported import as_keys
 from ..store.formats.oneflow import Geometry
 from ..store.formats.oneflow_writer import OneFlowWriter
 from ..store.manifest import Description
 from ..store.paths import TablePath, check_snapshot_name, table_in
 from ..store.progress import Progress
+from ..store.recasting import recast
 from ..store.rows import MAX_ROW_FLOATS, Rows
 from ..store.snapshot import Snapshot
 from ..store.tiers.frozen import FrozenRows
@@ -82,7 +83,7 @@ def make_persistent_table_reader(
     Rows come unsorted, and `storage_dim` wide: weights, then optimizer state. The files give their own block size.
     """
     path = _checked(paths, snapshot_name, key_type, value_type, storage_dim, physical_block_size)
-    source = discovery.open_source(path, snapshot_name)
+    source = recast(discovery.open_source(path, snapshot_name))
     saved, batches = source.description, source.scan()
     if saved.state == smart_decay.FIELDS and storage_dim == smart_decay.packed_width(saved.dim):
         batches = map(smart_decay.packed, batches)
@@ -168,12 +169,13 @@ def make_persistent_table_writer(
 class ReadOnlyTable(_Closing):
     """The weights of a snapshot or an export. Threads may share it."""
 
-    def __init__(self, rows: Any, count: int) -> None:
-        self._rows, self._count, self.embedding_dim = rows, count, rows.dim
+    def __init__(self, rows: Any) -> None:
+        self._rows, self._count, self.embedding_dim = rows, rows.rows, rows.dim
 
     def num_rows(self) -> int:
         """Return the number of keys."""
-        return self._count
+        self._count = self._count if self._rows is None else self._rows.rows
+        return int(self._count)
 
     def lookup(self, keys: Any) -> tuple[np.ndarray, np.ndarray]:
         """Return `(weights, found)`, with shapes `keys.shape + (embedding_dim,)` and `keys.shape`. Absent is 0."""
@@ -195,21 +197,19 @@ class ReadOnlyTable(_Closing):
 
 
 def open_table(path: TablePath, snapshot: str | None = None) -> ReadOnlyTable:
-    """Read weights in place, with no lock, from a table's path, a run or an LMDB export.
+    """Read weights in place, with no lock, from a table's path, a run, or an LMDB or serving export.
 
     `snapshot` is by default the one saved last. Opening a snapshot reads it through once, to check and index it.
+    Each lookup in an export reads its newest version.
     """
-    from ..store.formats import lmdb
-
     table: TablePath = checked_path(path, "path")
     if isinstance(table, str):
-        if lmdb.is_export(Path(table)):
+        if published.is_export(Path(table)):
             if snapshot is not None:
                 raise OptionError(f"{table} is an LMDB export, which has no snapshots. Leave `snapshot` out.")
-            export = lmdb.LmdbRows.open(Path(table))
-            return ReadOnlyTable(export, export.rows)
+            return ReadOnlyTable(published.Follower(Path(table)))
         table = table_in(Path(table))
     source = discovery.open_source(table, snapshot)
     if not isinstance(source, Snapshot):
         raise ValueError(f"{source.label} cannot be read in place. Convert it with `one-embedding table import`.")
-    return ReadOnlyTable(FrozenRows(source, Progress()), source.rows)
+    return ReadOnlyTable(FrozenRows(source, Progress()))

@@ -6,10 +6,11 @@ from typing import Any
 
 from ..kernels import codes
 from ..optim import optimizer as base
-from ..optim.algorithms import Adam
+from ..optim.algorithms import Adagrad, Adam
 from ..optim.fused import FusedOptimizer, Rule
 from ..optim.optimizer import Parameters, ParamGroup
 from ..store.formats import smart_decay
+from ..store.rows import ROW_SUM
 from .modules import Embedding
 
 
@@ -55,6 +56,15 @@ class SmartDecayAdam(Adam):
         if group["amsgrad"]:
             raise ValueError("SmartDecayAdam has no amsgrad form. Use Adam for that.")
         return self._rule(group)._replace(code=codes.SMART_DECAY_ADAM, state=dict.fromkeys(smart_decay.FIELDS, 0.0))
+
+
+class RowWiseAdagrad(Adagrad):
+    """Adagrad with one number for a table row: the sum of its gradients' mean squares. Dense weights get Adagrad."""
+
+    def _row_rule(self, group: ParamGroup) -> Rule:
+        return self._rule(group)._replace(
+            code=codes.ROW_WISE_ADAGRAD, state={ROW_SUM: group["initial_accumulator_value"]}
+        )
 
 
 class Optimizer(base.Optimizer):

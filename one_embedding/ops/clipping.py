@@ -10,7 +10,8 @@ import numpy as np
 
 from ..core.base import TensorBase, wrap
 from ..core.grad_mode import no_grad
-from ..transport.collectives import all_gather
+from ..kernels.arrays import multiply_rows
+from ..transport.collectives import all_gather, all_reduce
 from ..transport.world import WORLD_SIZE
 from .common import checked
 from .joining import stack
@@ -63,3 +64,10 @@ def clip_grad_value_(parameters: Tensor | Iterable[Tensor], clip_value: float) -
     """Limit each element of the gradients to the range from `-clip_value` to `clip_value`."""
     for gradient in gradients_of(parameters):
         gradient.clamp_(-clip_value, clip_value)
+
+
+def row_norm(shadow: Tensor) -> Tensor:
+    """Return the 2-norm of a table's waiting gradient, over all ranks."""
+    rows = next((gradient._array for gradient in gradients_of(shadow)), shadow._array[None, :0])
+    all_reduce("a table's norm", squares := multiply_rows(rows, rows).sum().reshape(1))
+    return wrap(squares**0.5)

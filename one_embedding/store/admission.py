@@ -5,7 +5,8 @@ import numpy as np
 from ..kernels import backend, kernels_for
 from ..kernels.arrays import Array, fetch, library_of, to_device
 from ..transport.collectives import all_reduce
-from ..transport.world import WORLD_SIZE
+from ..transport.mpi import announce
+from ..transport.world import RANK, WORLD_SIZE
 from .batch import KeyBatch
 from .errors import DamagedFileError
 from .routing import Route
@@ -14,14 +15,19 @@ FILE_NAME = "admission.zst"
 MAX_ADMIT_AFTER = 255
 MAX_MEGABYTES = 1024
 _FEWEST_LINES = (1 << 20) // 64
+_CROWDED = 0.25  # a new key then has one chance in 64 of counting as seen
+_STEPS_BETWEEN_LOOKS = 8
 
 
 class Admission:
     def __init__(self, admit_after: int, megabytes: int, device: str = "cpu") -> None:
         self.admit_after, self._megabytes = admit_after, megabytes
         self.counters: Array = library_of(device).zeros(megabytes << 20, np.uint8)
+        self._has_counted = False  # since the last step
+        self.may_have_forgotten = False  # keys that have rows
 
     def count(self, batch: KeyBatch) -> None:
+        self._has_counted = True
         kernels_for(batch.keys).admission_count(batch.keys, batch.inverse, self.admit_after, self.counters)
 
     def admitted(self, batch: KeyBatch) -> Array:
@@ -29,6 +35,19 @@ class Admission:
         admitted = kernels.empty(batch.keys.shape, np.bool_)
         kernels.admission_check(batch.keys, batch.count, self.admit_after, self.counters, admitted)
         return admitted
+
+    def age(self, step: int) -> None:
+        """After a step, halve the counters if too many are in use. Keys that were seen once are then forgotten."""
+        has_counted, self._has_counted = self._has_counted, False
+        if has_counted and step % _STEPS_BETWEEN_LOOKS == 0:
+            is_crowded = self._in_use() > _CROWDED * 64 * _FEWEST_LINES
+            if not isinstance(self.counters, np.ndarray) or is_crowded:  # a GPU shifts by zero, to save a wait
+                self.counters >>= is_crowded.astype(np.uint8)
+                self.may_have_forgotten = True
+
+    def _in_use(self) -> Array:
+        """Count the counters above zero in the first MiB, which is a fair sample."""
+        return (self.counters[: 64 * _FEWEST_LINES] > 0).sum()
 
     def _all_counters(self) -> np.ndarray:
         return fetch(self.counters)
@@ -44,6 +63,7 @@ class Admission:
         import pyarrow as pa
 
         result = type(self)(self.admit_after, self._megabytes, device)
+        result.may_have_forgotten = True
         if data is not None:
             size = int.from_bytes(data[:8], "little")
             if not 1 << 20 <= size <= MAX_MEGABYTES << 20 or size & (size - 1):
@@ -63,6 +83,7 @@ class SharedAdmission(Admission):
     """Each rank keeps a part of one sketch, so that keys collide as on one rank. Every call is collective."""
 
     def count(self, batch: KeyBatch) -> None:
+        self._has_counted = True
         route = Route("counting ids", batch, _keepers)
         occurrences = np.bincount(fetch(batch.inverse) + 1, minlength=len(batch.keys) + 1)[1:]
         repeats = route.send(occurrences.clip(max=self.admit_after).astype(np.uint8))
@@ -74,7 +95,11 @@ class SharedAdmission(Admission):
         arrived = route.arrived(with_tables=False)
         return route.answer_flags(arrived.for_each_id(super().admitted(arrived)))
 
+    def _in_use(self) -> Array:
+        first, end = (64 * -(-rank * _FEWEST_LINES // WORLD_SIZE) for rank in (RANK, RANK + 1))
+        return np.sum(announce("ageing counters", int(fetch((self.counters[first:end] > 0).sum()))))
+
     def _all_counters(self) -> np.ndarray:
         counters = fetch(self.counters).copy()
-        all_reduce("saving counters", counters, "MAX")  # counters only rise, so a line's keeper has its largest
+        all_reduce("saving counters", counters, "MAX")  # a line's keeper has its largest counters
         return counters

@@ -60,6 +60,11 @@ class KeyBatch:
         xp = namespace(of_keys)
         return xp.concatenate([of_keys, xp.zeros(1, np.bool_)])[self.inverse]
 
+    def in_use(self, slots: Array) -> Array:
+        """Return the keys' slots, with -1 in any padding that a GPU keeps."""
+        xp = namespace(slots)
+        return slots[: self.count[0]] if xp is np else xp.where(xp.arange(len(slots)) < self.count, slots, -1)
+
     def subset(self, kept: Array) -> "KeyBatch":
         """Return some of the keys, as a batch whose ids are this batch's keys."""
         xp, keys = namespace(kept), self.keys[: len(kept)]
@@ -94,7 +99,11 @@ class KeyBatch:
         out = kernels.empty((len(self.inverse), spec.dim), np.float32)
         fresh = kernels.empty((len(kernels.used(located.slots, self.count)), spec.dim), np.float32)
         spec.write_initial_rows(self.keys, self.count, self.tables, located.slots, _NO_STATE, NOTHING, fresh)
-        kernels.gather(located.values, located.slots, fresh, self.inverse, out)
+        slots = located.slots
+        if spec.row_dtype != "float32":
+            kernels.unpack_rows(located.values, self.in_use(slots), spec.dim, spec.row_dtype == "bfloat16", fresh)
+            slots = namespace(slots).full(len(fresh), -1, np.int64)
+        kernels.gather(located.values, slots, fresh, self.inverse, out)
         return out
 
     @classmethod

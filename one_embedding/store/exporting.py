@@ -7,17 +7,19 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from . import discovery
-from .formats import oneflow, smart_decay
+from . import discovery, publishing
+from .formats import oneflow, published, smart_decay
 from .formats.oneflow_writer import OneFlowWriter
 from .manifest import Description
 from .progress import Progress, counted
-from .rows import UNNAMED, Rows
+from .recasting import recast
+from .rows import ROW_SUM, UNNAMED, Rows
 from .snapshot import RowSource
 from .staging import is_vacant, staged
 from .writing import SnapshotWriter, fill, folders_to_write
 
-FORMATS = ("parquet", "safetensors", "lmdb", "oneflow")
+FORMATS = ("parquet", "safetensors", "lmdb", "oneflow", "serving")
+_PUBLISHED = ("lmdb", "serving")
 
 
 def _format(name: str) -> Any:
@@ -35,11 +37,11 @@ def _weights_width(source: RowSource, dim: int | None) -> int:
 def _check_destination(out: Path, source: Path, kind: str, overwrite: bool) -> None:
     if source.resolve().is_relative_to(out.resolve()):
         raise ValueError(f"--out {out} would replace the source. Choose another path.")
-    is_folder = kind in ("lmdb", "oneflow")
+    is_folder = kind in (*_PUBLISHED, "oneflow")
     if not out.exists() or (is_folder and is_vacant(out)):
         return
     if is_folder:
-        same_kind = _format("lmdb").is_export(out) if kind == "lmdb" else _holds_only_oneflow(out)
+        same_kind = published.is_export(out) if kind in _PUBLISHED else _holds_only_oneflow(out)
     else:
         same_kind = out.is_file()
     if not same_kind:
@@ -65,18 +67,38 @@ def export(
     weights_only: bool = False,
     shards: int = 1,
     block_size: int = 4096,
+    since: str | None = None,
+    int8: bool = False,
+    model: tuple[dict[str, Any], bytes] | None = None,
 ) -> dict[str, Any]:
-    """Write a snapshot's keys and weights. OneFlow's format takes the optimizer's state too, unless `weights_only`."""
+    """Write a snapshot's keys and weights. OneFlow's format takes the optimizer's state too, unless `weights_only`.
+
+    A serving export also holds the `model`: its description, and its dense weights.
+    """
     if kind not in FORMATS:
         raise ValueError(f"--format must be one of {', '.join(FORMATS)}, but got {kind!r}.")
+    if (since is not None and kind not in _PUBLISHED) or (int8 and kind != "serving"):
+        raise ValueError("--since is for --format lmdb or serving, and --int8 for serving.")
     _check_destination(out, path, kind, overwrite)
+    if since is not None and Path(since).resolve().is_relative_to(out.resolve()) and Path(since).exists():
+        raise ValueError(f"--out {out} would replace the delta's base. Choose another path.")
     name = name or discovery.latest_name(path)
-    source = discovery.open_source(path, name)
+    source = recast(discovery.open_source(path, name))
     saved, width = source.description, _weights_width(source, dim)
     if not saved.dim_is_known and dim is None and kind != "oneflow":
         progress.note(f"Writing all {width} values of each row. If some are optimizer state, pass --dim.")
+    result = {"out": str(out), "format": kind, "snapshot": name, "rows": source.rows}
+    if kind in _PUBLISHED:
+        base, (description, dense) = None if since is None else publishing.open_base(path, since), model or (None, None)
+        int8 |= isinstance(base, published.Version) and base.note["encoding"] == "int8"
+        settings: dict[str, Any] = {"kind": kind, "encoding": "int8" if int8 else "float32", "dim": width}
+        if description is not None:
+            settings |= {"model": description, "table": dataclasses.asdict(saved)}
+        with staged(out) as draft:
+            counts = publishing.write(draft, source, settings, dense, base, progress)
+        return {**result, "dim": width, **counts}
     convert: Callable[[Rows], Rows] = lambda rows: rows.cut_to(width)  # noqa: E731
-    if kind == "oneflow" and not weights_only:
+    if kind == "oneflow" and not weights_only and ROW_SUM not in saved.state:  # OneFlow has no such optimizer
         width = saved.layout.width
         if saved.state == smart_decay.FIELDS:
             width, convert = smart_decay.packed_width(saved.dim), smart_decay.packed
@@ -87,7 +109,7 @@ def export(
             fill(OneFlowWriter(folders_to_write(draft, shards), name, geometry, distinct=True), batches)
         else:
             _format(kind).write(draft, dataclasses.replace(saved, dim=width), source.rows, batches)
-    return {"out": str(out), "format": kind, "snapshot": name, "rows": source.rows, "dim": width}
+    return {**result, "dim": width}
 
 
 def _open_file(path: Path, key: str | None, embedding: str | None) -> Any:

@@ -28,7 +28,10 @@ def with_unpacked_steps(
 def layout_for_loading(
     spec: TableSpec, source: RowSource, optimizer_state: tuple[str, ...] | None, reset_state: bool, stated_width: int
 ) -> RowLayout:
-    """`optimizer_state` is None until an optimizer exists. `stated_width` is the store options' `storage_dim`."""
+    """Return the layout of the part of the source's rows to keep.
+
+    `optimizer_state` is None until an optimizer exists. `stated_width` is the store options' `storage_dim`.
+    """
     saved = source.description
     layout = saved.layout
     if not saved.dim_is_known:
@@ -52,7 +55,7 @@ def layout_for_loading(
             f"the table {spec.name!r}. Create the table with key_space={saved.key_space!r}."
         )
     if reset_state:
-        return RowLayout(spec.dim)
+        return RowLayout(spec.dim, (), saved.row_dtype)
     if optimizer_state is not None and not layout.state_suits(optimizer_state):
         raise state_conflict(source.label, layout.state, optimizer_state)
     return layout

@@ -11,6 +11,7 @@ from . import catalog, discovery
 from .errors import DamagedFileError
 from .formats.sorting import aligned, sorted_rows
 from .progress import Progress, counted
+from .recasting import recast
 from .sharding import shard_of
 from .snapshot import RowSource, Snapshot
 from .writing import SnapshotWriter, fill, folders_to_write
@@ -24,7 +25,10 @@ def describe(path: Path, name: str) -> dict[str, Any]:
     sizes = {"rows": source.rows, "dim": saved.dim if saved.dim_is_known else None, "storage_dim": saved.layout.width}
     result = {**facts, **sizes, "key_type": saved.key_type, "shards": len(source.shards)}
     if isinstance(source, Snapshot):
-        result |= {field: getattr(saved, field) for field in ("state", "step", "key_space", "snapshot_id", "parent_id")}
+        result |= {
+            field: getattr(saved, field)
+            for field in ("row_dtype", "state", "step", "key_space", "snapshot_id", "parent_id")
+        }
         result |= {"segments": len(source.segments), "bytes": _bytes(source)}
     return result
 
@@ -72,7 +76,9 @@ def diff(old: RowSource, new: RowSource, progress: Progress) -> dict[str, Any]:
     if new.description.dim != dim:
         raise ValueError(f"{old.label} has dim {dim}, and {new.label} has {new.description.dim}: no row can be equal.")
     streams = [
-        sorted_rows((rows.cut_to(dim) for rows in counted(source.scan(), source.rows, "sorting", progress)), dim)
+        sorted_rows(
+            (rows.cut_to(dim) for rows in counted(recast(source).scan(), source.rows, "sorting", progress)), dim
+        )
         for source in (old, new)
     ]
     counts: Counter[str] = Counter()

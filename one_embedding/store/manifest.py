@@ -10,7 +10,7 @@ from ..kernels import codes
 from .errors import DamagedFileError
 from .files import check_version, new_id, read_document, write_document
 from .initializers import GENERATOR_VERSION
-from .rows import MAX_ROW_FLOATS, RowLayout
+from .rows import MAX_ROW_FLOATS, ROW_DTYPES, RowLayout
 from .segment import SegmentEntry
 from .spec import KEY_HASH_VERSION
 
@@ -41,10 +41,11 @@ class Description:
     padding_idx: int | None = None
     key_hash_version: int = KEY_HASH_VERSION
     generator_version: int = GENERATOR_VERSION
+    row_dtype: str = "float32"
 
     @property
     def layout(self) -> RowLayout:
-        return RowLayout(self.dim, self.state)
+        return RowLayout(self.dim, self.state, self.row_dtype)
 
     @property
     def stored_key_type(self) -> str:
@@ -68,7 +69,7 @@ class Manifest:
     @classmethod
     def read(cls, folder: Path) -> "Manifest":
         path = folder / FILE_NAME
-        body = read_document(path, _KIND, VERSION)
+        body = {"row_dtype": "float32", **read_document(path, _KIND, VERSION)}
         try:
             shared = {entry.name: body[entry.name] for entry in fields(Description)}
             description = Description(**{**shared, "state": tuple(shared["state"])})
@@ -96,6 +97,7 @@ class Manifest:
             and 0 < shared.layout.width <= MAX_ROW_FLOATS
             and shared.step <= codes.MAX_USAGE
             and shared.key_type in ("int32", "int64")
+            and shared.row_dtype in ROW_DTYPES
             and self.shard < self.shards
             and self.rows <= sum(entry.records for entry in self.segments)
         )

@@ -1,6 +1,6 @@
 """What a table needs from the place that keeps its rows."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
@@ -26,7 +26,7 @@ class Located:
 class Store(Protocol):
     """Keys are distinct and padded, with `count` of them in use. A call that raises has changed no row.
 
-    A `Located` is valid until the next `commit` or `widen`.
+    A `Located` is valid until the next `commit`, `erase` or `widen`.
     """
 
     @property
@@ -41,7 +41,13 @@ class Store(Protocol):
         """Give every key a slot. The caller fills the new ones, whose usage is zero, and then commits."""
 
     def commit(self, keys: Array, found: Located, updated: Located) -> None:
-        """Keep the rows that kernels have updated, given the results of `locate` and `claim`."""
+        """Keep the rows that kernels have updated, given the results of `locate` and `claim`, less any slot of -1."""
+
+    def erase(self, keys: np.ndarray) -> object:
+        """Forget the rows of these keys, which are on the host and not padded."""
+
+    def usages(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yield every row's key and usage, on the host."""
 
     def prefetch(self, keys: Array, count: Array) -> None:
         """Start bringing up rows that will be located soon."""
@@ -75,13 +81,18 @@ class Tier(Protocol):
 
 
 class Backing(Tier, Protocol):
-    """The lowest tier. Beyond `get` and `put`, it is called with no cache above it holding a change."""
+    """The lowest tier. Beyond `get`, `put` and `erase`, it is called with no cache above it holding a change."""
 
     @property
     def layout(self) -> RowLayout: ...
 
     def widened(self, layout: RowLayout, tail: Array, rows: int) -> "Backing":
         """Return the tier to use from now on. `rows` is the number of distinct keys, which an engine may not know."""
+
+    def erase(self, keys: np.ndarray) -> np.ndarray:
+        """Forget rows, whatever the caches hold, and say which keys had one."""
+
+    def usages(self, rows: int) -> Iterator[tuple[np.ndarray, np.ndarray]]: ...
 
     def seal(self, step: int, rows: int) -> list[Segment]: ...
 

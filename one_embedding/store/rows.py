@@ -10,19 +10,33 @@ from ..kernels.arrays import Array, namespace
 
 BATCH_BYTES = 8 << 20  # of rows, wherever a whole table streams by
 MAX_ROW_FLOATS = 1 << 20
+ROW_DTYPES = ("float32", "float16", "bfloat16")
+ROW_SUM = "row_sum"
 UNNAMED = "unnamed"  # a state field from a format that does not say which optimizer wrote it
 
 
 @dataclass(frozen=True)
 class RowLayout:
-    """A row is `dim` float32 weights, then `dim` more floats for each field of optimizer state."""
+    """A row is `dim` weights, then `dim` floats for each field of optimizer state, or one for `ROW_SUM`.
+
+    Stores see it as `width` float32 words. Weights of 16 bits lie two to a word.
+    """
 
     dim: int
     state: tuple[str, ...] = ()
+    dtype: str = "float32"
+
+    @property
+    def weight_words(self) -> int:
+        return self.dim if self.dtype == "float32" else (self.dim + 1) // 2
+
+    @property
+    def field_widths(self) -> list[int]:
+        return [1 if name == ROW_SUM else self.dim for name in self.state]
 
     @property
     def width(self) -> int:
-        return self.dim * (1 + len(self.state))
+        return self.weight_words + sum(self.field_widths)
 
     @property
     def batch_rows(self) -> int:
@@ -31,7 +45,7 @@ class RowLayout:
     def state_suits(self, fields: tuple[str, ...]) -> bool:
         """Say whether an optimizer with these fields can go on from this state, starting missing fields afresh."""
         if UNNAMED in self.state:
-            return len(fields) == len(self.state)
+            return len(fields) == len(self.state) and ROW_SUM not in fields
         return fields[: len(self.state)] == self.state
 
 

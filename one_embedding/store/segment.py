@@ -39,7 +39,9 @@ class SegmentEntry:
 
 
 def _header(layout: RowLayout) -> bytes:
-    fields = [{"name": name, "dtype": "float32", "width": layout.dim} for name in ("weights", *layout.state)]
+    state = zip(layout.state, layout.field_widths, strict=True)
+    fields = [{"name": "weights", "dtype": layout.dtype, "width": layout.dim}]
+    fields += [{"name": name, "dtype": "float32", "width": width} for name, width in state]
     description = json.dumps({"fields": fields}).encode()
     description += b" " * (-(_PREFIX.size + len(description)) % 64)
     return _PREFIX.pack(_MAGIC, VERSION, len(description)) + description
@@ -217,4 +219,16 @@ def write_segments(folder: Path, layout: RowLayout, batches: Iterable[Rows], bas
         return series.finish()
     except BaseException:
         series.discard()
+        raise
+
+
+def write_deletions(folder: Path, layout: RowLayout, keys: np.ndarray) -> list[Segment]:
+    """Return a segment that only deletes these keys, or none if there are none."""
+    if not len(keys):
+        return []
+    writer = SegmentWriter(folder, layout)
+    try:
+        return [writer.finish(False, keys)]
+    except BaseException:
+        remove_files([writer])
         raise

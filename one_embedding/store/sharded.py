@@ -54,6 +54,9 @@ class ShardedTable(PersistentTable):
         with self._turn():
             super()._prefetch(self._route("a prefetch", batch).arrived(with_tables=False))
 
+    def _own_keys(self, batch: KeyBatch) -> np.ndarray:
+        return np.unique(self._route("an erasure", batch).keys)
+
     def add_gradient(self, lookup: Lookup, values: Array, borrowed: bool) -> None:
         with self._turn():
             self._check_device(values)

@@ -24,6 +24,7 @@ class TableSpec:
     key_space: str = "shared"
     padding_idx: int | None = None
     seed: int = 0
+    row_dtype: str = "float32"
 
     @property
     def dim(self) -> int:

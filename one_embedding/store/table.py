@@ -12,18 +12,23 @@ import numpy as np
 from ..kernels import codes, kernels_for
 from ..kernels.arrays import Array, device_type, fetch, raise_faults, to_device, to_host
 from ..transport.agreement import together
-from ..transport.mpi import share
+from ..transport.mpi import announce, share
 from ..transport.world import WORLD_SIZE
 from .admission import FILE_NAME as ADMISSION_FILE
 from .admission import Admission
 from .batch import Gradient, KeyBatch
+from .eviction import Limits, victims
 from .files import new_id
 from .loading import layout_for_loading, state_conflict, with_unpacked_steps
 from .manifest import Description
 from .protocols import Located, Store
+from .recasting import recast
 from .rows import RowLayout
 from .snapshot import RowSource, Shard, Snapshot
 from .spec import TableSpec
+from .stepping import Step
+
+_ERASED_AT_ONCE = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -36,8 +41,9 @@ class Lookup:
 
 
 class Table:
-    """Only `step` and `load` change rows. Calls from several threads take turns."""
+    """Only `step`, `load` and erasing change rows. Calls from several threads take turns."""
 
+    limits = Limits()
     gradient_scale = 1.0  # for the sum over several ranks
 
     def __init__(
@@ -54,7 +60,7 @@ class Table:
         self._stated_width = stated_width
         self.lock = threading.RLock()
         self._make_store = make_store
-        self._store: Store | None = make_store(RowLayout(spec.dim), "cpu")
+        self._store: Store | None = make_store(RowLayout(spec.dim, (), spec.row_dtype), "cpu")
         self.device = "cpu"
         self._optimizer_state: tuple[str, ...] | None = None
         self._gradients: list[Gradient] = []
@@ -109,7 +115,10 @@ class Table:
             self._caller_admits = True
             if counted is not False:
                 self._admission.count(batch if counted else KeyBatch.of_ids(self.spec, ids[:0], None))
-            return batch.for_each_id(self._admission.admitted(batch))
+            admitted = kernels_for(ids).used(self._admission.admitted(batch), batch.count)
+            if self._admission.may_have_forgotten:
+                admitted |= self._has_rows(batch.subset(~admitted))
+            return batch.for_each_id(admitted)
 
     def prefetch(self, ids: Array, table_ids: Array | None) -> None:
         self._prefetch(KeyBatch.of_ids(self.spec, ids, table_ids))
@@ -158,39 +167,60 @@ class Table:
                 return
             if self._step >= codes.MAX_USAGE:
                 raise OverflowError(f"The table {self.spec.name!r} has reached its limit of {codes.MAX_USAGE:,} steps.")
-            first_state = np.repeat(np.array(list(state.values()), np.float32), self.spec.dim)
+            widths = RowLayout(self.spec.dim, tuple(state)).field_widths
+            first_state = np.repeat(np.array(list(state.values()), np.float32), widths)
             self._fit_state(store, tuple(state), first_state)
             gradient = Gradient.total(self._gradients)
-            keys, count = gradient.batch.keys, gradient.batch.count
             if self._lookup is not None and self._lookup.version == self._version:
                 found = self._lookup.located
             else:
-                found = store.locate(keys, count, pin=False)
-            if self._admission is not None and not self._caller_admits:
-                gradient = self._admitted_part(self._admission, gradient, found)
-                keys, count = gradient.batch.keys, gradient.batch.count
-                found = dataclasses.replace(store.locate(keys, count, pin=False), pins=found.pins)
-            runs = gradient.runs()  # before the claim, since it may run out of memory
+                found = store.locate(gradient.batch.keys, gradient.batch.count, pin=False)
+            refused = self._refused(gradient.batch, found)
             self._version += 1
-            rows = store.claim(keys, count, found)
-            self.spec.write_initial_rows(
-                keys, count, gradient.batch.tables, found.slots, first_state, rows.slots, rows.values
+            Step(self.spec, rule, settings, self._step + 1, first_state, gradient, refused).take(
+                store, found, self._diverged
             )
-            kernels_for(rows.values).update_rows(
-                rule, settings, np.array([self._step + 1]), gradient.values, *runs, count,
-                rows.slots, rows.values, rows.usage, self._diverged,
-            )  # fmt: skip
-            store.commit(keys, found, rows)
             self._step += 1
             self.clear_gradient()
+            if self._admission is not None:
+                self._admission.age(self._step)
+            if due := self.limits.due(self._step, 0 if self.limits.max_rows is None else self.num_rows()):
+                self.evict(due)
 
-    def _admitted_part(self, admission: Admission, gradient: Gradient, found: Located) -> Gradient:
+    def _refused(self, batch: KeyBatch, found: Located) -> Array | None:
+        if self._admission is None or self._caller_admits:
+            return None
         while self._uncounted:  # once only, should the step fail and be repeated
-            admission.count(self._uncounted.pop())
-        batch = gradient.batch
+            self._admission.count(self._uncounted.pop())
         slots = kernels_for(found.slots).used(found.slots, batch.count)
-        kept = (slots >= 0) | admission.admitted(batch)[: len(slots)]
-        return Gradient(batch.subset(kept), gradient.summed().values[: len(kept)])
+        return (slots < 0) & ~self._admission.admitted(batch)[: len(slots)]
+
+    def erase(self, ids: Array, table_ids: Array | None) -> int:
+        """Forget rows, and return how many there were."""
+        batch = KeyBatch.of_ids(self.spec, ids, table_ids)
+        raise_faults()
+        with self._turn():
+            return self._erase(self._own_keys(batch))
+
+    def _own_keys(self, batch: KeyBatch) -> np.ndarray:
+        return fetch(batch.keys[: int(fetch(batch.count)[0])])
+
+    def _erase(self, keys: np.ndarray) -> int:
+        with self._turn() as store:
+            self._version += 1
+            before = len(store)
+            with together("erasing rows"):
+                for start in range(0, len(keys), _ERASED_AT_ONCE):
+                    store.erase(keys[start : start + _ERASED_AT_ONCE])
+            return sum(announce("erasing rows", before - len(store)))
+
+    def evict(self, limits: Limits) -> int:
+        """Forget the rows that are past the limits, and return how many."""
+        with self._turn() as store:
+            rows = self.num_rows()
+            if limits.max_age is None and (limits.max_rows is None or rows <= limits.max_rows):
+                return 0
+            return self._erase(victims(store.usages(), limits, self._step, rows))
 
     def _fit_state(self, store: Store, fields: tuple[str, ...], first_state: Array) -> None:
         held = store.layout
@@ -198,7 +228,11 @@ class Table:
             if not held.state_suits(fields):
                 raise state_conflict(f"The table {self.spec.name!r}", held.state, fields)
             self._version += 1
-            store.widen(RowLayout(held.dim, fields), first_state[held.width - held.dim :])
+            store.widen(dataclasses.replace(held, state=fields), first_state[sum(held.field_widths) :])
+
+    @property
+    def steps_taken(self) -> int:
+        return self._step
 
     @property
     def diverged(self) -> bool:
@@ -209,9 +243,10 @@ class Table:
     def width(self) -> int:
         """The floats in a row, with the state that the optimizer adds. Until that is known, what the options say."""
         with self._turn() as store:
+            own = RowLayout(self.spec.dim, store.layout.state).width
             if self._optimizer_state is not None:
-                return max(store.layout.width, RowLayout(self.spec.dim, self._optimizer_state).width)
-            return store.layout.width if len(store) else max(store.layout.width, self._stated_width)
+                return max(own, RowLayout(self.spec.dim, self._optimizer_state).width)
+            return own if len(store) else max(own, self._stated_width)
 
     def move_to(self, device: str) -> None:
         with self._turn() as store:
@@ -257,6 +292,7 @@ class Table:
                 column_dims=list(spec.column_dims),
                 initializers=[list(table) for table in spec.initializers],
                 padding_idx=spec.padding_idx,
+                row_dtype=spec.row_dtype,
             )
             description = share("naming a snapshot", description)[0]
             files = {} if self._admission is None else {ADMISSION_FILE: self._admission.saved()}
@@ -275,11 +311,11 @@ class Table:
                     layout = layout_for_loading(
                         self.spec, source, self._optimizer_state, reset_state, self._stated_width
                     )
-                    counters = source.files.get(ADMISSION_FILE) if isinstance(source, Snapshot) else None
+                    counters = getattr(source, "files", {}).get(ADMISSION_FILE)
                     admission = self._admission and self._admission.restored(counters, self.device)
-                    new = self._make_store(layout, self.device)
+                    new = self._make_store(dataclasses.replace(layout, dtype=self.spec.row_dtype), self.device)
                     undo.callback(new.close)
-                    new.restore(self._own_part(source))
+                    new.restore(recast(self._own_part(source), self.spec.row_dtype, layout))
                 undo.pop_all()
             self._store, self._step, self._admission = new, source.description.step, admission
             self._key_type = "int64" if source.description.key_type == "int64" else self.spec.key_type

@@ -31,7 +31,7 @@ from .metrics import summary
 from .models import Network
 from .run import CHECKPOINT, DENSE, SNAPSHOT, Run, is_run
 from .scoring import measure, open_log
-from .settings import CUSTOM, INHERITED, Machine, Settings, changes, flag, make_table
+from .settings import CUSTOM, INHERITED, KEPT_UNLESS_GIVEN, Machine, Settings, changes, flag, make_table
 from .trainer import Trainer
 
 
@@ -73,7 +73,8 @@ def _inherited(job: Job, earlier: Run) -> Settings:
     given = {name: value for name, value in vars(job.roles).items() if value and value != getattr(Roles, name)}
     if differences := differences + changes(earlier.roles, dataclasses.replace(earlier.roles, **given)):
         raise ValueError(f"--init-from keeps the model and columns of {earlier.folder}: {'; '.join(differences)}.")
-    return dataclasses.replace(job.settings, **stated)
+    kept = {name: getattr(job.settings, name) or getattr(earlier.settings, name) for name in KEPT_UNLESS_GIVEN}
+    return dataclasses.replace(job.settings, **stated, **kept)
 
 
 def _plan(job: Job, folder: Path, files: list[Path], progress: Progress) -> tuple[Run, Log, Examples, list[str]]:

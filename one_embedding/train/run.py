@@ -38,19 +38,26 @@ class Run:
     results: dict[str, Any] | None = None  # None until it has finished
 
     def write(self) -> None:
+        files.write_document(self.folder / RUN_INDEX, _KIND, VERSION, self.described())
+
+    def described(self) -> dict[str, Any]:
         body = asdict(self)
         del body["folder"]
         # As pairs, since the order of the labels is that of the model's outputs.
         body["schema"] |= {name: list(body["schema"][name].items()) for name in ("labels", "histories")}
-        files.write_document(self.folder / RUN_INDEX, _KIND, VERSION, body)
+        return body
 
     @classmethod
     def read(cls, folder: Path) -> "Run":
         if not is_run(folder):
             raise FileNotFoundError(f"{folder} is not a run: it has no {RUN_INDEX}. Give the --out folder of `train`.")
-        body = files.read_document(folder / RUN_INDEX, _KIND, VERSION)
+        return cls.from_description(folder, files.read_document(folder / RUN_INDEX, _KIND, VERSION))
+
+    @classmethod
+    def from_description(cls, folder: Path, described: dict[str, Any]) -> "Run":
+        body = dict(described)
         schema = body.pop("schema")
-        schema |= {name: dict(schema[name]) for name in ("labels", "histories")}
+        schema = {**schema, **{name: dict(schema[name]) for name in ("labels", "histories")}}
         return cls(folder, Settings(**body.pop("settings")), Roles(**body.pop("roles")), Schema(**schema), **body)
 
     @classmethod
@@ -78,7 +85,9 @@ class Run:
 
     def open_model(self, machine: Machine, progress: Progress, network: Network | None = None) -> ClickModel:
         """Return the trained model, whose table is read in place."""
-        table = FrozenEmbedding(self.snapshot(), int(machine.cache_mb * 2**20), device(machine.device).type, progress)
+        table = FrozenEmbedding.of(
+            self.snapshot(), int(machine.cache_mb * 2**20), device(machine.device).type, progress
+        )
         model = self.make_model(table, network).to(machine.device)
         model.load_dense_state(self.dense_state()["weights"])
         return model.eval()

@@ -26,28 +26,32 @@ from .models import Network
 from .run import Run
 from .settings import Machine
 
-_BATCH_ROWS = 4096  # fixed, since a product's last bits depend on its shape
+BATCH_ROWS = 4096  # fixed, since a product's last bits depend on its shape
 
 
 def open_log(files: Sequence[Path], schema: Schema, **options: Any) -> Log:
     return Log([open_source(path, schema.form) for path in files], schema, **options)
 
 
+def checked_logits(logits: np.ndarray) -> np.ndarray:
+    if not np.isfinite(logits).all():
+        raise FloatingPointError("The model's output is not finite: its weights are too large. Lower the --lr.")
+    return logits
+
+
 @no_grad()
 def _logits(model: ClickModel, stream: Iterator[Examples], progress: Progress) -> Iterator[tuple[Examples, Any]]:
     """Ranks take whole batches in turn, so that their number changes no bit, and all get the results."""
     model.eval()
-    batches, rows, read, unknown = rebatched(in_background(stream), _BATCH_ROWS), 0, 0, 0
+    batches, rows, read, unknown = rebatched(in_background(stream), BATCH_ROWS), 0, 0, 0
     while turn := list(itertools.islice(batches, WORLD_SIZE)):
         model.values_read = model.values_unknown = 0
         own = model(model.inputs(turn[RANK] if len(turn) > RANK else turn[0][:1])).numpy()  # a spare rank serves rows
         results = share("scoring", (own, model.values_read, model.values_unknown))
         for batch, (logits, values, strangers) in zip(turn, results, strict=False):
-            if not np.isfinite(logits).all():
-                raise FloatingPointError("The model's output is not finite: its weights are too large. Lower the --lr.")
             rows, read, unknown = rows + len(batch), read + values, unknown + strangers
             progress.advance(len(batch), f"{rows:,} rows")
-            yield batch, logits
+            yield batch, checked_logits(logits)
     model.values_read, model.values_unknown = read, unknown
 
 

@@ -13,9 +13,11 @@ from .. import nn, optim
 from ..core import devices, dtypes
 from ..embedding import stores
 from ..embedding.modules import Embedding
-from ..embedding.optimizers import Ftrl, SmartDecayAdam
+from ..embedding.optimizers import Ftrl, RowWiseAdagrad, SmartDecayAdam
 from ..embedding.tables import MAX_DIM, Options, make_uniform_initializer, whole_number
 from ..store.admission import MAX_ADMIT_AFTER
+from ..store.eviction import POLICIES
+from ..store.rows import ROW_DTYPES
 from .click_model import column_dims
 from .models import MODELS, Network
 
@@ -25,6 +27,7 @@ OPTIMIZERS: dict[str, tuple[Any, float]] = {
     "adamw": (optim.AdamW, 0.002),
     "smart_decay_adam": (SmartDecayAdam, 0.001),
     "adagrad": (optim.Adagrad, 0.01),
+    "rowwise_adagrad": (RowWiseAdagrad, 0.01),
     "sgd": (optim.SGD, 1.0),
     # With any other first accumulator, Ftrl's first step all but erases the random weights that a deep model needs.
     "ftrl": (functools.partial(Ftrl, initial_accumulator_value=0.0), 0.01),
@@ -37,6 +40,7 @@ SCHEDULES = {
 STORES = ("device_mem", "cached_host_mem", "cached_ssd")
 CUSTOM = "custom"  # a model that the user's program supplies
 INHERITED = ("model", "dim", "optimizer", "admit_after")  # from the run that a new one starts from
+KEPT_UNLESS_GIVEN = ("max_rows", "max_age", "eviction_policy", "row_dtype")
 # The loss is a mean, so a row gets a small share of the gradient. The adaptive optimizers make up for that themselves.
 _SGD_ROW_FACTOR = 64
 _ROWS_TO_SEE = 1_000_000  # a small file is repeated until about this many, or until it stops helping
@@ -67,13 +71,23 @@ class Settings:
     dropout: float = 0.0
     negative_rate: float = 1.0
     admit_after: int | None = None
+    max_rows: int | None = None
+    max_age: int | None = None
+    eviction_policy: str | None = None
+    row_dtype: str | None = None
 
     def __post_init__(self) -> None:
-        for name, choices in (("model", [*MODELS]), ("optimizer", [*OPTIMIZERS]), ("schedule", [*SCHEDULES])):
+        lists: dict[str, Any] = {
+            "model": MODELS,
+            "optimizer": OPTIMIZERS,
+            "schedule": SCHEDULES,
+            "eviction_policy": POLICIES,
+        }
+        for name, choices in {**lists, "row_dtype": ROW_DTYPES}.items():
             if getattr(self, name) not in (None, *choices, *[CUSTOM] * (name == "model")):
-                raise ValueError(f"--{name} must be one of {', '.join(choices)}, but got {getattr(self, name)!r}.")
+                raise ValueError(f"{flag(name)} must be one of {', '.join(choices)}, but got {getattr(self, name)!r}.")
         limits = {"dim": (1, MAX_DIM - 1), "admit_after": (1, MAX_ADMIT_AFTER), "seed": (0,), "warmup": (0,)}
-        for name in (*limits, "epochs", "batch_size", "patience"):
+        for name in (*limits, "epochs", "batch_size", "patience", "max_rows", "max_age"):
             if getattr(self, name) is not None:
                 whole_number(flag(name), getattr(self, name), *limits.get(name, (1,)))
         for name, sound, wanted in (
@@ -153,7 +167,8 @@ def make_table(settings: Any, network: Network, store_options: Options, values: 
     return Embedding(
         "ids", column_dims(network, settings.dim), dtypes.float32, dtypes.int64, None, store_options,
         make_uniform_initializer(-spread, spread), seed=settings.seed,
-        admit_after=settings.admit_after, admission_mb=megabytes,
+        admit_after=settings.admit_after, admission_mb=megabytes, max_rows=settings.max_rows, max_age=settings.max_age,
+        eviction_policy=settings.eviction_policy or "lru", row_dtype=getattr(dtypes, settings.row_dtype or "float32"),
     )  # fmt: skip
 
 

@@ -2,6 +2,7 @@
 
 import shutil
 import tempfile
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -38,6 +39,8 @@ names = st.sampled_from(["a", "b"])
 
 
 class Tables(RuleBasedStateMachine):
+    admit_after, max_rows, max_age, policy = 1, None, None, "lru"
+
     def __init__(self):
         super().__init__()
         self.folder = Path(tempfile.mkdtemp())
@@ -48,8 +51,10 @@ class Tables(RuleBasedStateMachine):
     def open(self):
         constant = oe.make_constant_initializer(0.25)
         places = zip(self.paths, AVAILABLE_STORES, strict=True)
-        self.tables = [new_table(path, DIM, store=store, default_initializer=constant) for path, store in places]
-        self.rows, self.steps, self.has_momentum = {}, 0, False
+        options = {"max_rows": self.max_rows, "max_age": self.max_age, "eviction_policy": self.policy}
+        options |= {"admit_after": self.admit_after, "admission_mb": 1, "default_initializer": constant}
+        self.tables = [new_table(path, DIM, store=store, **options) for path, store in places]
+        self.rows, self.seen, self.steps, self.has_momentum = {}, Counter(), 0, False
 
     def teardown(self):
         for table in self.tables:
@@ -94,16 +99,42 @@ class Tables(RuleBasedStateMachine):
             for key, part in zip(keys, gradient, strict=True):
                 sums[key] = sums.get(key, 0) + part
         self.steps += 1
+        self.seen.update(key for keys in lookups for key in keys)
         for key, total in sums.items():
+            if self.seen[key] < self.admit_after:
+                continue
             weights, velocity, _, count = self.row(key)
             velocity = MOMENTUM * velocity + total
             self.rows[key] = weights - RATE * velocity, velocity * self.has_momentum, self.steps, count + 1
+        is_full = self.max_rows is not None and len(self.rows) > self.max_rows
+        self.forget(self.max_rows - self.max_rows // 20 if is_full else None, self.policy, self.max_age)
+
+    def forget(self, max_rows, policy, max_age):
+        def worth(key):
+            return self.rows[key][3] * (policy == "lfu"), self.rows[key][2], key
+
+        young = [key for key, row in self.rows.items() if max_age is None or self.steps - row[2] <= max_age]
+        before, self.rows = (
+            len(self.rows),
+            {key: self.rows[key] for key in sorted(young, key=worth, reverse=True)[:max_rows]},
+        )
+        return before - len(self.rows)
+
+    @rule(keys=batches)
+    def erase(self, keys):
+        erased = sum(self.rows.pop(key, None) is not None for key in keys)
+        assert [table.erase(ids(keys)) for table in self.tables] == [erased] * len(self.tables)
+
+    @rule(max_rows=st.integers(0, 100), policy=st.sampled_from(["lru", "lfu"]), max_age=st.none() | st.integers(0, 4))
+    def evict(self, max_rows, policy, max_age):
+        evicted = self.forget(max_rows, policy, max_age)
+        assert [table.evict(max_rows, policy, max_age) for table in self.tables] == [evicted] * len(self.tables)
 
     def state(self):
-        return dict(self.rows), self.steps, self.has_momentum
+        return dict(self.rows), self.seen.copy(), self.steps, self.has_momentum
 
     def become(self, state):
-        self.rows, self.steps, self.has_momentum = dict(state[0]), *state[1:]
+        self.rows, self.seen, self.steps, self.has_momentum = dict(state[0]), state[1].copy(), *state[2:]
 
     def forget_optimizers(self):
         for table in self.tables:
@@ -160,31 +191,46 @@ class Tables(RuleBasedStateMachine):
             assert (table.num_rows(), table.list_snapshots()) == (len(self.rows), sorted(self.saved))
 
 
+class BoundedTables(Tables):
+    admit_after, max_rows, max_age, policy = 2, 60, 5, "lfu"
+
+
 @pytest.fixture
 def small_files(monkeypatch):
     """Shrink the limits, so that files roll over, merge and compact within a few steps."""
     monkeypatch.setattr(log, "_MIN_FILE_BYTES", 1000)
     monkeypatch.setattr(log, "_FILES_PER_TABLE", 2)
     monkeypatch.setattr(log, "_MAX_FILES", 6)
+    monkeypatch.setattr(log, "_MIN_ERASED_KEYS", 5)
     monkeypatch.setattr(rocks, "_BUFFER_BYTES", 1000)
     monkeypatch.setattr(rocks, "_MIN_JOURNAL_ENTRIES", 100)
     monkeypatch.setattr(chain, "_MAX_INCREMENTS", 2)
 
 
-def test_all_stores_agree_with_a_dict(small_files, device):
+@pytest.mark.parametrize("machine", [Tables, BoundedTables])
+def test_all_stores_agree_with_a_dict(machine, small_files, device):
     run_state_machine_as_test(
-        Tables, settings=settings(max_examples=40 if device == "cpu" else 8, stateful_step_count=40)
+        machine, settings=settings(max_examples=40 if device == "cpu" else 8, stateful_step_count=40)
     )
 
 
-@pytest.mark.parametrize("name", ["optim.Adagrad", "optim.AdamW", "Ftrl", "SmartDecayAdam"])
-def test_all_stores_give_the_same_bits_while_prefetching(name, small_files, device, make_table, rng):
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        *((name, {}) for name in ("optim.Adagrad", "optim.AdamW", "Ftrl", "SmartDecayAdam")),
+        ("RowWiseAdagrad", {"row_dtype": flow.bfloat16, "max_rows": 70}),
+        ("SmartDecayAdam", {"row_dtype": flow.float16, "max_age": 9, "admit_after": 2, "admission_mb": 1}),
+    ],
+)
+def test_all_stores_give_the_same_bits_while_prefetching(name, options, small_files, device, make_table, rng):
     keys, results = rng.zipf(1.2, (150 if device == "cpu" else 30, 40)) % 400, []
     for store in AVAILABLE_STORES:
-        table = make_table(2, store=store)
+        table = make_table(3 if options else 2, store=store, **options)
         optimizer = by_name(name)(table.parameters(), lr=0.1)
         for number, batch in enumerate(keys):
             table.prefetch(ids(keys[number + 1 : number + 3]))
             step(table, optimizer, batch)
+            if options and number % 7 == len(store) % 7:  # at other steps for other stores
+                table.save_snapshot("midway"), table.load_snapshot("midway")
         results.append(contents(table))
         assert_same_rows(results[-1], results[0])

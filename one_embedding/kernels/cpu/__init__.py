@@ -23,10 +23,11 @@ from .initial import initial_values
 from .interaction import dot_interaction, dot_interaction_backward
 from .linear import linear, linear_backward, log_loss
 from .memory import GrowingArray, empty
+from .narrow import pack_rows, unpack_rows
 from .normalisation import standardise, standardise_backward
 from .queueing import STEPS_AHEAD, Counter, aside, download, mark, settle, upload, used
 from .reading import read_scattered
-from .update import reduce_gradients, update_dense, update_rows
+from .update import reduce_gradients, scale_by_row, update_dense, update_rows
 
 __all__ = [
     "ERASING_LEAVES_MARKS",
@@ -63,15 +64,18 @@ __all__ = [
     "lowest_tables",
     "mark",
     "new_index",
+    "pack_rows",
     "pool_bags",
     "read_scattered",
     "record_checksums",
     "reduce_gradients",
+    "scale_by_row",
     "settle",
     "spread_bags",
     "standardise",
     "standardise_backward",
     "trim_fields",
+    "unpack_rows",
     "update_dense",
     "update_rows",
     "upload",

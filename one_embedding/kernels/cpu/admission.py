@@ -8,7 +8,7 @@ import numpy as np
 
 from ..arrays import Array
 from .hashing import GOLDEN_RATIO, mix, u64
-from .jit import AHEAD, helper, kernel, prefetch
+from .jit import AHEAD, helper, kernel, peek, prefetch
 
 
 @helper
@@ -20,14 +20,24 @@ def _counter(counters: Array, key: int, which: int) -> int:
 
 
 @kernel
+def _count(keys: Array, inverse: Array, limit: int, counters: Array, occurrences: Array) -> None:
+    used = 0
+    for i in range(len(inverse)):
+        number = peek(inverse, i)
+        if number >= 0:
+            occurrences[u64(number)] += occurrences[u64(number)] < limit
+            used = max(used, number + 1)
+    for number in range(used):
+        prefetch(counters, _counter(counters, keys[min(number + AHEAD, used - 1)], 0))
+        for which in range(3):
+            at = _counter(counters, keys[number], which)
+            if counters[at] < limit:
+                counters[at] = min(counters[at] + occurrences[number], limit)
+
+
 def admission_count(keys: Array, inverse: Array, limit: int, counters: Array) -> None:
     """Count `keys[k]` once for each k in `inverse` that is not negative, up to `limit`."""
-    for i in range(len(inverse)):
-        prefetch(counters, _counter(counters, keys[max(inverse[min(i + AHEAD, len(inverse) - 1)], 0)], 0))
-        if inverse[i] >= 0:
-            for which in range(3):
-                at = _counter(counters, keys[inverse[i]], which)
-                counters[at] += counters[at] < limit
+    _count(keys, inverse, limit, counters, np.zeros(len(keys), np.uint8))
 
 
 @kernel

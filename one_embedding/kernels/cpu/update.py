@@ -11,7 +11,7 @@ from .. import codes
 from ..arrays import Array
 from ..threads import parallel, run_ranges, split
 from .hashing import u64
-from .jit import helper, kernel, peek, prefetch, prefetch_span
+from .jit import helper, kernel, peek, prefetch, prefetch_span, summing_kernel
 from .lanes import LANES, has_nan, load, store, zeros
 from .rules import apply_rule, coefficients
 
@@ -104,8 +104,10 @@ def _update_rows(
         coming = slots[min(k + _ROWS_AHEAD, stop - 1)]
         prefetch_span(values, coming * width, width)
         prefetch(usage, 2 * coming)
-        _sum_run(gradients, positions, peek(starts, k), peek(starts, k + 1), peek(starts, stop) - 1, total, 0)
         slot = slots[k]
+        if slot < 0:
+            continue
+        _sum_run(gradients, positions, peek(starts, k), peek(starts, k + 1), peek(starts, stop) - 1, total, 0)
         if rule == codes.SMART_DECAY_ADAM:
             c = coefficients(rule, settings, step, max(step - 1 - np.int64(usage[slot, codes.LAST_STEP]), 0))
         for column in range(0, dim, LANES):
@@ -132,7 +134,7 @@ def update_rows(
     usage: Array,
     diverged: Array,
 ) -> None:
-    """Apply the sum of `gradients[positions[starts[k]:starts[k + 1]]]` to row `slots[k]`, in one pass.
+    """Apply the sum of `gradients[positions[starts[k]:starts[k + 1]]]` to row `slots[k]`, if any, in one pass.
 
     Sets `diverged` on a non-finite result.
     """
@@ -144,6 +146,35 @@ def update_rows(
         _update_rows(start, stop, rule, settings, int(step[0]), *arrays)
 
     run_ranges(update, _even_ranges(starts, count, values.shape[1]))
+
+
+@summing_kernel
+def _scale_by_row(
+    start: int, stop: int, settings: Array, gradients: Array, slots: Array, values: Array, diverged: Array
+) -> None:
+    dim, scale, decay = (
+        gradients.shape[1],
+        np.float32(settings[codes.GRADIENT_SCALE]),
+        np.float32(settings[codes.WEIGHT_DECAY]),
+    )
+    for k in range(start, stop):
+        prefetch_span(values, max(slots[min(k + _ROWS_AHEAD, stop - 1)], 0) * values.shape[1], values.shape[1])
+        if slots[k] >= 0:
+            g, row, squares = gradients[k], values[slots[k]], np.float32(0)
+            for i in range(dim):
+                g[i] = g[i] * scale + row[i] * decay
+                squares += g[i] * g[i]
+            row[dim] += squares / np.float32(dim)
+            if not np.isfinite(row[dim]):
+                diverged[0] = True
+            divisor = np.sqrt(row[dim]) + np.float32(settings[codes.EPSILON])
+            for i in range(dim if divisor != 0 else 0):
+                g[i] /= divisor
+
+
+def scale_by_row(settings: Array, gradients: Array, count: Array, slots: Array, values: Array, diverged: Array) -> None:
+    """Row-wise Adagrad's part: add each summed gradient's mean square to its row's state, and divide by the root."""
+    parallel(_scale_by_row, int(count[0]), 16 * gradients.shape[1], settings, gradients, slots, values, diverged)
 
 
 @kernel

@@ -24,7 +24,7 @@ from .tables import (
     lowest_tables,
     new_index,
 )
-from .update import reduce_gradients, update_dense, update_rows
+from .update import pack_rows, reduce_gradients, scale_by_row, unpack_rows, update_dense, update_rows
 
 __all__ = [
     "ERASING_LEAVES_MARKS",
@@ -59,10 +59,13 @@ __all__ = [
     "lowest_tables",
     "mark",
     "new_index",
+    "pack_rows",
     "pool_bags",
     "reduce_gradients",
+    "scale_by_row",
     "settle",
     "spread_bags",
+    "unpack_rows",
     "update_dense",
     "update_rows",
     "upload",

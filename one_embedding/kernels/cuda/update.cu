@@ -73,6 +73,7 @@ extern "C" __global__ void update_rows(const real* gradients, const real* tiles,
   bool finite = true;
   FOR_EACH_ROW(key, *count, shift) {
     const i64 slot = slots[key];
+    if (slot < 0) continue;
     if (RULE == SMART_DECAY_ADAM) {
       const i64 idle = *step - 1 - usage[2 * slot + LAST_STEP];
       c = coefficients(settings, *step, idle > 0 ? idle : 0);
@@ -87,7 +88,26 @@ extern "C" __global__ void update_rows(const real* gradients, const real* tiles,
 }
 
 extern "C" __global__ void stamp_rows(const i64* count, const i64* step, const i64* slots, u32* usage) {
-  FOR_EACH(key, *count) stamp(usage + 2 * slots[key], *step);
+  FOR_EACH(key, *count) {
+    if (slots[key] >= 0) stamp(usage + 2 * slots[key], *step);
+  }
+}
+
+// One thread takes a row, so that its sum has one order.
+extern "C" __global__ void scale_by_row(const double* settings, real* gradients, i64 dim, const i64* count,
+                                        const i64* slots, real* values, i64 width, bool* diverged) {
+  FOR_EACH(key, *count) {
+    if (slots[key] < 0) continue;
+    real *g = gradients + key * dim, *row = values + slots[key] * width, squares = 0;
+    for (i64 i = 0; i < dim; ++i) {
+      g[i] = g[i] * (real)settings[GRADIENT_SCALE] + row[i] * (real)settings[WEIGHT_DECAY];
+      squares += g[i] * g[i];
+    }
+    row[dim] += squares / dim;
+    if (row[dim] * 0 != 0) *diverged = true;
+    const real divisor = sqrt(row[dim]) + (real)settings[EPSILON];
+    for (i64 i = 0; i < dim; ++i) g[i] = divisor == 0 ? 0 : g[i] / divisor;
+  }
 }
 
 // `state` is `(fields, size)`.

@@ -1,10 +1,10 @@
-"""Launchers for the sums of gradients and the optimizers."""
+"""Launchers for the sums of gradients, the optimizers, and the rounding of their results."""
 
 import numpy as np
 
 from .. import codes
 from ..arrays import Array
-from .launch import Variant, kernel
+from .launch import PLAIN, Variant, kernel
 from .memory import constant, empty
 from .tables import group_positions
 
@@ -46,3 +46,22 @@ def update_dense(rule: int, settings: Array, step: Array, gradient: Array, weigh
     kernel("update.cu", "update_dense", variant)(
         len(weights) // variant.wide // 4, constant(settings), constant(step), gradient, weights, state, len(weights)
     )
+
+
+def scale_by_row(settings: Array, gradients: Array, count: Array, slots: Array, values: Array, diverged: Array) -> None:
+    launch, (size, dim) = kernel("update.cu", "scale_by_row"), gradients.shape
+    launch(size, constant(settings), gradients, dim, count, slots, values, values.shape[1], diverged)
+
+
+def unpack_rows(values: Array, slots: Array, dim: int, brain: bool, out: Array) -> None:
+    if len(values) and len(slots):
+        shift, size = PLAIN.team(out.shape[1]), len(slots)
+        launch = kernel("narrow.cu", "unpack_rows")
+        launch(size << shift, values, values.shape[1], slots, size, dim, brain, out, out.shape[1], shift)
+
+
+def pack_rows(
+    rows: Array, keys: Array, slots: Array, dim: int, brain: bool, salt: int, out: Array, overflow: Array
+) -> None:
+    shift, size, launch = PLAIN.team(rows.shape[1]), len(slots), kernel("narrow.cu", "pack_rows")
+    launch(size << shift, rows, rows.shape[1], keys, slots, size, dim, brain, salt, out, out.shape[1], overflow, shift)

@@ -1,94 +1,108 @@
-"""Weights as an LMDB database, which many processes can read at once with no load time."""
+"""One LMDB file of rows, which many processes can read at once with no load time. It never changes once written.
 
+Keys are 8 big-endian bytes. An empty value says that the key was deleted, and a `Rows` marks that in its usage.
+"""
+
+import itertools
+import operator
 import threading
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from ...kernels.arrays import Array
 from ..errors import DamagedFileError
-from ..files import digest_of, read_document, write_document
-from ..manifest import Description
-from ..protocols import Located
-from ..rows import Rows
-from .exported import VERSION, note_of
-from .sorting import sorted_rows
+from ..files import digest_of, sync
+from ..rows import RowLayout, Rows
 
-INDEX = "export.json"
-_DATA = "data.mdb"
-_KIND = "one-embedding lmdb export"
 # The library refuses to open a database twice in one process.
-_open: "weakref.WeakValueDictionary[tuple[int, ...], LmdbRows]" = weakref.WeakValueDictionary()
+_open: "weakref.WeakValueDictionary[tuple[int, ...], LmdbFile]" = weakref.WeakValueDictionary()
 _opening = threading.Lock()
 
 
-def is_export(path: Path) -> bool:
-    return (path / INDEX).is_file()
+def is_deleted(rows: Rows) -> np.ndarray:
+    return rows.usage[:, 0] == 1
 
 
-def _as_bytes(array: np.ndarray) -> list[bytes]:
-    return np.ascontiguousarray(array).view(f"V{array[0].nbytes}").reshape(-1).tolist()
+def marked(rows: Rows, deleted: np.ndarray | bool) -> Rows:
+    usage = np.zeros((len(rows.keys), 2), np.uint32)
+    usage[:, 0] = deleted
+    return rows._replace(usage=usage)
 
 
-def write(path: Path, description: Description, count: int, batches: Iterable[Rows]) -> None:
-    """Rows are appended in order of key, which fills each page once."""
+def _as_bytes(array: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(array).view(f"V{array[0].nbytes}").reshape(-1)
+
+
+def write(path: Path, width: int, most_rows: int, ordered: Iterable[Rows]) -> dict[str, Any]:
+    """Append rows that come in order of key, which fills each page once. Return what checks the file."""
     import lmdb
 
-    path.mkdir()
     # Address space, not disk. A value of more than half a page takes whole pages.
-    room = (16 << 20) + count * (64 + 3 * 4 * description.dim)
+    room = (16 << 20) + most_rows * (64 + 3 * 4 * width)
     try:
-        with lmdb.open(str(path), room, lock=False, sync=False, readahead=False, mode=0o666) as database:
-            for rows in sorted_rows(batches, description.dim, path.parent):
+        with lmdb.open(str(path), room, subdir=False, lock=False, sync=False, readahead=False, mode=0o666) as database:
+            for rows in (rows for rows in ordered if len(rows.keys)):
+                values = _as_bytes(rows.values).astype(object)
+                values[is_deleted(rows)] = b""
                 with database.begin(write=True) as transaction:
-                    pairs = zip(_as_bytes(rows.keys.astype(">i8")), _as_bytes(rows.values), strict=True)
+                    pairs = zip(_as_bytes(rows.keys.astype(">i8")).tolist(), values, strict=True)
                     transaction.cursor().putmulti(pairs, append=True)
     except lmdb.Error as error:
         raise OSError(f"Cannot write {path.name}: {error}") from error
-    data = {"size": (path / _DATA).stat().st_size, "digest": digest_of(path / _DATA)}
-    write_document(path / INDEX, _KIND, VERSION, {**note_of(description, count), **data})
+    sync(path)
+    return {"file": path.name, "size": path.stat().st_size, "digest": digest_of(path)}
 
 
-class LmdbRows:
-    def __init__(self, path: Path) -> None:
+class LmdbFile:
+    def __init__(self, path: Path, width: int) -> None:
         import lmdb
 
-        self._path, self._error = path, lmdb.Error
-        self.note = read_document(path / INDEX, _KIND, VERSION)
-        self.dim, self.rows = self.note["dim"], self.note["rows"]
-        if (path / _DATA).stat().st_size != self.note["size"]:  # reading past a mapped file's end kills the process
-            raise DamagedFileError(f"{path / _DATA} is damaged: it was cut short or extended. Export it again.")
+        self._path, self._width, self._error = path, width, lmdb.Error
+        options = {"readonly": True, "lock": False, "readahead": False, "max_spare_txns": 0}
         try:
-            self._database = lmdb.open(str(path), readonly=True, lock=False, readahead=False, max_spare_txns=0)
+            self._database = lmdb.open(str(path), subdir=False, **options)
         except lmdb.Error as error:
             raise DamagedFileError(f"Cannot open {path}: {error}") from error
 
     @classmethod
-    def open(cls, path: Path) -> "LmdbRows":
-        if not (path / _DATA).is_file():
-            raise DamagedFileError(f"{path / _DATA} is missing. Export it again.")
-        status = (path / _DATA).stat()
+    def open(cls, folder: Path, entry: Mapping[str, Any], width: int) -> "LmdbFile":
+        if not (path := folder / entry["file"]).is_file():
+            raise DamagedFileError(f"{path} is missing. Export it again.")
+        status = path.stat()
+        if status.st_size != entry["size"]:  # reading past a mapped file's end kills the process
+            raise DamagedFileError(f"{path} is damaged: it was cut short or extended. Export it again.")
         identity = status.st_dev, status.st_ino, status.st_size
         with _opening:
-            rows = _open[identity] = _open.get(identity) or cls(path)
-        return rows
+            file = _open[identity] = _open.get(identity) or cls(path, width)
+        return file
 
-    def verify(self) -> None:
-        if digest_of(self._path / _DATA) != self.note["digest"]:
-            raise DamagedFileError(f"{self._path / _DATA} is damaged: its checksum does not match.")
+    def _rows(self, pairs: list[tuple[bytes, bytes]]) -> Rows:
+        keys, values = zip(*pairs, strict=True) if pairs else ((), ())
+        present, out = np.fromiter(map(bool, values), bool, len(values)), np.zeros((len(keys), self._width), np.float32)
+        out[present] = np.frombuffer(b"".join(values), "<f4").reshape(-1, self._width)
+        return marked(Rows.unused(np.frombuffer(b"".join(keys), ">i8"), out), ~present)
 
-    def get(self, keys: Array) -> Located:
-        """Keys may repeat."""
-        wanted, pairs = np.unique(keys.view(np.uint64)), []
-        if len(wanted):
-            try:
-                with self._database.begin() as transaction:
-                    pairs = transaction.cursor().getmulti(_as_bytes(wanted.astype(">u8")))
-            except self._error as error:
-                raise DamagedFileError(f"{self._path} is damaged: {error}") from error
-        found, values = zip(*pairs, strict=True) if pairs else ((), ())
-        present = np.frombuffer(b"".join(found), ">u8").astype(np.uint64)
-        slots = np.where(np.isin(keys.view(np.uint64), present), np.searchsorted(present, keys.view(np.uint64)), -1)
-        return Located(np.frombuffer(b"".join(values), "<f4").reshape(len(present), self.dim), None, slots)
+    def find(self, keys: np.ndarray) -> Rows:
+        """Return the rows and deletions that it has of these keys, in their order."""
+        try:
+            with self._database.begin() as transaction:
+                wanted = _as_bytes(keys.astype(">i8")).tolist() if len(keys) else []
+                values = list(map(transaction.get, wanted))
+        except self._error as error:
+            raise DamagedFileError(f"{self._path} is damaged: {error}") from error
+        return self._rows(
+            list(
+                itertools.compress(
+                    zip(wanted, values, strict=True), map(operator.is_not, values, itertools.repeat(None))
+                )
+            )
+        )
+
+    def scan(self) -> Iterator[Rows]:
+        with self._database.begin() as transaction:
+            pairs = iter(transaction.cursor())
+            while batch := list(itertools.islice(pairs, RowLayout(self._width).batch_rows)):
+                yield self._rows(batch)

@@ -43,6 +43,7 @@ class Cache:
         self._capacity = max(int(budget_bytes / (self._row_bytes + FULL_BYTES_PER_KEY + 2)) - 2, 0)
         self._history: Array = None  # of misses, two bytes a row; made when the cache first fills
         self._index = KeyIndex(self._capacity, device)
+        self._used = 0  # slots. An erased row's stays among them, cold and with no entry in the index
         self._clock = self._xp.zeros(codes.CLOCK_SIZE, np.int64)
         self._lock = threading.Lock()
         self.make_buffer = self._kernels.empty  # for the results of `get`
@@ -63,8 +64,8 @@ class Cache:
     def _make_room(self, more_rows: int, replacing: int) -> None:
         try:
             for column in self._columns:
-                column.reserve(len(self._index) + more_rows, len(self._index), self._capacity, self._capacity)
-            self._index.reserve(more_rows, replacing)
+                column.reserve(self._used + more_rows, self._used, self._capacity, self._capacity)
+            self._index.reserve(more_rows + min(self._used - len(self._index), replacing), replacing)
         finally:
             self._name_columns()
 
@@ -131,7 +132,7 @@ class Cache:
     def _recall(self, keys: Array) -> Array:
         """Say which of these missed keys were missed a short while ago too."""
         recalled = self._xp.zeros(len(keys), np.bool_)
-        if len(self._index) == self._capacity:
+        if self._used == self._capacity:
             if self._history is None:
                 self._history = self._xp.zeros(self._capacity + 1, np.uint16)
             self._kernels.cache_remember(keys, self._misses + self._prefetched, self._history, recalled)
@@ -154,7 +155,7 @@ class Cache:
 
     def _place(self, rows: Rows, dirty: bool) -> Array:
         """Give the first of these absent rows the slots that can be had. If they are changed, the rest go down."""
-        used = len(self._index)
+        used = self._used
         unused = min(len(rows.keys), self._capacity - used)
         self._make_room(unused, min(len(rows.keys) - unused, used))
         victims, count = self._xp.empty(len(rows.keys) - unused, np.int64), count_of(rows.keys)
@@ -165,7 +166,10 @@ class Cache:
         changed = self._rows_in(victims[self._dirty[victims]])
         self._write_down(Rows.join([changed, rows.take(slice(len(slots), None))]) if dirty else changed)
         # Nothing fails from here on.
+        if used > len(self._index):  # a gap's old key may have another slot by now
+            victims = victims[self._index.find(self._keys[victims]) == victims]
         self._index.erase(self._keys[victims])
+        self._used += unused
         self._index.assign(rows.keys[: len(slots)], slots, reserved=True)
         self._keys[slots], self._heat[slots] = rows.keys[: len(slots)], 0
         self._write(rows, slots, dirty)
@@ -182,12 +186,21 @@ class Cache:
             for overtaken in self._watchers.values():
                 overtaken.append(rows.keys)
 
+    def erase(self, keys: np.ndarray) -> np.ndarray:
+        """Drop rows without writing them down, and say which keys had one. No read may be in flight."""
+        with self._turn():
+            slots = self._index.erase(self._kernels.upload(keys))
+            gaps = slots[slots >= 0]
+            self._clock[codes.HOT_ROWS] -= (self._heat[gaps] >= codes.HOT).sum()
+            self._heat[gaps], self._dirty[gaps] = 0, False
+            return self._kernels.download(slots >= 0).copy()
+
     def flush(self) -> None:
         """Write every changed row down, and keep it here too."""
         with self._turn():
-            for start in range(0, len(self._index), self.layout.batch_rows):
+            for start in range(0, self._used, self.layout.batch_rows):
                 slots = start + self._xp.flatnonzero(
-                    self._dirty[start : min(start + self.layout.batch_rows, len(self._index))]
+                    self._dirty[start : min(start + self.layout.batch_rows, self._used)]
                 )
                 self._write_down(self._rows_in(slots))
                 self._dirty[slots] = False
@@ -197,4 +210,4 @@ class Cache:
         counts = self._hits, self._misses, self._evictions
         more = {"prefetched": self._prefetched, "capacity_rows": self._capacity, "budget_bytes": self._budget}
         index_bytes = self._index.nbytes + (0 if self._history is None else self._history.nbytes)
-        return tier_stats(self._name, rows, rows * self._row_bytes, index_bytes, *counts, **more)
+        return tier_stats(self._name, rows, self._used * self._row_bytes, index_bytes, *counts, **more)

@@ -7,6 +7,7 @@ import numpy as np
 from ...kernels.arrays import Array
 from ..progress import Progress
 from ..protocols import Located
+from ..recasting import widened
 from ..rows import Rows
 from ..snapshot import Snapshot, check_rows
 from .placed import PlacedRows
@@ -14,7 +15,7 @@ from .placed import PlacedRows
 
 class FrozenRows:
     def __init__(self, snapshot: Snapshot, progress: Progress) -> None:
-        self.dim = snapshot.description.dim
+        self.dim, self.rows = snapshot.description.dim, snapshot.rows
         self._rows = PlacedRows(snapshot.description.layout)
         self._rows.index.reserve(snapshot.rows)
         progress.start("checking the table", sum(segment.records for segment in snapshot.segments))
@@ -25,7 +26,9 @@ class FrozenRows:
 
     def get(self, keys: Array, ahead: bool = False) -> Located:
         located = self._rows.get(keys)
-        return dataclasses.replace(located, values=np.ascontiguousarray(located.values[:, : self.dim]))
+        return dataclasses.replace(
+            located, values=np.ascontiguousarray(widened(located.values, self._rows.layout)[:, : self.dim])
+        )
 
     def put(self, rows: Rows) -> None:
         raise PermissionError("A snapshot that is read in place cannot be changed. Load it into a table.")

@@ -2,6 +2,7 @@
 
 Invariant: a key's latest record is its last one in the order of the files, so the files are a snapshot as they stand.
 Compaction keeps that true by appending a file's live records to the log before it drops the file.
+An erased key may still have records, so a snapshot ends with a segment that deletes such keys.
 """
 
 from collections.abc import Iterator
@@ -15,7 +16,7 @@ from .. import records
 from ..errors import is_disk_full
 from ..protocols import Located, refilled
 from ..rows import RowLayout, Rows
-from ..segment import Segment, SegmentWriter, remove_files
+from ..segment import NO_KEYS, Segment, SegmentWriter, remove_files, write_deletions
 from ..snapshot import RowSource, Snapshot, check_rows
 from .background import Background
 from .placed import PlacedRows
@@ -25,6 +26,7 @@ _WAIT_ABOVE = 1.45
 _MAX_FILES = 64  # well above the files of a table, or merging them would never end
 _MIN_FILE_BYTES = 64 << 10
 _FILES_PER_TABLE = 12
+_MIN_ERASED_KEYS = 1 << 16
 
 
 class Log:
@@ -36,6 +38,9 @@ class Log:
         self._closing = False
         self._borrowed: list[Segment] = []  # a snapshot's own files, during a load
         self._written = self._compacted = 0
+        self._erased: list[Array] = []  # all keys that have records but no row, and some more
+        self._erased_count = 0
+        self._deletions: list[Segment] = []  # of the last seal
 
     def get(self, keys: Array, ahead: bool = False) -> Located:
         return self._rows.get(keys, ahead)
@@ -45,11 +50,44 @@ class Log:
         batch = records.encode(rows)
         with self._rows.lock:
             self._append(batch)
+        self._keep_up()
+
+    def _keep_up(self) -> None:
+        with self._rows.lock:
             wanted, behind = self._victim() is not None, self._records_per_row() > _WAIT_ABOVE
         if wanted and (behind or not self._compactor.busy):
             self._compactor.submit(self._compact)
         if behind:
             self._compactor.wait()
+
+    def erase(self, keys: Array) -> Array:
+        if self._erased_count > max(len(self._rows.index), _MIN_ERASED_KEYS):
+            self._find_erased_keys()
+        with self._rows.lock:
+            found = self._rows.erase(keys)
+        self._note_erased(keys[found])
+        self._keep_up()
+        return found
+
+    def _note_erased(self, keys: Array) -> None:
+        self._erased.append(keys)
+        self._erased_count += len(keys)
+
+    def _find_erased_keys(self) -> None:
+        """Shorten the list to the keys whose records compaction has not yet dropped."""
+        self._compactor.wait()
+        left = [NO_KEYS]
+        for number, file in self._rows.files.items():
+            for start in range(
+                0, file.records if self._rows.live[number] < file.records else 0, self.layout.batch_rows
+            ):
+                keys = records.keys_of(file.read_records(start, min(start + self.layout.batch_rows, file.records)))
+                left.append(keys[self._rows.index.find(keys) < 0])
+        self._erased, self._erased_count = [], 0
+        self._note_erased(np.unique(np.concatenate(left)))
+
+    def usages(self, rows: int) -> Iterator[tuple[Array, Array]]:
+        return ((batch.keys, batch.usage) for batch in self._scan())
 
     def _append(self, batch: np.ndarray) -> None:
         if not len(batch):
@@ -124,16 +162,21 @@ class Log:
         for number, file in files.items():
             files[number] = segment = file.finish(base=False) if isinstance(file, SegmentWriter) else file
             segments.append(segment)
-        return segments
+        erased = np.unique(np.concatenate([NO_KEYS, *self._erased]))
+        deletions = write_deletions(self._folder, self.layout, erased[self._rows.index.find(erased) < 0])
+        remove_files(self._deletions)
+        self._deletions = deletions
+        return segments + deletions
 
     def restore(self, source: RowSource) -> None:
         self._rows.index.reserve(source.rows)
-        if isinstance(source, Snapshot) and source.description.layout == self.layout and not source.has_deletions:
+        if isinstance(source, Snapshot) and source.description.layout == self.layout:
             self._borrowed = source.segments
             for segment in source.segments:
                 self._rows.add_segment(segment)  # under the snapshot's own file name, should it be damaged
             for number, segment in enumerate(source.segments):
                 self._rows.files[number] = segment.adopted_by(self._folder)
+                self._note_erased(segment.deleted_keys())
             self._borrowed = []
         else:
             for rows in source.replay():
@@ -161,4 +204,5 @@ class Log:
         self._closing = True
         self._compactor.close()
         remove_files(file for file in self._rows.files.values() if file not in self._borrowed)
+        remove_files(self._deletions)
         self._rows, self._active = PlacedRows(self.layout), None

@@ -75,6 +75,21 @@ class MemoryRows:
             self._kernels.copy_rows(rows.values, order, self._values.array, slots)
             self._kernels.copy_rows(rows.usage, order, self._usage.array, slots)
 
+    def erase(self, keys: np.ndarray) -> np.ndarray:
+        """Fill the gaps with the last rows, so that the slots in use stay together. Returns which keys had rows."""
+        xp, index = self._xp, self._index
+        with self._lock:
+            before, slots = len(self), index.erase(self._kernels.upload(keys))
+            freed, stays = slots[slots >= 0], xp.ones(before - len(self), np.bool_)
+            stays[freed[freed >= len(self)] - len(self)] = False
+            gaps, last = freed[freed < len(self)], len(self) + xp.flatnonzero(stays)
+            index.assign(self._keys.array[last, 0], gaps, reserved=True)
+            for column in (self._keys, self._values, self._usage):
+                self._kernels.copy_rows(column.array, last, column.array, gaps)
+            self._usage.array[len(self) : before] = 0
+            index.reserve(0, erasing=index.room - len(self))  # so that claims cannot fill it with marks and keys
+            return fetch(slots >= 0)
+
     def everything(self) -> Rows:
         """Return views of all rows, valid until the next change."""
         return Rows(self._keys.array[:, 0], self._values.array, self._usage.array).take(slice(len(self)))
@@ -91,6 +106,15 @@ class MemoryStore(MemoryRows):
 
     def prefetch(self, keys: Array, count: Array) -> None:
         """Every row is at hand already."""
+
+    def erase(self, keys: np.ndarray) -> np.ndarray:
+        found = super().erase(keys)
+        self._chain.note_erased(keys[found])
+        return found
+
+    def usages(self, rows: int = 0) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        spans = self._changed_slots(EVERY_ROW)
+        return ((fetch(self._keys.array[span, 0]), fetch(self._usage.array[span])) for span in spans)
 
     def widen(self, layout: RowLayout, tail: Array) -> None:
         self._values.widen(len(self), tail)

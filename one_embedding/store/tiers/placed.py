@@ -44,7 +44,12 @@ class PlacedRows:
         number = self.add_file(segment)
         for first, batch in segment.batches():
             self.note(records.keys_of(batch), number, first)
-        self._retire(self.index.erase(segment.deleted_keys()))
+        self.erase(segment.deleted_keys())
+
+    def erase(self, keys: Array) -> Array:
+        """Forget where these keys' rows are, and say which had one."""
+        self._retire(places := self.index.erase(keys))
+        return places >= 0
 
     def note(self, keys: Array, number: int, first: int) -> None:
         """Record that these keys' latest rows follow one another in a file."""

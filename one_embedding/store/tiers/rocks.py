@@ -125,30 +125,54 @@ class RocksRows:
                 self._ingest()
             self._buffer.put(rows)
 
-    def _ingest(self) -> None:
-        """Move the buffer into the database."""
-        rows, path = self._buffer.everything(), self._folder / "incoming.sst"
-        if not len(rows.keys):
-            return
-        if self._journal_entries is not None:
-            entries = np.rec.fromarrays([rows.keys, rows.usage[:, codes.LAST_STEP]], dtype=_JOURNAL_ENTRY)
-            write_at(self._journal.fileno(), entries.view(np.uint8), self._journal_entries * entries.itemsize)
-        order, moving = np.argsort(rows.keys.view(np.uint64)), self._library.IngestExternalFileOptions()
+    @contextlib.contextmanager
+    def _sorted_file(self) -> Iterator[Any]:
+        """Yield a writer that takes keys in order. The database then takes its file whole."""
+        path, moving = self._folder / "incoming.sst", self._library.IngestExternalFileOptions()
         moving.set_move_files(True)
         try:
             with self._database() as database:
                 self._wait_for_merges(database)
                 writer = self._library.SstFileWriter(self._options)
                 writer.open(str(path))
-                for start in range(0, len(order), self.layout.batch_rows):
-                    part = rows.take(order[start : start + self.layout.batch_rows])
-                    pairs = _as_bytes(part.keys.astype(">i8")), _as_bytes(records.encode(part))
-                    deque(map(writer.__setitem__, *pairs), maxlen=0)  # the binding has no call for many rows
+                yield writer
                 writer.finish()
                 database.ingest_external_file([str(path)], moving)
-                stored = database.property_int_value("rocksdb.estimate-num-keys")
         finally:
             path.unlink(missing_ok=True)
+
+    def erase(self, keys: Array) -> Array:
+        with self._database() as database:
+            found = np.fromiter(map(bool, database.get(_as_bytes(keys.astype(">i8")))), bool, len(keys))
+            if found.any():
+                with self._sorted_file() as writer:
+                    deque(
+                        map(writer.__delitem__, _as_bytes(np.sort(keys[found].view(np.uint64)).astype(">u8"))), maxlen=0
+                    )
+            self._chain.note_erased(keys[found])
+            return found | self._buffer.erase(keys)
+
+    def usages(self, rows: int) -> Iterator[tuple[Array, Array]]:
+        self._ingest()
+        self._rows = rows
+        return ((batch.keys, batch.usage) for batch in self._scan())
+
+    def _ingest(self) -> None:
+        """Move the buffer into the database."""
+        rows = self._buffer.everything()
+        if not len(rows.keys):
+            return
+        if self._journal_entries is not None:
+            entries = np.rec.fromarrays([rows.keys, rows.usage[:, codes.LAST_STEP]], dtype=_JOURNAL_ENTRY)
+            write_at(self._journal.fileno(), entries.view(np.uint8), self._journal_entries * entries.itemsize)
+        order = np.argsort(rows.keys.view(np.uint64))
+        with self._sorted_file() as writer:
+            for start in range(0, len(order), self.layout.batch_rows):
+                part = rows.take(order[start : start + self.layout.batch_rows])
+                pairs = _as_bytes(part.keys.astype(">i8")), _as_bytes(records.encode(part))
+                deque(map(writer.__setitem__, *pairs), maxlen=0)  # the binding has no call for many rows
+        with self._database() as database:
+            stored = database.property_int_value("rocksdb.estimate-num-keys")
         if self._journal_entries is not None:
             self._journal_entries += len(order)
             if self._journal_entries > max(2 * stored, _MIN_JOURNAL_ENTRIES):  # a scan is now the shorter way
@@ -192,7 +216,8 @@ class RocksRows:
             entries = np.frombuffer(data, _JOURNAL_ENTRY)
             entries = entries[entries["step"] > step]
             with self._database() as database:
-                rows = self._decoded(database.get(_as_bytes(entries["key"].astype(">i8"))))
+                values = database.get(_as_bytes(entries["key"].astype(">i8")))
+            rows, entries = self._decoded(filter(None, values)), entries[np.fromiter(map(bool, values), bool)]
             yield rows.take(rows.usage[:, codes.LAST_STEP] == entries["step"])  # each row at its last entry only
 
     def seal(self, step: int, rows: int) -> list[Segment]:

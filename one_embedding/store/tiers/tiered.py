@@ -2,8 +2,10 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from ...kernels import backend
 from ...kernels.arrays import Array, fetch, namespace, pinned_empty
@@ -64,11 +66,24 @@ class TieredStore:
 
     def commit(self, keys: Array, found: Located, updated: Located) -> None:
         with self._aside():
-            new_rows = int(fetch((found.slots < 0).sum()))
-            self._caches[0].put(Rows(keys[: len(updated.slots)], updated.values, updated.usage))
+            kept, rows = updated.slots >= 0, Rows(keys[: len(updated.slots)], updated.values, updated.usage)
+            new_rows = int(fetch((kept & (found.slots < 0)).sum()))
+            self._caches[0].put(rows if fetch(kept.all()) else rows.take(kept))
         self._rows += new_rows
         for pin in found.pins:
             pin.release()
+
+    def erase(self, keys: np.ndarray) -> None:
+        self._prefetcher.wait()  # a read in flight could bring an erased row back up
+        found = self._backing.erase(keys)  # first, since only this can fail
+        with self._aside():
+            for cache in self._caches:
+                found |= cache.erase(keys)
+        self._rows -= int(found.sum())
+
+    def usages(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        self._flush()
+        return self._backing.usages(self._rows)
 
     def prefetch(self, keys: Array, count: Array) -> None:
         self._prefetcher.wait(_PREFETCH_BACKLOG)

@@ -47,3 +47,6 @@ template <typename... Parameters>
 __attribute__((no_sanitize("thread"))) void call(void (*kernel)(Parameters...), const long long* words) {
   call_with(kernel, words, std::index_sequence_for<Parameters...>());
 }
+
+inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
+inline unsigned __float_as_uint(float value) { return __builtin_bit_cast(unsigned, value); }

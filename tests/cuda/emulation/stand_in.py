@@ -305,6 +305,8 @@ class _Submodule:
         self._working, self._declared = working, declared
 
     def __getattr__(self, name):
+        if name.startswith("__"):
+            raise AttributeError(name)
         return Function(name, getattr(self._working, name), getattr(self._declared, name))
 
 

@@ -58,6 +58,7 @@ def data_parallel(table):
         loss.backward()
         optimizer.clip_grad(), optimizer.step()
     assert model.never.weight.grad is None
+    assert table.erase(ids(own(keys[:3]))) > 0 or table.max_rows or table.padding_idx is not None
     return model
 
 
@@ -99,6 +100,7 @@ with using(device := sys.argv[1]):
     stores = AVAILABLE_MAIN_STORES[: 2 if device == "cuda" else None]
     ways = {f"{way.__name__} {store}": (way, store, {}) for way in (data_parallel, in_a_graph) for store in stores}
     ways["admission"] = data_parallel, "device_mem", {"admit_after": 3, "admission_mb": 1, "padding_idx": 0}
+    ways["eviction"] = data_parallel, "log", {"max_rows": 40, "eviction_policy": "lfu", "max_age": 2}
     ways["LAMB"] = lambda table: in_a_graph(table, flow.optim.LAMB), "device_mem", {}
     for name, (way, store, options) in ways.items():
         with new_table(folder / "tables" / name, tables=TABLES, store=store, **options) as table:

@@ -1,0 +1,137 @@
+"""What the features of long-lived tables cost: admission with eviction, PyTorch's module, and serving."""
+
+import argparse
+import functools
+import statistics
+import time
+from pathlib import Path
+
+import numpy as np
+import pyarrow.parquet as pq
+
+import one_embedding as flow
+from one_embedding import cli, train
+
+from .harness import isolated, median_ms, print_header, print_row
+from .lookup import BATCH, EPSILON, RATE, SETTINGS, workload
+from .workload import Tables, oe
+
+TURN = 10  # steps; sides take turns, so that the machine's moods hit all alike
+BOUND = 1_000_000
+
+
+def stepper(table, optimizer, gradient):
+    def step(ids):
+        table(ids).backward(gradient)
+        optimizer.step()
+        optimizer.zero_grad()
+
+    return step
+
+
+def bounded(folder, dim, rule, steps):
+    """Return the mean ms of a step on a filled table, and on a bounded one, with the passes that evicted."""
+    tables = Tables(2_000_000 if dim == 16 else 1_000_000)
+    gradient = flow.from_numpy(workload(dim)[2])
+    make = flow.optim.SGD if rule == "sgd" else functools.partial(flow.optim.Adagrad, eps=EPSILON)
+    plain, limited = (
+        tables.make_table(dim, oe.make_device_mem_store_options(f"{folder}/{number}", tables.total), **options)
+        for number, options in enumerate([{}, {"admit_after": 2, "max_rows": BOUND}])
+    )
+    optimizers = [make(table.parameters(), lr=RATE) for table in (plain, limited)]
+    tables.fill(plain, optimizers[0])
+    sides = [stepper(table, optimizer, gradient) for table, optimizer in zip((plain, limited), optimizers, strict=True)]
+    batches = (flow.from_numpy(tables.keys(tables.rows(BATCH, number))) for number in range(10**9))
+    while limited.num_rows() < 0.95 * BOUND:
+        sides[1](next(batches))
+    seconds, passes = np.zeros(2), 0
+    for _ in range(steps // TURN):
+        turn = [next(batches) for _ in range(TURN)]
+        for number, side in enumerate(sides):
+            for ids in turn:
+                rows, start = limited.num_rows(), time.perf_counter()
+                side(ids)
+                seconds[number] += time.perf_counter() - start
+                passes += limited.num_rows() < rows
+    assert passes and limited.num_rows() <= BOUND
+    return *(1000 * seconds / steps), passes
+
+
+def module_step(folder, dim, rule, in_pytorch):
+    tables, batches, gradient = workload(dim)
+    store = oe.make_device_mem_store_options(folder, tables.total)
+    stack, options = flow, {"lr": RATE} if rule == "sgd" else {"lr": RATE, "eps": EPSILON}
+    if in_pytorch:
+        import torch as stack
+
+        from one_embedding import torch as bridge
+
+        table = tables.make_table(dim, store, bridge.MultiTableEmbedding)
+    else:
+        table = tables.make_table(dim, store)
+    optimizer = (stack.optim.SGD if rule == "sgd" else stack.optim.Adagrad)(table.parameters(), **options)
+    optimizer = bridge.Optimizer(optimizer, [table]) if in_pytorch else optimizer
+    for keys in tables.all_keys():
+        stepper(table, optimizer, stack.zeros(len(keys), dim))(stack.from_numpy(keys))
+    batches = [stack.from_numpy(tables.keys(rows)) for rows in batches]
+    milliseconds = median_ms(stepper(table, optimizer, stack.from_numpy(gradient)), batches)
+    return milliseconds, table(batches[0]).detach().numpy()[:256].copy()
+
+
+def latencies(folder):
+    """Return the median and the 99th percentile, in ms, of scoring lists of raw values with a DLRM."""
+    log, run, results = Path(folder, "log.parquet"), Path(folder, "run"), {}
+    cli.app(["synth", str(log), "--rows", "500000"], standalone_mode=False)
+    train.fit(log, run, epochs=1)
+    rows = pq.read_table(log)
+    for name, flags in [("float32", []), ("int8", ["--int8"])]:
+        out = f"{folder}/{name}"
+        cli.app(["export", str(run), "--format", "serving", "--out", out, *flags], standalone_mode=False)
+        model = oe.load_model(out)
+        for size in (1, 500):
+            times = []
+            for request in (rows.slice(number * size, size).to_pydict() for number in range(520)):
+                start = time.perf_counter()
+                model.predict(request)
+                times.append(1000 * (time.perf_counter() - start))
+            results[f"{name}, {size}"] = np.percentile(times[20:], [50, 99])
+    return results
+
+
+def compare_limits(rounds):
+    print_header("mean ms per step", "filled table", "admission and eviction", "ratio", "passes")
+    for dim, rule in SETTINGS:
+        plain, limited, passes = isolated(bounded, dim, rule, 100 * rounds)
+        print_row(f"dim {dim}, {rule}", plain, limited, limited / plain, passes)
+
+
+def compare_modules(rounds):
+    print_header("ms per step", "our module", "PyTorch's", "ratio")
+    for dim, rule in SETTINGS:
+        times = []
+        for _ in range(rounds):
+            (own, expected), (theirs, rows) = (isolated(module_step, dim, rule, side) for side in (False, True))
+            np.testing.assert_allclose(rows, expected, rtol=1e-5, atol=1e-6)
+            times.append((own, theirs, theirs / own))
+        print_row(f"dim {dim}, {rule}", *map(statistics.median, zip(*times, strict=True)))
+
+
+def measure_serving(_):
+    results = isolated(latencies)
+    print_header("ms per call: export, rows", "median", "99th percentile")
+    for name, figures in results.items():
+        print_row(name, *figures)
+
+
+def main():
+    parts = {"limits": compare_limits, "pytorch": compare_modules, "serving": measure_serving}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=parts)
+    parser.add_argument("--rounds", type=int, default=3)
+    args = parser.parse_args()
+    for name in [args.only] if args.only else parts:
+        parts[name](args.rounds)
+
+
+if __name__ == "__main__":
+    main()

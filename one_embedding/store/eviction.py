@@ -1,0 +1,89 @@
+"""Choosing the rows to forget. The choice depends only on keys and usage, so on neither the store nor the ranks."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..kernels import codes
+from ..transport.mpi import announce
+
+POLICIES = ("lru", "lfu")
+_SLACK = 20  # a full table drops one row in so many, and is then left alone until it has filled again
+_SWEEPS_PER_AGE = 8
+_NOTHING = np.empty(0, np.int64)
+
+
+@dataclass(frozen=True)
+class Limits:
+    max_rows: int | None = None
+    max_age: int | None = None
+    policy: str = "lru"
+
+    def due(self, step: int, rows: int) -> "Limits | None":
+        """Return what to enforce after this step, for limits that stand."""
+        is_full = self.max_rows is not None and rows > self.max_rows
+        is_time = self.max_age is not None and step % max(self.max_age // _SWEEPS_PER_AGE, 1) == 0
+        target = self.max_rows - self.max_rows // _SLACK if self.max_rows is not None and is_full else None
+        return Limits(target, self.max_age, self.policy) if is_full or is_time else None
+
+
+def _total(count: int) -> int:
+    return sum(announce("choosing rows to evict", count))
+
+
+def _smallest(ordered: np.ndarray, wanted: int) -> int:
+    """Return the least number that `wanted` of all ranks' sorted values do not exceed."""
+    low, high = -(2**63), 2**63 - 1
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (
+            (low, middle) if _total(int(ordered.searchsorted(middle, "right"))) >= wanted else (middle + 1, high)
+        )
+    return low
+
+
+class _Candidates:
+    """The rows of least worth so far, of which at least `wanted` are kept."""
+
+    def __init__(self, wanted: int) -> None:
+        self._wanted, self._bound = wanted, 2**63 - 1
+        self._worth, self._keys = [_NOTHING], [_NOTHING]
+
+    def add(self, worth: np.ndarray, keys: np.ndarray) -> None:
+        low = np.flatnonzero(worth <= self._bound)
+        self._worth.append(worth[low])
+        self._keys.append(keys[low])
+        if sum(map(len, self._worth[1:])) > max(self._wanted, len(self._worth[0])):
+            worth, keys = np.concatenate(self._worth), np.concatenate(self._keys)
+            self._bound = int(np.partition(worth, self._wanted - 1)[self._wanted - 1])
+            low = np.flatnonzero(worth <= self._bound)
+            self._worth, self._keys = [worth[low]], [keys[low]]
+
+    def least(self, wanted: int) -> np.ndarray:
+        """Return this rank's keys among the `wanted` least of all ranks. At equal worth, lower keys go first."""
+        worth, keys = np.concatenate(self._worth), np.concatenate(self._keys)
+        edge = _smallest(np.sort(worth), wanted)
+        below, tied = keys[worth < edge], np.sort(keys[worth == edge])
+        return np.concatenate([below, tied[tied <= _smallest(tied, wanted - _total(len(below)))]])
+
+
+def victims(usages: Iterable[tuple[np.ndarray, np.ndarray]], limits: Limits, step: int, rows: int) -> np.ndarray:
+    """Return this rank's keys to erase, from one pass over their usage. `rows` counts those of all ranks."""
+    excess = 0 if limits.max_rows is None else max(rows - limits.max_rows, 0)
+    oldest, expired, candidates = (
+        step - (step if limits.max_age is None else limits.max_age),
+        [_NOTHING],
+        _Candidates(excess),
+    )
+    for keys, usage in usages:
+        worth = usage[:, codes.LAST_STEP].astype(np.int64)
+        old = np.flatnonzero(worth < oldest) if oldest > 0 else _NOTHING
+        expired.append(keys[old])
+        if excess:
+            if limits.policy == "lfu":
+                worth |= usage[:, codes.UPDATE_COUNT].clip(max=2**31 - 2).astype(np.int64) << 32
+            worth[old] = 2**63 - 1
+            candidates.add(worth, keys)
+    more = excess - _total(sum(map(len, expired)))
+    return np.concatenate([*expired, candidates.least(more) if more > 0 else _NOTHING])
