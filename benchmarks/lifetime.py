@@ -29,8 +29,18 @@ def stepper(table, optimizer, gradient):
     return step
 
 
+def clocked(function, seconds):
+    def call(*args):
+        start = time.perf_counter()
+        result = function(*args)
+        seconds[-1] += time.perf_counter() - start
+        return result
+
+    return call
+
+
 def bounded(folder, dim, rule, steps):
-    """Return the mean ms of a step on a filled table, and on a bounded one, with the passes that evicted."""
+    """Return the mean ms of a step on a filled table, of one on a bounded table, and of its admission and eviction."""
     tables = Tables(2_000_000 if dim == 16 else 1_000_000)
     gradient = flow.from_numpy(workload(dim)[2])
     make = flow.optim.SGD if rule == "sgd" else functools.partial(flow.optim.Adagrad, eps=EPSILON)
@@ -44,7 +54,10 @@ def bounded(folder, dim, rule, steps):
     batches = (flow.from_numpy(tables.keys(tables.rows(BATCH, number))) for number in range(10**9))
     while limited.num_rows() < 0.95 * BOUND:
         sides[1](next(batches))
-    seconds, passes = np.zeros(2), 0
+    # The bounded table is the smaller, so the difference between the steps would flatter it.
+    seconds, passes, engine = np.zeros(3), 0, limited._table
+    for owner, name in [(engine, "_refused"), (engine._admission, "age"), (engine, "evict")]:
+        setattr(owner, name, clocked(getattr(owner, name), seconds))
     for _ in range(steps // TURN):
         turn = [next(batches) for _ in range(TURN)]
         for number, side in enumerate(sides):
@@ -54,7 +67,7 @@ def bounded(folder, dim, rule, steps):
                 seconds[number] += time.perf_counter() - start
                 passes += limited.num_rows() < rows
     assert passes and limited.num_rows() <= BOUND
-    return *(1000 * seconds / steps), passes
+    return 1000 * seconds / steps
 
 
 def module_step(folder, dim, rule, in_pytorch):
@@ -99,10 +112,12 @@ def latencies(folder):
 
 
 def compare_limits(rounds):
-    print_header("mean ms per step", "filled table", "admission and eviction", "ratio", "passes")
+    print_header(
+        "mean ms per step", "filled table", "bounded table", "its admission and eviction", "of the filled step"
+    )
     for dim, rule in SETTINGS:
-        plain, limited, passes = isolated(bounded, dim, rule, 100 * rounds)
-        print_row(f"dim {dim}, {rule}", plain, limited, limited / plain, passes)
+        plain, limited, own = isolated(bounded, dim, rule, 100 * rounds)
+        print_row(f"dim {dim}, {rule}", plain, limited, own, own / plain)
 
 
 def compare_modules(rounds):

@@ -23,6 +23,12 @@ def test_the_example_learns_and_reloads(capsys):
     assert capsys.readouterr().out == "rows 1000, AUC 1.00\n"
 
 
+def test_the_torchrec_example_learns_and_reloads(capsys):
+    pytest.importorskip("torchrec", reason="make bench installs it")
+    runpy.run_path(str(ROOT / "examples/torchrec_dlrm.py"), run_name="__main__")
+    assert float(capsys.readouterr().out.split()[-1]) > 0.9
+
+
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if "```python" in page.read_text()], ids=lambda page: page.name
 )

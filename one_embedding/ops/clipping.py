@@ -19,6 +19,8 @@ from .joining import stack
 if TYPE_CHECKING:
     from .._tensor import Tensor
 
+_RUN = 1024  # numbers summed at a time: a table's rows are too short for NumPy's vector loops
+
 
 def _listed(parameters: Tensor | Iterable[Tensor]) -> Iterable[Tensor]:
     return [checked(parameters)] if isinstance(parameters, TensorBase) else parameters
@@ -69,5 +71,7 @@ def clip_grad_value_(parameters: Tensor | Iterable[Tensor], clip_value: float) -
 def row_norm(shadow: Tensor) -> Tensor:
     """Return the 2-norm of a table's waiting gradient, over all ranks."""
     rows = next((gradient._array for gradient in gradients_of(shadow)), shadow._array[None, :0])
-    all_reduce("a table's norm", squares := multiply_rows(rows, rows).sum().reshape(1))
+    flat, edge = rows.reshape(-1), rows.size - rows.size % _RUN
+    runs, rest = flat[:edge].reshape(-1, _RUN), flat[None, edge:]
+    all_reduce("a table's norm", squares := multiply_rows(rest, rest) + multiply_rows(runs, runs).sum())
     return wrap(squares**0.5)

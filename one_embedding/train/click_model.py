@@ -17,6 +17,8 @@ from .models import Network
 from .models.features import Features, History, Shape
 
 _MAX_HISTORY = 50  # the latest entries that attention reads
+# A first-order weight's gradient is so much larger than an embedding's that it would set a row-wise rate alone.
+_ROW_WISE_DAMPING = 1 / 32
 
 
 class Inputs(NamedTuple):
@@ -51,6 +53,7 @@ class ClickModel(nn.Module):
         self.register_buffer("_shared_keys", from_numpy(schema.shared_keys(schema.sparse)), persistent=False)
         self._bag_shared_keys = schema.shared_keys(schema.bags)
         self.counting: bool | None = False  # whether values count towards admission. None: other ranks' do
+        self.is_row_wise = False  # whether the optimizer keeps one rate for a whole row
         self.values_read = self.values_unknown = 0  # outside training
 
     def inputs(self, batch: Examples) -> Inputs:
@@ -86,6 +89,12 @@ class ClickModel(nn.Module):
             self.values_unknown += keys.numel() - known.sum().item()
         return self.embedding(keys if known is None else where(known, keys, shared_keys))
 
+    def _first_order(self, rows: Tensor) -> Tensor:
+        weights = rows[..., -1]
+        if self.is_row_wise and self._dim:
+            return weights.detach() + (weights - weights.detach()) * _ROW_WISE_DAMPING
+        return weights
+
     def forward(self, x: Inputs) -> Tensor:
         rows, histories = self._rows(x.ids, self._shared_keys), []
         if self._schema.bags:
@@ -96,7 +105,7 @@ class ClickModel(nn.Module):
                 histories.append(History(past[..., : self._dim], mask, candidate[:, : self._dim]))
             pooled = pool(entries, x.bag_offsets._array, x.bag_scales)
             rows = cat([rows, pooled.reshape(len(rows), len(self._schema.bags), -1)], 1)
-        parts: Any = (rows[..., :-1], rows[..., -1]) if self._has_weights else (rows, None)
+        parts: Any = (rows[..., :-1], self._first_order(rows)) if self._has_weights else (rows, None)
         logits = self.network(Features(x.dense, parts[0], parts[1], tuple(histories)))
         logits = logits.unsqueeze(1) if logits.ndim == 1 else logits
         if logits.shape != (len(rows), len(self.prior)):

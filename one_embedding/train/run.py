@@ -74,7 +74,9 @@ class Run:
         return given or MODELS[self.settings.model]
 
     def make_model(self, table: nn.Module, network: Network | None) -> ClickModel:
-        return ClickModel(table, self.network(network), self.schema, self.settings.dim, self.settings.dropout)
+        model = ClickModel(table, self.network(network), self.schema, self.settings.dim, self.settings.dropout)
+        model.is_row_wise = self.settings.optimizer == "rowwise_adagrad"
+        return model
 
     def dense_state(self) -> dict[str, Any]:
         """Return the dense `weights`, and their `optimizer` state."""

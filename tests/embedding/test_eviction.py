@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import one_embedding as flow
+from one_embedding import cli
 from one_embedding.store import rows
 from tests.support import AVAILABLE_MAIN_STORES, assert_equal, contents, floats, ids, oe, read, step
 
@@ -87,3 +88,17 @@ def test_a_senseless_limit_is_refused_when_the_table_is_made(options, make_table
 def test_evict_needs_a_limit(make_table):
     with pytest.raises(ValueError, match="give max_rows"):
         make_table().evict()
+
+
+@pytest.mark.parametrize("store", AVAILABLE_MAIN_STORES)
+def test_compaction_removes_an_erased_rows_bytes(store, make_table, tmp_path):
+    table, key = make_table(1, tmp_path / "table", store=store), 0x1122334455667788
+    step(table, flow.optim.SGD(table.parameters()), [key, *range(100)])
+    table.save_snapshot("before")
+    table.erase(ids([key]))
+    table.save_snapshot("after")
+    table.delete_snapshot("before")
+    table.close()
+    cli.app(["table", "compact", str(tmp_path / "table")], standalone_mode=False)
+    stored = b"".join(path.read_bytes() for path in (tmp_path / "table").rglob("*") if path.is_file())
+    assert (99).to_bytes(8, "little") in stored and key.to_bytes(8, "little") not in stored

@@ -7,16 +7,29 @@ Counters only add and saturate, so their values do not depend on the order of th
 import numpy as np
 
 from ..arrays import Array
+from ..threads import parallel
 from .hashing import GOLDEN_RATIO, mix, u64
-from .jit import AHEAD, helper, kernel, peek, prefetch
+from .jit import AHEAD, LINE_BYTES, helper, kernel, peek, prefetch
 
 
 @helper
-def _counter(counters: Array, key: int, which: int) -> int:
+def _counters(counters: Array, key: int) -> tuple[int, int, int]:
     """The three come from different thirds of the line, so that they never coincide."""
     bits = mix(u64(key) + GOLDEN_RATIO)
-    line = np.int64(bits & u64(len(counters) // 64 - 1))
-    return int(64 * line + 21 * which + (np.int64(bits >> u64(56 - 8 * which) & u64(255)) * 21 >> 8))
+    line = u64(64) * (bits & u64(len(counters) // 64 - 1))
+    return (
+        line + ((bits >> u64(56)) * u64(21) >> u64(8)),
+        line + u64(21) + ((bits >> u64(48) & u64(255)) * u64(21) >> u64(8)),
+        line + u64(42) + ((bits >> u64(40) & u64(255)) * u64(21) >> u64(8)),
+    )
+
+
+@helper
+def _announce(counters: Array, key: int) -> None:
+    """NumPy does not align an array to cache lines, so a key's counters may lie in two."""
+    first, _, last = _counters(counters, key)
+    prefetch(counters, np.int64(first))
+    prefetch(counters, np.int64(last))
 
 
 @kernel
@@ -28,11 +41,9 @@ def _count(keys: Array, inverse: Array, limit: int, counters: Array, occurrences
             occurrences[u64(number)] += occurrences[u64(number)] < limit
             used = max(used, number + 1)
     for number in range(used):
-        prefetch(counters, _counter(counters, keys[min(number + AHEAD, used - 1)], 0))
-        for which in range(3):
-            at = _counter(counters, keys[number], which)
-            if counters[at] < limit:
-                counters[at] = min(counters[at] + occurrences[number], limit)
+        _announce(counters, keys[min(number + AHEAD, used - 1)])
+        for at in _counters(counters, keys[number]):
+            counters[at] = max(counters[at], min(counters[at] + occurrences[number], limit))
 
 
 def admission_count(keys: Array, inverse: Array, limit: int, counters: Array) -> None:
@@ -41,13 +52,16 @@ def admission_count(keys: Array, inverse: Array, limit: int, counters: Array) ->
 
 
 @kernel
+def _check(start: int, stop: int, keys: Array, limit: int, counters: Array, admitted: Array) -> None:
+    for i in range(start, stop):
+        _announce(counters, keys[min(i + AHEAD, stop - 1)])
+        first, second, third = _counters(counters, keys[i])
+        admitted[i] = min(counters[first], counters[second], counters[third]) >= limit
+
+
 def admission_check(keys: Array, count: Array, limit: int, counters: Array, admitted: Array) -> None:
     """Say which keys have been counted `limit` times. Collisions can admit a key early, but never late."""
-    for i in range(count[0]):
-        prefetch(counters, _counter(counters, keys[min(i + AHEAD, count[0] - 1)], 0))
-        admitted[i] = True
-        for which in range(3):
-            admitted[i] &= counters[_counter(counters, keys[i], which)] >= limit
+    parallel(_check, int(count[0]), 2 * LINE_BYTES, keys, limit, counters, admitted)
 
 
 @kernel
