@@ -21,8 +21,8 @@ def _bad_offsets(kind: int, size: int) -> OptionError:
 
 class Bags(NamedTuple):
     offsets: Array
-    bag_of: Array  # for each id
-    scales: Tensor
+    size: int
+    weights: Tensor | None
     sound: Array | None  # a GPU's verdict on the offsets, which the host has not waited for
 
     @classmethod
@@ -35,11 +35,11 @@ class Bags(NamedTuple):
             raise OptionError(
                 f"ids and offsets must be vectors, but got {tuple(ids.shape)} and {tuple(offsets.shape)}."
             )
-        if weights is None:
-            weights = ids.new_ones(len(ids), dtype=dtypes.float32)
-        if not isinstance(weights, Tensor) or weights.dtype is not dtypes.float32 or weights.shape != ids.shape:
+        if weights is not None and (
+            not isinstance(weights, Tensor) or weights.dtype is not dtypes.float32 or weights.shape != ids.shape
+        ):
             raise KeyTypeError(f"weights must be a float32 tensor with one value for each of the {len(ids)} ids.")
-        same_device(ids, offsets, weights)
+        same_device(ids, offsets, ids if weights is None else weights)
         xp, bounds = namespace(ids._array), offsets._array.astype(np.int64)
         sound = (bounds[0] == 0) & (bounds[-1] == len(ids)) & (bounds[1:] >= bounds[:-1]).all()
         if xp is not np:
@@ -47,7 +47,17 @@ class Bags(NamedTuple):
             bounds *= sound
         elif not sound:
             raise _bad_offsets(1, len(ids))
-        bag_of = xp.searchsorted(bounds[1:-1], xp.arange(len(ids)), side="right")
+        bags = cls(bounds, len(ids), weights, None if xp is np else sound)
         if mode == "mean" and len(offsets) > 1:
-            weights = weights / wrap(xp.maximum(bounds[1:] - bounds[:-1], 1)[bag_of])
-        return cls(bounds, bag_of, weights, None if xp is np else sound)
+            lengths = xp.maximum(bounds[1:] - bounds[:-1], 1).astype(np.float32)
+            return bags._replace(weights=bags.scales() / wrap(bags.for_each_id(lengths)))
+        return bags
+
+    def scales(self) -> Tensor:
+        return wrap(namespace(self.offsets).ones(self.size, np.float32)) if self.weights is None else self.weights
+
+    def for_each_id(self, of_bags: Array) -> Array:
+        xp = namespace(of_bags)
+        if xp is np:
+            return of_bags.repeat(np.diff(self.offsets))
+        return of_bags[xp.searchsorted(self.offsets[1:-1], xp.arange(self.size), side="right")]

@@ -21,13 +21,14 @@ from ..nn.module import Module
 from ..nn.parameter import Parameter
 from ..ops.common import for_products, packed, same_device
 from ..ops.creation import zeros
-from ..ops.layers.bags import pool
+from ..ops.layers.bags import pool, pool_keys
 from ..store.admission import MAX_ADMIT_AFTER, MAX_MEGABYTES, Admission, SharedAdmission
 from ..store.errors import KeyTypeError, OptionError
 from ..store.eviction import POLICIES, Limits
 from ..store.held import HeldSnapshot
 from ..store.persistent import PersistentTable
 from ..store.sharded import ShardedTable
+from ..store.table import Lookup
 from ..transport.agreement import check_same
 from ..transport.world import WORLD_SIZE
 from .bags import Bags
@@ -139,7 +140,7 @@ class Embedding(Module):
             found = ids.dtype if isinstance(ids, Tensor) else type(ids).__name__
             raise KeyTypeError(f"{self.embedding_name!r} takes ids as a {self.key_type} tensor, but got {found}.")
         same_device(self.shadow, ids)
-        flat = packed(ids.long()).reshape(-1)
+        flat = packed(ids).astype(np.int64, copy=False).reshape(-1)
         if table_ids is None:
             return flat, None
         if not isinstance(table_ids, Tensor) or table_ids._array.dtype.kind not in "iu":
@@ -164,7 +165,7 @@ class Embedding(Module):
         """
         layout, ids, table_ids = self._own_ids(ids, table_ids)
         with locally():
-            rows = for_products(self._look_up(ids, table_ids, None))[0]
+            rows = for_products(self._look_up(ids, table_ids)[0])[0]
         rows._layout = layout
         return rows
 
@@ -203,15 +204,21 @@ class Embedding(Module):
         return pooled
 
     def _pooled(self, mode: str, ids: Tensor, offsets: Tensor, weights: Tensor | None, table_ids: Any) -> Tensor:
-        self._flat_ids(ids, None)
+        xp, spec = namespace(self._flat_ids(ids, None)[0]), self._table.spec
         bags = Bags.checked(ids, offsets, mode, weights)
         if table_ids is None:
-            table_ids = wrap(bags.bag_of % self.num_tables) if self.num_tables > 1 else None
+            if spec.tables_differ or spec.key_space == "per_table":
+                table_ids = wrap(bags.for_each_id(xp.arange(len(offsets) - 1) % self.num_tables))
         elif isinstance(table_ids, Tensor) and ids.shape != table_ids.shape == (len(offsets) - 1,):
             same_device(ids, table_ids)
-            table_ids = wrap(table_ids._array[bags.bag_of])
-        pooled = pool(self._look_up(ids, table_ids, bags.sound), bags.offsets, bags.scales)
-        return for_products(pooled)[0]
+            table_ids = wrap(bags.for_each_id(table_ids._array))
+        # A GPU's host does not know how many keys there are, so a row for each key would be no smaller there.
+        by_key = xp is np and not needs_grad(bags.weights)
+        rows, lookup = self._look_up(ids, table_ids, bags.sound, by_key)
+        if not by_key:
+            return for_products(pool(rows, bags.offsets, bags.scales()))[0]
+        scales = zeros(0, dtype=dtypes.float32) if bags.weights is None else bags.weights
+        return for_products(pool_keys(rows, lookup.batch.inverse, bags.offsets, scales))[0]
 
     def _has_rows(self, ids: Tensor) -> Tensor:
         return wrap(self._table.has_rows(self._flat_ids(ids, None)[0])).reshape(ids.shape)
@@ -220,7 +227,9 @@ class Embedding(Module):
         admitted = self._table.admit(self._flat_ids(ids, None)[0], counted)
         return None if admitted is None else wrap(admitted).reshape(ids.shape)
 
-    def _look_up(self, ids: Tensor, table_ids: Tensor | None, sound: Array | None) -> Tensor:
+    def _look_up(
+        self, ids: Tensor, table_ids: Tensor | None, sound: Array | None = None, by_key: bool = False
+    ) -> tuple[Tensor, Lookup]:
         table, dim, shadow = self._table, self.embedding_dim, self.shadow
         flat, for_update, replayed = (
             self._flat_ids(ids, table_ids),
@@ -232,7 +241,7 @@ class Embedding(Module):
 
         def find() -> None:
             nonlocal rows, lookup
-            found, lookup = table.lookup(*flat, for_update, sound)
+            found, lookup = table.lookup(*flat, for_update, sound, by_key)
             if replayed:
                 rows[...] = found
             else:
@@ -241,10 +250,10 @@ class Embedding(Module):
         def backward(g: Tensor) -> list[Tensor]:
             borrowed, values = replayed or (g._storage.borrowed and g.is_contiguous()), packed(g).reshape(-1, dim)
             capture.on_every_replay(lambda: table.add_gradient(lookup, values, borrowed))
-            return [shadow.new_zeros(1)]
+            return [wrap(namespace(values).zeros(1, shadow._array.dtype))]
 
         capture.on_every_replay(find)
-        return record_joint("embedding", rows.reshape(*ids.shape, dim), [shadow], backward)
+        return record_joint("embedding", rows if by_key else rows.reshape(*ids.shape, dim), [shadow], backward), lookup
 
     def prefetch(self, ids: Tensor, table_ids: Tensor | None = None) -> None:
         """Start bringing a later batch's rows into the cache. It changes no result, only when the reading happens."""

@@ -9,7 +9,7 @@ import functools
 import os
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
+from queue import SimpleQueue
 from typing import Any
 
 import numpy as np
@@ -31,9 +31,23 @@ _blas_users = 0
 _blas_limit: Any = None
 
 
+def _help(requests: SimpleQueue[tuple[Any, list[Callable[[], None]]]]) -> None:
+    while True:
+        turn, work = requests.get()
+        if turn.acquire(blocking=False):  # or else its caller has finished alone
+            try:
+                work.pop()()
+            finally:
+                turn.release()
+
+
 @functools.cache
-def _pool(workers: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(workers, thread_name_prefix="one-embedding-kernel")
+def _pool(workers: int) -> SimpleQueue[tuple[Any, list[Callable[[], None]]]]:
+    """A bare queue and locks: futures would cost more than the shortest kernels."""
+    requests: SimpleQueue[Any] = SimpleQueue()
+    for _ in range(workers):
+        threading.Thread(target=_help, args=(requests,), name="one-embedding-kernel", daemon=True).start()
+    return requests
 
 
 @functools.cache
@@ -76,23 +90,29 @@ def split(
 
 def run_ranges(kernel: Callable[..., object], ranges: list[tuple[int, int]], *args: object) -> None:
     """Call `kernel(start, stop, *args)` for every range, and return once none is running."""
-    pending = iter(ranges)
+    if len(ranges) == 1 or _count == 1:
+        for start, stop in ranges:
+            kernel(start, stop, *args)
+        return
+    pending, errors = iter(ranges), []
 
     def drain() -> None:
-        for start, stop in pending:
-            kernel(start, stop, *args)
+        try:
+            for start, stop in pending:
+                kernel(start, stop, *args)
+        except BaseException as error:
+            errors.append(error)
 
-    if len(ranges) == 1 or _count == 1:
-        drain()
-        return
-    helpers = [_pool(_count - 1).submit(drain) for _ in range(min(_count, len(ranges)) - 1)]
-    try:
-        drain()
-    finally:
-        started = [helper for helper in helpers if not helper.cancel()]
-        wait(started)
-    for helper in started:
-        helper.result()
+    turns = [threading.Lock() for _ in range(min(_count, len(ranges)) - 1)]
+    work = [drain] * len(turns)
+    for turn in turns:
+        _pool(_count - 1).put((turn, work))
+    drain()
+    for turn in turns:
+        turn.acquire()
+    work.clear()  # so that no request keeps the arrays alive
+    if errors:
+        raise errors.pop()
 
 
 def parallel(kernel: Callable[..., object], size: int, item_bytes: int, *args: object) -> None:

@@ -72,11 +72,11 @@ class FusedOptimizer(Optimizer):
         self.state["step"] += 1
         step = np.array([self.state["step"]])
         for group in self.param_groups:
-            rule = self._rule(group)
-            settings = rule.settings(group)
-            for parameter in group.parameters:
-                if parameter._rows is None and parameter.grad is not None:
-                    self._update(parameter, _own_gradient(parameter, parameter.grad), rule, settings, step)
+            if dense := [(x, x.grad) for x in group.parameters if x._rows is None and x.grad is not None]:
+                rule = self._rule(group)
+                settings = rule.settings(group)
+                for parameter, gradient in dense:
+                    self._update(parameter, _own_gradient(parameter, gradient), rule, settings, step)
         return loss
 
     def _update(self, parameter: Tensor, gradient: Array, rule: Rule, settings: Array, step: Array) -> None:

@@ -13,6 +13,7 @@ MAX_IDS = 2**30
 NOTHING = np.empty(0, np.int64)
 _NO_STATE = np.empty(0, np.float32)
 _NO_TABLES = np.empty(0, np.uint8)
+_NO_RUNS = np.empty(0, np.int32)
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,10 @@ class KeyBatch:
         """Return the keys' slots, with -1 in any padding that a GPU keeps."""
         xp = namespace(slots)
         return slots[: self.count[0]] if xp is np else xp.where(xp.arange(len(slots)) < self.count, slots, -1)
+
+    def once_each(self) -> "KeyBatch":
+        """Return the batch with one id for each key, on the CPU."""
+        return KeyBatch(self.keys, self.count, np.arange(self.count[0], dtype=np.int32), self.tables)
 
     def subset(self, kept: Array) -> "KeyBatch":
         """Return some of the keys, as a batch whose ids are this batch's keys."""
@@ -151,11 +156,13 @@ class Gradient:
         return Gradient(self.batch, xp.where(in_use[:, None], self.values, 0), is_summed=True)
 
     def runs(self) -> tuple[Array, Array]:
-        """Return `starts` and `positions`, such that key k has the rows `positions[starts[k]:starts[k + 1]]`."""
+        """Return `starts` and `positions`, such that key k has the rows `positions[starts[k]:starts[k + 1]]`.
+
+        Both are empty if the gradient is summed.
+        """
         kernels, size = kernels_for(self.values), len(self.values)
         if self.is_summed:
-            one_each = namespace(self.values).arange(size + 1, dtype=np.int32)
-            return one_each, one_each
+            return _NO_RUNS, _NO_RUNS
         starts, positions = kernels.empty((size + 2,), np.int32), kernels.empty((size,), np.int32)
         kernels.group_positions(self.batch.inverse, self.batch.count, starts, positions)
         return starts, positions

@@ -60,7 +60,7 @@ class ShardedTable(PersistentTable):
     def add_gradient(self, lookup: Lookup, values: Array, borrowed: bool) -> None:
         with self._turn():
             self._check_device(values)
-            self._unsent.append(Gradient(lookup.batch, values).summed())
+            self._unsent.append(Gradient(lookup.batch, values, lookup.by_key).summed())
             self._unsent_batches.append(lookup.batch)
 
     def _deliver_gradients(self) -> None:

@@ -45,6 +45,8 @@ class Step(NamedTuple):
 
     def _claim(self, store: Store, found: Located) -> Located:
         batch = self.gradient.batch
+        if self.refused is None:
+            return store.claim(batch.keys, batch.count, found)
         rows = store.claim(
             batch.keys, batch.count, dataclasses.replace(found, slots=self._unless_refused(found.slots, 0))
         )

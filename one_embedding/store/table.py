@@ -38,6 +38,7 @@ class Lookup:
     batch: KeyBatch
     located: Located
     version: int
+    by_key: bool = False  # the result, and so its gradient, has a row for each key and not for each id
 
 
 class Table:
@@ -81,12 +82,15 @@ class Table:
             yield self._store
 
     def lookup(
-        self, ids: Array, table_ids: Array | None, for_update: bool, sound: Array | None = None
+        self, ids: Array, table_ids: Array | None, for_update: bool, sound: Array | None = None, by_key: bool = False
     ) -> tuple[Array, Lookup]:
         """Return each id's weights, or its initial values. `ids` is flat int64, and `table_ids` repeats along it."""
         batch = KeyBatch.of_ids(self.spec, ids, table_ids)
         batch = batch if sound is None else batch.unless_faulty(sound)
-        return self._read(batch, for_update)
+        if not by_key:
+            return self._read(batch, for_update)
+        rows, found = self._read(batch.once_each(), for_update)
+        return rows, dataclasses.replace(found, batch=batch, by_key=True)
 
     def _read(self, batch: KeyBatch, for_update: bool) -> tuple[Array, Lookup]:
         with self._turn() as store:
@@ -129,7 +133,7 @@ class Table:
 
     def add_gradient(self, lookup: Lookup, values: Array, borrowed: bool) -> None:
         """Queue the gradient of a lookup's result. Unless it is `borrowed`, the step reads `values` in place."""
-        gradient = Gradient(lookup.batch, values)
+        gradient = Gradient(lookup.batch, values, lookup.by_key)
         with self._turn():
             self._check_device(values)
             self._lookup = None if self._gradients else lookup

@@ -46,6 +46,29 @@ def test_bags_follow_torch(mode, weighted, dim, make_table, rng):
         assert_close(weights.grad.numpy(), twin_weights.grad)
 
 
+@pytest.mark.parametrize("weighted", [False, True])
+def test_long_and_empty_bags_train_as_sums_of_a_plain_lookup(weighted, make_table, threads, rng):
+    threads(2)
+    offsets = np.r_[0, np.cumsum([0, 4096, 0, 0, 5000, *rng.integers(0, 9, 600), 0])]
+    keys, bag_of = rng.zipf(1.2, offsets[-1]) % 300, np.arange(len(offsets) - 1).repeat(np.diff(offsets))
+    # Whole numbers, so that sums are exact in any order.
+    weights, gradient = rng.integers(-3, 4, len(keys)), rng.integers(-3, 4, (len(offsets) - 1, 20))
+    table = make_table(20, padding_idx=2, default_initializer=oe.make_constant_initializer(1))
+    scales, rows = (weights if weighted else 1) * (keys != 2), np.ones((300, 20))
+    rows[2] = 0
+    for _ in range(2):
+        found, expected = (
+            table.pooled(ids(keys), ids(offsets), weights=floats(weights) if weighted else None),
+            0 * gradient,
+        )
+        np.add.at(expected, bag_of, np.int64(rows[keys] * scales[:, None]))
+        assert_equal(found.numpy(), expected)
+        found.backward(floats(gradient))
+        flow.optim.SGD(table.parameters(), lr=1).step()
+        np.subtract.at(rows, keys, gradient[bag_of] * scales[:, None])
+    assert_equal(read(table, range(300)), rows)
+
+
 def test_bags_belong_to_tables_in_turn_unless_told(make_table):
     table = make_table(1, tables=[oe.make_table(oe.make_constant_initializer(value)) for value in (1, 10)])
     keys, offsets = ids([1, 2, 3, 4]), ids([0, 2, 3, 4])

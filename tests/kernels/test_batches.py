@@ -34,6 +34,19 @@ def test_keys_come_in_order_of_first_appearance(size, padding, kernels, rng):
     assert (inverse[~real] == -1).all()
 
 
+@pytest.mark.parametrize("distinct", [1000, 2**40])
+def test_a_long_batch_is_numbered_alike_on_any_thread_count(distinct, threads, rng):
+    ids = rng.integers(0, distinct, 900_000)
+    ids[::7] = 3
+    found, first, numbers = np.unique(ids[ids != 3], return_index=True, return_inverse=True)
+    for thread_count in (1, 3):
+        threads(thread_count)
+        keys, (count,), inverse = deduplicated(backend("cpu"), ids, padding=(3,))
+        assert_equal(keys[:count], found[first.argsort()])
+        assert_equal(inverse[ids != 3], first.argsort().argsort()[numbers])
+        assert (inverse[ids == 3] == -1).all()
+
+
 def test_per_table_keys_carry_their_table(kernels):
     keys, (found,), _ = map(fetch, deduplicated(kernels, np.array([5, 5, 5, 7]), table_ids=(0, 255), per_table=True))
     assert keys[:found].view(np.uint64).tolist() == [5, 255 << 56 | 5, 255 << 56 | 7]

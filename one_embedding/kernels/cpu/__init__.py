@@ -1,10 +1,10 @@
 """The CPU kernels, compiled by Numba on first use and cached on disk.
 
-Hashing, file reads and fused normalisation exist only here.
+Hashing, file reads, pooling by key and fused normalisation exist only here.
 """
 
 from .admission import admission_check, admission_count, admission_lines
-from .bags import pool_bags, spread_bags
+from .bags import pool_bags, pool_keys, spread_bags
 from .cache import cache_remember, cache_touch, cache_victims
 from .dedup import check_ids, deduplicate, group_positions, lowest_tables
 from .gather import copy_rows, gather
@@ -27,7 +27,7 @@ from .narrow import pack_rows, unpack_rows
 from .normalisation import standardise, standardise_backward
 from .queueing import STEPS_AHEAD, Counter, aside, download, mark, settle, upload, used
 from .reading import read_scattered
-from .update import reduce_gradients, scale_by_row, update_dense, update_rows
+from .update import reduce_bag_gradients, reduce_gradients, scale_by_row, update_dense, update_rows
 
 __all__ = [
     "ERASING_LEAVES_MARKS",
@@ -66,8 +66,10 @@ __all__ = [
     "new_index",
     "pack_rows",
     "pool_bags",
+    "pool_keys",
     "read_scattered",
     "record_checksums",
+    "reduce_bag_gradients",
     "reduce_gradients",
     "scale_by_row",
     "settle",

@@ -2,8 +2,10 @@
 
 from ..arrays import Array
 from ..threads import parallel
-from .jit import kernel
+from .jit import kernel, peek, prefetch_span
 from .lanes import LANES, load, store, zeros
+
+_POSITIONS_AHEAD = 64
 
 
 @kernel
@@ -19,6 +21,28 @@ def _pool(start: int, stop: int, rows: Array, offsets: Array, scales: Array, out
 
 def pool_bags(rows: Array, offsets: Array, scales: Array, out: Array) -> None:
     parallel(_pool, len(out), (rows.nbytes + out.nbytes) // max(len(out), 1), rows, offsets, scales, out)
+
+
+@kernel
+def _pool_keys(start: int, stop: int, rows: Array, inverse: Array, offsets: Array, scales: Array, out: Array) -> None:
+    dim = out.shape[1]
+    for bag in range(start, stop):
+        first, end = peek(offsets, bag), peek(offsets, bag + 1)
+        for i in range(first + _POSITIONS_AHEAD, min(end + _POSITIONS_AHEAD, len(inverse))):
+            prefetch_span(rows, peek(inverse, i) * dim, dim)
+        for column in range(0, dim, LANES):
+            total = zeros(out)
+            for i in range(first, end):
+                if peek(inverse, i) >= 0:
+                    value = load(rows, peek(inverse, i) * dim + column, dim - column)
+                    total += value * scales[i] if len(scales) else value
+            store(out, bag * dim + column, dim - column, total)
+
+
+def pool_keys(rows: Array, inverse: Array, offsets: Array, scales: Array, out: Array) -> None:
+    """`pool_bags` of `rows[inverse]`, where -1 reads zeros. `scales` may be empty."""
+    bag_bytes = 4 * out.shape[1] * (1 + len(inverse) // max(len(out), 1))
+    parallel(_pool_keys, len(out), bag_bytes, rows, inverse, offsets, scales, out)
 
 
 @kernel

@@ -8,12 +8,16 @@ import numpy as np
 
 from .. import codes
 from ..arrays import Array
+from ..threads import run_ranges, split
 from .hashing import GOLDEN_RATIO, u64
-from .jit import helper, kernel, peek, scale_down
+from .jit import helper, kernel, peek, prefetch
 from .memory import empty
 
 _FREE = -1
 _BLOCK = 512
+_AHEAD = 24
+_FULL_LOAD = 0.6
+_MAX_PARTS = 8
 
 
 @kernel
@@ -30,20 +34,20 @@ def check_ids(ids: Array, table_ids: Array, num_tables: int, padding: Array, per
 
 
 @helper
-def _home(seen: Array, key: int) -> int:
+def _home(seen: Array, key: int) -> np.uint64:
+    """No product is wider than 64 bits, so that a loop of these uses vector registers."""
     bits = u64(key) * GOLDEN_RATIO
-    return scale_down((bits ^ (bits >> u64(32))) * GOLDEN_RATIO, len(seen))
+    return ((bits ^ (bits >> u64(32))) * GOLDEN_RATIO >> u64(32)) * u64(len(seen)) >> u64(32)
 
 
 @helper
-def _number(seen: Array, keys: Array, key: int, unused: int) -> int:
+def _number(seen: Array, keys: Array, key: int, place: int, unused: int) -> int:
     """Return the place of `key` in `keys`. A new key is put at `unused`."""
-    place = _home(seen, key)
     while True:
         number = peek(seen, place)
         if number == _FREE:
-            seen[place] = unused
-            keys[unused] = key
+            seen[u64(place)] = unused
+            keys[u64(unused)] = key
             return unused
         if peek(keys, number) == key:
             return number
@@ -52,28 +56,63 @@ def _number(seen: Array, keys: Array, key: int, unused: int) -> int:
 
 @kernel
 def _number_all(
-    source: Array, ids: Array, padding: Array, seen: Array, keys: Array, inverse: Array, doubtful: Array
-) -> int:
-    """Number the keys in `source`, and return how many are distinct."""
-    unused = 0
-    for block in range(0, len(source), len(doubtful)):
+    source: Array, ids: Array, padding: Array, seen: Array, keys: Array, unused: int, inverse: Array, scratch: Array
+) -> tuple[int, int]:
+    """Number the keys in `source` until `seen` is crowded. Return how many were, and the next unused number."""
+    homes, doubtful = scratch[0], scratch[1]
+    for block in range(0, len(source), _BLOCK):
+        size, doubts = min(_BLOCK, len(source) - block), 0
+        if unused + size > _FULL_LOAD * len(seen):
+            return block, unused
+        for j in range(size):
+            homes[u64(j)] = _home(seen, peek(source, block + j))
+        for j in range(size):
+            prefetch(seen, peek(homes, j + _AHEAD))
+            inverse[u64(block + j)] = peek(seen, peek(homes, j))
         # Most keys are repeats that sit at their home. Settling those without a branch lets the loads overlap.
-        doubts = 0
-        for i in range(block, min(block + len(doubtful), len(source))):
-            key = peek(source, i)
-            number = peek(seen, _home(seen, key))
-            inverse[u64(i)] = number
-            doubtful[u64(doubts)] = i
-            doubts += (number == _FREE) | (peek(keys, max(number, 0)) != key)
-        for i in doubtful[:doubts]:
-            if len(padding) == 0 or ids[i] != padding[0]:
-                number = _number(seen, keys, peek(source, i), unused)
-                inverse[u64(i)] = number
+        for j in range(size):
+            prefetch(source, block + _BLOCK + j)
+            number = peek(inverse, block + j)
+            doubtful[u64(doubts)] = j
+            doubts += (number == _FREE) | (peek(keys, max(number, 0)) != peek(source, block + j))
+        for j in doubtful[:doubts]:
+            if len(padding) == 0 or peek(ids, block + j) != padding[0]:
+                number = _number(seen, keys, peek(source, block + j), peek(homes, j), unused)
+                inverse[u64(block + j)] = number
                 unused += number == unused
-    if len(padding) > 0:
-        for i in range(len(ids)):
-            inverse[i] = -1 if ids[i] == padding[0] else inverse[i]
-    return unused
+        for i in range(block, block + size if len(padding) > 0 else block):
+            inverse[u64(i)] = -1 if peek(ids, i) == padding[0] else peek(inverse, i)
+    return len(source), unused
+
+
+class _Numbering:
+    """Gives keys consecutive numbers, and lists them in `keys`."""
+
+    def __init__(self, keys: Array, expected: int) -> None:
+        self.keys, self.count = keys, 0
+        self._scratch = np.zeros((2, _BLOCK + _AHEAD), np.uint32)
+        self._rebuild(expected // 2)  # most ids repeat, and a small table stays in the processor's cache
+
+    def _rebuild(self, entries: int) -> None:
+        self._seen = empty((entries + 2 * _BLOCK,), np.int32)
+        self._seen.fill(_FREE)
+        known, self.count = self.keys[: self.count], 0
+        self.add(known, known, known[:0], empty(known.shape, np.int32))
+
+    def add(self, source: Array, ids: Array, padding: Array, inverse: Array) -> None:
+        if len(source):
+            state = self._seen, self.keys, self.count
+            done, self.count = _number_all(source, ids, padding, *state, inverse, self._scratch)
+            if done < len(source):
+                self._rebuild(2 * (self.count + len(source) - done))
+                self.add(source[done:], ids[done:], padding, inverse[done:])
+
+
+@kernel
+def _renumber(inverse: Array, numbers: Array) -> None:
+    for i in range(len(inverse)):
+        if inverse[i] >= 0:
+            inverse[i] = peek(numbers, inverse[i])
 
 
 @kernel
@@ -91,10 +130,19 @@ def deduplicate(
     if per_table and len(ids):
         source = empty(ids.shape, np.int64)
         _prefix_tables(ids, table_ids, source)
-    # One thread: merging the results of two takes as long as the second saves.
-    seen = empty((2 * len(ids) + 1,), np.int32)
-    seen.fill(_FREE)
-    count[0] = _number_all(source, ids, padding, seen, keys, inverse, np.empty(_BLOCK, np.int32))
+    # Only long batches are split, since merging the parts of a short one takes as long as the threads save.
+    ranges, parts = split(len(ids), 2, tasks_per_thread=1, most=_MAX_PARTS), {}
+
+    def number(start: int, stop: int) -> None:
+        parts[start] = part = _Numbering(keys[start:], stop - start)
+        part.add(source[start:stop], ids[start:stop], padding, inverse[start:stop])
+
+    run_ranges(number, ranges)
+    for start, stop in ranges[1:]:
+        later = keys[start : start + parts[start].count].copy()
+        parts[0].add(later, later, padding[:0], numbers := empty(later.shape, np.int32))
+        _renumber(inverse[start:stop], numbers)
+    count[0] = parts[0].count
 
 
 @kernel

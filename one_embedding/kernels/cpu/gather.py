@@ -5,7 +5,7 @@ from ..threads import parallel
 from .jit import AHEAD, LINE_BYTES, helper, kernel, peek, prefetch_span
 from .lanes import LANES, fence, load, store, stream, zeros
 
-_POSITIONS_AHEAD = 64  # most positions repeat a row that is in cache already
+_POSITIONS_AHEAD = 128  # most positions repeat a row that is in cache already
 _CACHE_BYTES = 8 << 20  # a larger result would only push the rows out of the caches
 
 

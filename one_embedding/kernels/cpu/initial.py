@@ -10,6 +10,8 @@ from ..threads import parallel
 from .hashing import GOLDEN_RATIO, mix, u64
 from .jit import helper, kernel
 
+_DRAW_BYTES = 16  # the memory traffic that takes as long as drawing one value
+
 # Peter Acklam's rational approximation of the normal quantile, good to 1.2e-9: far below float32's rounding.
 _TAIL = 0.02425
 _CENTRE_TOP = (
@@ -89,6 +91,14 @@ def _initial_values(
             row[bounds[-1] + column] = state[column]
 
 
+@kernel
+def _count_negative(numbers: Array, size: int) -> int:
+    total = 0
+    for i in range(size):
+        total += numbers[i] < 0
+    return total
+
+
 def initial_values(
     keys: Array,
     count: Array,
@@ -106,5 +116,7 @@ def initial_values(
     `initializers[t, c]` describes columns `bounds[c]:bounds[c + 1]` of table t. With no `tables`, every key is of
     table 0. Key i goes to `out[targets[i]]`, or to `out[i]` with no `targets`.
     """
-    arguments = keys, tables, found, u64(seed % 2**64), initializers, bounds, state, targets, out
-    parallel(_initial_values, int(count[0]), 4 * out.shape[1], *arguments)
+    size = int(count[0])
+    if new := _count_negative(found, size):
+        arguments = keys, tables, found, u64(seed % 2**64), initializers, bounds, state, targets, out
+        parallel(_initial_values, size, _DRAW_BYTES * out.shape[1] * new // size, *arguments)

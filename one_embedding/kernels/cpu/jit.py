@@ -9,7 +9,7 @@ from numba.core import cgutils, types
 from numba.extending import intrinsic, register_jitable
 
 LINE_BYTES = 64
-AHEAD = 16  # items between a prefetch and its use: about one trip to memory
+AHEAD = 32  # items between a prefetch and its use: about one trip to memory
 
 # Kernels never allocate, so they go without Numba's reference counts, whose atomics would sit in the inner loops.
 _OPTIONS = {"error_model": "numpy", "_nrt": False}
@@ -46,10 +46,10 @@ def call_llvm(builder: Any, name: str, result_type: Any, *args: Any) -> Any:
     return builder.call(cgutils.get_or_insert_function(builder.module, function_type, name), args)
 
 
-def _emit_prefetch(builder: Any, pointer: Any) -> None:
-    for_reading, keep_close, data_cache = (cgutils.int32_t(flag) for flag in (0, 3, 1))
+def _emit_prefetch(builder: Any, pointer: Any, level: int) -> None:
+    for_reading, closeness, data_cache = (cgutils.int32_t(flag) for flag in (0, 4 - level, 1))
     pointer = builder.bitcast(pointer, cgutils.voidptr_t)
-    call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, for_reading, keep_close, data_cache)
+    call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, for_reading, closeness, data_cache)
 
 
 @instruction
@@ -57,7 +57,7 @@ def prefetch(_: Any, array: Any, offset: Any) -> Any:
     """Start loading the cache line of a flat offset. An offset outside the array is harmless."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        _emit_prefetch(builder, element_pointer(context, builder, signature, args))
+        _emit_prefetch(builder, element_pointer(context, builder, signature, args), level=1)
 
     return types.void(array, offset), emit
 
@@ -86,7 +86,7 @@ def prefetch_span(_: Any, array: Any, offset: Any, length: Any) -> Any:
         builder.branch(loop)
         builder.position_at_end(loop)
         line = builder.phi(start.type)
-        _emit_prefetch(builder, builder.inttoptr(line, cgutils.voidptr_t))
+        _emit_prefetch(builder, builder.inttoptr(line, cgutils.voidptr_t), level=2)  # it has room for more requests
         following = builder.add(line, line.type(LINE_BYTES))
         line.add_incoming(first_line, before)
         line.add_incoming(following, loop)

@@ -12,15 +12,16 @@ from ..arrays import Array
 from ..threads import parallel, run_ranges, split
 from .hashing import u64
 from .jit import helper, kernel, peek, prefetch, prefetch_span, summing_kernel
-from .lanes import LANES, has_nan, load, store, zeros
+from .lanes import LANES, has_nan, load, store, where_less, zeros
 from .rules import apply_rule, coefficients
 
-_ROWS_AHEAD = 16
+_ROWS_AHEAD = 32
 _POSITIONS_AHEAD = 48
 _TILE_ROWS = 16
 _BLOCK = 4096
 _RUN_BITS = 4  # threads own keys in runs, so that narrow rows of two threads never share a cache line
 _MAX_PARTS = 16  # each part scans the whole batch
+_NO_BAGS, _NO_SCALES = np.empty(0, np.int64), np.empty(0, np.float32)
 
 
 @helper
@@ -48,37 +49,57 @@ def _even_ranges(starts: Array, count: Array, dim: int) -> list[tuple[int, int]]
     return list(itertools.pairwise([*cuts.tolist(), int(count[0])]))
 
 
+@helper
+def _note_bags(offsets: Array, bag: int, first: int, stop: int, bags: Array) -> int:
+    """Write the bag of each of these positions, none of which is before `bag`, and return the last."""
+    while True:
+        for i in range(max(peek(offsets, bag), first), min(peek(offsets, bag + 1), stop)):
+            bags[u64(i - first)] = bag
+        if peek(offsets, bag + 1) >= stop:
+            return bag
+        bag += 1
+
+
 @kernel
-def _reduce(part: int, parts: int, gradients: Array, inverse: Array, count: int, out: Array, own: Array) -> None:
+def _reduce(
+    part: int, parts: int, gradients: Array, offsets: Array, scales: Array, inverse: Array, out: Array, scratch: Array
+) -> None:
     """Sum the gradients of one part of the keys, reading the batch in order. `parts` is a power of two."""
-    dim = out.shape[1]
-    for first in range(part << _RUN_BITS, count, parts << _RUN_BITS):
-        for at in range(first * dim, min(first + (1 << _RUN_BITS), count) * dim, LANES):
-            store(out, at, min(first + (1 << _RUN_BITS), count) * dim - at, zeros(out))
-    for block in range(0, len(inverse), len(own)):
-        owned = 0
-        for i in range(block, min(block + len(own), len(inverse))):  # without a branch, which could not be predicted
+    dim, own, bags, bag, newest = out.shape[1], scratch[0], scratch[1], 0, -1
+    for block in range(0, len(inverse), _BLOCK):
+        stop, owned = min(block + _BLOCK, len(inverse)), 0
+        for i in range(block, stop):  # without a branch, which could not be predicted
             k = peek(inverse, i)
             own[u64(owned)] = i
             owned += (k >= 0) & ((k >> _RUN_BITS) & (parts - 1) == part)
+        if len(offsets):
+            bag = _note_bags(offsets, bag, block, stop, bags)
         for j in range(owned):
-            coming = peek(own, min(j + _ROWS_AHEAD, owned - 1))
+            coming, i = peek(own, min(j + _ROWS_AHEAD, owned - 1)), peek(own, j)
             prefetch_span(out, peek(inverse, coming) * dim, dim)
-            prefetch_span(gradients, coming * dim, dim)
-            source, target = peek(own, j) * dim, peek(inverse, peek(own, j)) * dim
+            if not len(offsets):
+                prefetch_span(gradients, coming * dim, dim)
+            k, source = peek(inverse, i), (peek(bags, i - block) if len(offsets) else i) * dim
+            has_sum, newest = (1.0 if k <= newest else 0.0), max(k, newest)  # this saves a pass to zero the sums
             for column in range(0, dim, LANES):
-                total = load(out, target + column, dim - column) + load(gradients, source + column, dim - column)
-                store(out, target + column, dim - column, total)
+                value, total = load(gradients, source + column, dim - column), load(out, k * dim + column, dim - column)
+                total = where_less(zeros(out), has_sum, total, 0.0) + (value * scales[i] if len(scales) else value)
+                store(out, k * dim + column, dim - column, total)
 
 
-def reduce_gradients(gradients: Array, inverse: Array, count: Array, out: Array) -> None:
-    """Set `out[k]` to the sum of the gradients whose `inverse` is k."""
+def reduce_bag_gradients(gradients: Array, offsets: Array, scales: Array, inverse: Array, out: Array) -> None:
+    """`reduce_gradients` where a position has its bag's gradient, times its entry of `scales` if there are any."""
     parts = 1 << len(split(len(inverse), 8 * out.shape[1], tasks_per_thread=1, most=_MAX_PARTS)).bit_length() - 1
 
     def reduce(part: int, _: int) -> None:
-        _reduce(part, parts, gradients, inverse, int(count[0]), out, np.empty(_BLOCK, np.int32))
+        _reduce(part, parts, gradients, offsets, scales, inverse, out, np.empty((2, _BLOCK), np.int64))
 
     run_ranges(reduce, list(itertools.pairwise(range(parts + 1))))
+
+
+def reduce_gradients(gradients: Array, inverse: Array, count: Array, out: Array) -> None:
+    """Set `out[k]` to the sum of the gradients whose `inverse` is k. Keys are numbered in order of first appearance."""
+    reduce_bag_gradients(gradients, _NO_BAGS, _NO_SCALES, inverse, out)
 
 
 @kernel
@@ -107,14 +128,16 @@ def _update_rows(
         slot = slots[k]
         if slot < 0:
             continue
-        _sum_run(gradients, positions, peek(starts, k), peek(starts, k + 1), peek(starts, stop) - 1, total, 0)
+        if len(starts):
+            _sum_run(gradients, positions, peek(starts, k), peek(starts, k + 1), peek(starts, stop) - 1, total, 0)
+        else:
+            prefetch_span(gradients, (k + _ROWS_AHEAD) * dim, dim)
         if rule == codes.SMART_DECAY_ADAM:
             c = coefficients(rule, settings, step, max(step - 1 - np.int64(usage[slot, codes.LAST_STEP]), 0))
         for column in range(0, dim, LANES):
             at = slot * width + column
-            probe += apply_rule(
-                rule, c, load(total, column, dim - column), values, at, values, at + dim, dim, dim - column
-            )
+            g = load(total, column, dim - column) if len(starts) else load(gradients, k * dim + column, dim - column)
+            probe += apply_rule(rule, c, g, values, at, values, at + dim, dim, dim - column)
         usage[slot, codes.LAST_STEP] = step
         usage[slot, codes.UPDATE_COUNT] += usage[slot, codes.UPDATE_COUNT] < codes.MAX_USAGE
     if has_nan(probe):
@@ -136,7 +159,7 @@ def update_rows(
 ) -> None:
     """Apply the sum of `gradients[positions[starts[k]:starts[k + 1]]]` to row `slots[k]`, if any, in one pass.
 
-    Sets `diverged` on a non-finite result.
+    With no `starts`, key k's sum is `gradients[k]`. Sets `diverged` on a non-finite result.
     """
     dim = gradients.shape[1]
 
@@ -145,7 +168,8 @@ def update_rows(
         arrays = gradients, starts, positions, slots, values, usage, total, diverged
         _update_rows(start, stop, rule, settings, int(step[0]), *arrays)
 
-    run_ranges(update, _even_ranges(starts, count, values.shape[1]))
+    width = values.shape[1]
+    run_ranges(update, _even_ranges(starts, count, width) if len(starts) else split(int(count[0]), 16 * width))
 
 
 @summing_kernel

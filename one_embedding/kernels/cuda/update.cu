@@ -18,6 +18,7 @@ struct Runs {
   }
 
   __device__ Pack sum(i64 key, i64 column) const {
+    if (!starts) return load(gradients + key * dim + column);  // already summed
     const int first = starts[key], end = starts[key + 1];
     const int first_tile = (first + TILE - 1) / TILE, end_tile = end / TILE;
     Pack total = {};

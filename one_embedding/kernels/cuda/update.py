@@ -14,7 +14,10 @@ _TILE = 64  # `TILE` in update.cu
 def _runs(variant: Variant, gradients: Array, starts: Array, positions: Array, count: Array) -> tuple[Array, ...]:
     """Sum the tiles of hot keys, and return the arguments with which the other kernels begin."""
     size, dim = gradients.shape
-    tiles, shift = empty((size // _TILE, dim), np.float32), variant.team(dim)
+    shift = variant.team(dim)
+    if not len(starts):
+        return gradients, None, None, None, dim, count, shift
+    tiles = empty((size // _TILE, dim), np.float32)
     runs = gradients, tiles, starts, positions, dim, count, shift
     kernel("update.cu", "sum_tiles", variant)(len(tiles) << shift, *runs)
     return runs
