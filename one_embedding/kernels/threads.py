@@ -8,7 +8,9 @@ import contextlib
 import functools
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
 from queue import SimpleQueue
 from typing import Any
 
@@ -17,6 +19,7 @@ import numpy as np
 _MIN_BYTES_PER_TASK = 512 * 1024  # below this, waking a thread costs more than it saves
 _HOST_BLOCK_BYTES, _DEVICE_BLOCK_BYTES = 2**20, 2**28
 _TASKS_PER_THREAD = 2  # lets a thread that started late, or shares its core, take less
+_DISK_THREADS = 3
 
 
 def _default_count(processes: int = 1) -> int:
@@ -42,11 +45,11 @@ def _help(requests: SimpleQueue[tuple[Any, list[Callable[[], None]]]]) -> None:
 
 
 @functools.cache
-def _pool(workers: int) -> SimpleQueue[tuple[Any, list[Callable[[], None]]]]:
+def _pool(workers: int, name: str = "kernel") -> SimpleQueue[tuple[Any, list[Callable[[], None]]]]:
     """A bare queue and locks: futures would cost more than the shortest kernels."""
     requests: SimpleQueue[Any] = SimpleQueue()
     for _ in range(workers):
-        threading.Thread(target=_help, args=(requests,), name="one-embedding-kernel", daemon=True).start()
+        threading.Thread(target=_help, args=(requests,), name=f"one-embedding-{name}", daemon=True).start()
     return requests
 
 
@@ -117,6 +120,31 @@ def run_ranges(kernel: Callable[..., object], ranges: list[tuple[int, int]], *ar
 
 def parallel(kernel: Callable[..., object], size: int, item_bytes: int, *args: object) -> None:
     run_ranges(kernel, split(size, item_bytes), *args)
+
+
+def start_transfer(job: Callable[..., Any], *args: object) -> Future[Any]:
+    """Start a job that mostly waits for a disk. Unlike an executor, this also works in an `atexit` handler."""
+    future: Future[Any] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(job(*args))
+        except BaseException as error:
+            future.set_exception(error)
+
+    _pool(_DISK_THREADS, "disk").put((threading.Lock(), [run]))
+    return future
+
+
+def read_ahead(read: Callable[[Any], Any], places: Iterable[Any]) -> Iterator[Any]:
+    """Like `map`, with the next few reads under way while the caller works."""
+    started: deque[Future[Any]] = deque()
+    for place in places:
+        started.append(start_transfer(read, place))
+        if len(started) == _DISK_THREADS:
+            yield started.popleft().result()
+    while started:
+        yield started.popleft().result()
 
 
 @contextlib.contextmanager

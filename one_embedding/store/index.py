@@ -63,9 +63,9 @@ class KeyIndex:
         self._kernels.index_find(self._entries, keys, count_of(keys) if count is None else count, values)
         return values
 
-    def claim(self, keys: Array, count: Array, found: Array, slot_keys: Array) -> Array:
-        """Number the keys that were not `found` consecutively, and note each new slot's key. The caller made room."""
-        slots = self._kernels.empty(found.shape, np.int64)
+    def claim(self, keys: Array, count: Array, found: Array | None, slot_keys: Array) -> Array:
+        """Number the new keys consecutively, and note each new slot's key. The caller made room."""
+        slots = self._kernels.empty((keys if found is None else found).shape, np.int64)
         self._kernels.index_claim(self._entries, self.size.array, slot_keys, keys, count, found, slots)
         self.size.may_have_risen(len(keys))
         return slots

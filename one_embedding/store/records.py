@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 
-from ..kernels import backend, codes
+from ..kernels import backend
 from .rows import Rows
 
 
@@ -25,13 +25,11 @@ def _checksums(records: np.ndarray) -> np.ndarray:
     return checksums
 
 
-def encode(rows: Rows) -> np.ndarray:
-    records = empty_records(*rows.values.shape)
-    records["key"] = rows.keys
-    records["last_step"] = rows.usage[:, codes.LAST_STEP]
-    records["count"] = rows.usage[:, codes.UPDATE_COUNT]
-    records["values"] = rows.values
-    records["checksum"] = _checksums(records)
+def encode(rows: Rows, out: np.ndarray | None = None) -> np.ndarray:
+    """Return the rows as records, in the bytes `out` if given."""
+    records = empty_records(*rows.values.shape) if out is None else out.view(record_type(rows.values.shape[1]))
+    columns = map(np.ascontiguousarray, rows, (np.int64, np.float32, np.uint32))
+    backend("cpu").encode_records(*columns, records.view(np.uint8))
     return records
 
 
@@ -40,12 +38,12 @@ def keys_of(records: np.ndarray) -> np.ndarray:
 
 
 def decode(records: np.ndarray) -> Rows:
-    values = backend("cpu").empty(records["values"].shape, np.float32)
-    values[...] = records["values"]
-    usage = np.empty((len(records), 2), np.uint32)
-    usage[:, codes.LAST_STEP] = records["last_step"]
-    usage[:, codes.UPDATE_COUNT] = records["count"]
-    return Rows(keys_of(records), values, usage)
+    kernels, shape = backend("cpu"), records["values"].shape
+    rows = Rows(
+        kernels.empty(shape[:1], np.int64), kernels.empty(shape, np.float32), kernels.empty((shape[0], 2), np.uint32)
+    )
+    kernels.decode_records(records.view(np.uint8), *rows)
+    return rows
 
 
 def intact(records: np.ndarray) -> np.ndarray:

@@ -5,7 +5,8 @@ import json
 import os
 import struct
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,8 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from . import records
+from ..kernels.threads import read_ahead, start_transfer
+from . import direct, records
 from .errors import DamagedFileError
 from .files import check_version, new_id, write_at
 from .rows import BATCH_BYTES, RowLayout, Rows
@@ -70,6 +72,9 @@ class SegmentFile:
     def read_records(self, start: int, stop: int) -> np.ndarray:
         batch = records.empty_records(stop - start, self.layout.width)
         self.read_into(batch, self.offset_of(start))
+        return self._checked(batch, start)
+
+    def _checked(self, batch: np.ndarray, start: int) -> np.ndarray:
         if len(bad := records.damaged(batch)):
             raise self.damage(f"the checksum of record {start + bad[0]} does not match")
         return batch
@@ -109,11 +114,20 @@ class Segment(SegmentFile):
         self.read_into(keys, self.offset_of(self.entry.records))
         return keys
 
+    def _read_batch(self, start: int) -> np.ndarray:
+        stop = min(start + self.layout.batch_rows, self.entry.records)
+        if self.size < BATCH_BYTES:
+            return self.read_records(start, stop)
+        size = (stop - start) * self.record_bytes
+        if len(data := direct.read(self.descriptor, size, self.offset_of(start))) != size:
+            raise self.damage("it was cut short")
+        return self._checked(data.view(records.record_type(self.layout.width)), start)
+
     def batches(self) -> Iterator[tuple[int, np.ndarray]]:
         """Yield each batch of records with its first one's number, then check the whole file's digest."""
-        digest = xxhash.xxh3_64(self.header)
-        for start in range(0, self.entry.records, self.layout.batch_rows):
-            batch = self.read_records(start, min(start + self.layout.batch_rows, self.entry.records))
+        digest, starts = xxhash.xxh3_64(self.header), range(0, self.entry.records, self.layout.batch_rows)
+        reading = read_ahead(self._read_batch, starts) if len(starts) > 1 else map(self._read_batch, starts)
+        for start, batch in zip(starts, reading, strict=True):
             digest.update(batch.view(np.uint8).data)
             yield start, batch
         digest.update(self.deleted_keys().tobytes() + self._footer[: _COUNTS.size])
@@ -157,10 +171,10 @@ class SegmentWriter(SegmentFile):
         """Linux may drop the pages that a sync failed to write, and then report the next sync as a success."""
         return self._sync_failed
 
-    def append(self, batch: np.ndarray) -> None:
-        data = batch.view(np.uint8).data
-        write_at(self.descriptor, data, self.offset_of(self.records))
-        self._digest.update(data)
+    def append(self, batch: np.ndarray, write: Callable[[int, np.ndarray, int], None] = write_at) -> None:
+        data = batch.view(np.uint8)
+        write(self.descriptor, data, self.offset_of(self.records))
+        self._digest.update(data.data)
         self.records += len(batch)
 
     def finish(self, base: bool, deleted_keys: np.ndarray = NO_KEYS) -> Segment:
@@ -186,28 +200,47 @@ def remove_files(segments: Iterable[SegmentFile]) -> None:
 
 
 class SegmentSeries:
-    """Writes a stream of rows as segments small enough to compact one at a time, and few enough to keep open."""
+    """Writes a stream of rows as segments small enough to compact one at a time, and few enough to keep open.
+
+    A long batch is written while the caller makes the next, so its error is raised by a later call.
+    """
 
     def __init__(self, folder: Path, layout: RowLayout, base: bool) -> None:
         self._folder, self._layout, self._base = folder, layout, base
         self._finished: list[Segment] = []
         self._writer: SegmentWriter | None = None
+        self._writing: Future[None] | None = None
+
+    def _write_behind(self, descriptor: int, data: np.ndarray, offset: int) -> None:
+        self._catch_up()
+        if len(data) < direct.MIN_BYTES:
+            write_at(descriptor, data, offset)
+        else:  # the job holds the writer, so that its descriptor stays open
+            self._writing = start_transfer(lambda _: direct.write(descriptor, data, offset), self._writer)
+
+    def _catch_up(self) -> None:
+        if self._writing is not None:
+            self._writing.result()
+            self._writing = None
 
     def append(self, rows: Rows) -> None:
         if len(rows.keys):
-            self._writer = self._writer or SegmentWriter(self._folder, self._layout)
-            self._writer.append(records.encode(rows))
+            writer = self._writer = self._writer or SegmentWriter(self._folder, self._layout)
+            data = direct.buffer_for(writer.offset_of(writer.records), len(rows.keys) * writer.record_bytes)
+            writer.append(records.encode(rows, data), self._write_behind)
             written = sum(segment.size for segment in self._finished)
-            if self._writer.offset_of(self._writer.records) >= max(_MIN_SPLIT_BYTES, written // 8):
+            if writer.offset_of(writer.records) >= max(_MIN_SPLIT_BYTES, written // 8):
                 self.finish()
 
     def finish(self) -> list[Segment]:
+        self._catch_up()
         if self._writer is not None:
             self._finished.append(self._writer.finish(self._base))
             self._writer = None
         return self._finished
 
     def discard(self) -> None:
+        wait([self._writing] if self._writing else [])
         remove_files([*self._finished, *([self._writer] if self._writer else [])])
 
 

@@ -1,6 +1,6 @@
 """The CPU kernels, compiled by Numba on first use and cached on disk.
 
-Hashing, file reads, pooling by key and fused normalisation exist only here.
+Hashing, records, file reads, pooling by key and fused normalisation exist only here.
 """
 
 from .admission import admission_check, admission_count, admission_lines
@@ -8,7 +8,7 @@ from .bags import pool_bags, pool_keys, spread_bags
 from .cache import cache_remember, cache_touch, cache_victims
 from .dedup import check_ids, deduplicate, group_positions, lowest_tables
 from .gather import copy_rows, gather
-from .hashing import hash_texts, record_checksums, trim_fields
+from .hashing import hash_texts, trim_fields
 from .index import (
     ERASING_LEAVES_MARKS,
     count_found,
@@ -27,6 +27,7 @@ from .narrow import pack_rows, unpack_rows
 from .normalisation import standardise, standardise_backward
 from .queueing import STEPS_AHEAD, Counter, aside, download, mark, settle, upload, used
 from .reading import read_scattered
+from .records import decode_records, encode_records, record_checksums
 from .update import reduce_bag_gradients, reduce_gradients, scale_by_row, update_dense, update_rows
 
 __all__ = [
@@ -44,11 +45,13 @@ __all__ = [
     "check_ids",
     "copy_rows",
     "count_found",
+    "decode_records",
     "deduplicate",
     "dot_interaction",
     "dot_interaction_backward",
     "download",
     "empty",
+    "encode_records",
     "gather",
     "group_positions",
     "hash_texts",

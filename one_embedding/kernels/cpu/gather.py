@@ -10,7 +10,7 @@ _CACHE_BYTES = 8 << 20  # a larger result would only push the rows out of the ca
 
 
 @helper
-def _copy(source: Array, source_at: int, target: Array, target_at: int, width: int) -> None:
+def copy_span(source: Array, source_at: int, target: Array, target_at: int, width: int) -> None:
     for column in range(0, width, LANES):
         store(target, target_at + column, width - column, load(source, source_at + column, width - column))
 
@@ -21,7 +21,7 @@ def _emit(source: Array, source_at: int, out: Array, at: int, streaming: bool) -
         for column in range(0, out.shape[1], LANES):
             stream(out, at + column, load(source, source_at + column, LANES))
     else:
-        _copy(source, source_at, out, at, out.shape[1])
+        copy_span(source, source_at, out, at, out.shape[1])
 
 
 @kernel
@@ -58,7 +58,7 @@ def _copy_rows(start: int, stop: int, source: Array, source_rows: Array, target:
             prefetch_span(source, max(source_rows[i + AHEAD], 0) * width, width)
             prefetch_span(target, max(target_rows[i + AHEAD], 0) * width, width)
         if source_rows[i] >= 0 and target_rows[i] >= 0:
-            _copy(source, source_rows[i] * width, target, target_rows[i] * width, width)
+            copy_span(source, source_rows[i] * width, target, target_rows[i] * width, width)
 
 
 def copy_rows(source: Array, source_rows: Array, target: Array, target_rows: Array) -> None:

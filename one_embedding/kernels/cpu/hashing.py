@@ -3,7 +3,6 @@
 import numpy as np
 
 from ..arrays import Array
-from ..threads import parallel
 from .jit import helper, kernel, read_uint32, read_uint64
 
 u64 = np.uint64
@@ -32,7 +31,7 @@ def _round(total: Array, word: Array) -> Array:
 
 
 @helper
-def _xxh64(data: Array, at: int, end: int, seed: Array) -> Array:
+def xxh64(data: Array, at: int, end: int, seed: Array) -> Array:
     length = u64(end - at)
     total = seed + _P5
     if end - at >= 32:
@@ -64,18 +63,7 @@ def _xxh64(data: Array, at: int, end: int, seed: Array) -> Array:
 def hash_texts(data: Array, starts: Array, ends: Array, seed: Array, out: Array) -> None:
     """Set `out[i]` to the XXH64 of the bytes `data[starts[i]:ends[i]]`, as an int64."""
     for i in range(len(out)):
-        out[i] = np.int64(_xxh64(data, np.int64(starts[i]), np.int64(ends[i]), seed))
-
-
-@kernel
-def _record_checksums(start: int, stop: int, data: Array, record_bytes: int, out: Array) -> None:
-    for i in range(start, stop):
-        out[i] = np.uint32(_xxh64(data, i * record_bytes, (i + 1) * record_bytes - 4, u64(0)))
-
-
-def record_checksums(data: Array, record_bytes: int, out: Array) -> None:
-    """Set `out[i]` to the low half of the XXH64 of record `i`, without its last four bytes."""
-    parallel(_record_checksums, len(out), record_bytes, data, record_bytes, out)
+        out[i] = np.int64(xxh64(data, np.int64(starts[i]), np.int64(ends[i]), seed))
 
 
 _SPACE, _MINUS, _POINT, _ZERO, _NINE = b" -.09"

@@ -69,17 +69,23 @@ def _claim(entries: Array, size: Array, slot_keys: Array, keys: Array, count: in
         slots[i] = found[i]
         if found[i] < 0:
             place = _place(entries, keys[i])
-            slots[i] = size[0]
-            size[0] += 1
-            slot_keys[slots[i], 0] = entries[place, 0] = keys[i]
-            entries[place, 1] = size[0]
+            if entries[place, 1] == 0:
+                slot_keys[size[0], 0] = entries[place, 0] = keys[i]
+                size[0] += 1
+                entries[place, 1] = size[0]
+            slots[i] = entries[place, 1] - 1
 
 
 def index_claim(
-    index: GrowingArray, size: Array, slot_keys: Array, keys: Array, count: Array, found: Array, slots: Array
+    index: GrowingArray, size: Array, slot_keys: Array, keys: Array, count: Array, found: Array | None, slots: Array
 ) -> None:
-    """Copy `found` to `slots`. A key that was not found takes slot `size[0]`, which rises, and joins `slot_keys`."""
-    _claim(index.array, size, slot_keys, keys, int(count[0]), found, slots)
+    """Give each key its slot. A new one takes slot `size[0]`, which rises, and joins `slot_keys`.
+
+    `found` is what `index_find` said of the keys, if it has been asked.
+    """
+    if found is None:
+        slots.fill(-1)
+    _claim(index.array, size, slot_keys, keys, int(count[0]), slots if found is None else found, slots)
 
 
 @kernel

@@ -24,8 +24,10 @@ def index_find(index: GrowingArray, keys: Array, count: Array, values: Array) ->
 
 
 def index_claim(
-    index: GrowingArray, size: Array, slot_keys: Array, keys: Array, count: Array, found: Array, slots: Array
+    index: GrowingArray, size: Array, slot_keys: Array, keys: Array, count: Array, found: Array | None, slots: Array
 ) -> None:
+    if found is None:
+        index_find(index, keys, count, found := slots)
     _on_index("index_claim", index, len(keys), size, slot_keys, keys, count, found, slots)
 
 

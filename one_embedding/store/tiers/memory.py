@@ -71,7 +71,7 @@ class MemoryRows:
         rows, order = rows.moved(self._kernels.upload), self._xp.arange(len(rows.keys))
         with self._lock:
             self._make_room(len(order), 1)
-            slots = self._index.claim(rows.keys, count_of(order), self._index.find(rows.keys), self._keys.array)
+            slots = self._index.claim(rows.keys, count_of(order), None, self._keys.array)
             self._kernels.copy_rows(rows.values, order, self._values.array, slots)
             self._kernels.copy_rows(rows.usage, order, self._usage.array, slots)
 
