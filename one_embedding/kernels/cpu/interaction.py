@@ -1,78 +1,115 @@
 """Dot products of every pair of a sample's features.
 
-`features` is `(batch, n, dim)`. The pairs (i, j) with j < i, or j <= i under `diagonal`, lie in row order from column
-`offset` of a `(batch, width)` array.
+The features come as two `(batch, n, dim)` parts, which saves joining them. The pairs (i, j) with j < i, or j <= i under
+`diagonal`, lie in row order from column `offset` of a `(batch, width)` array. Loops take four features at a time, so
+that each load feeds four sums that do not wait for each other.
 """
 
 import numpy as np
 
 from ..arrays import Array
 from ..threads import parallel
-from .jit import kernel
+from .gather import copy_span
+from .hashing import u64
+from .jit import helper, kernel, prefetch_span
 from .lanes import LANES, load, multiply_add, store, zeros
+from .memory import empty
+
+
+@helper
+def _stage(head: Array, tail: Array, sample: int, x: Array) -> None:
+    first, second = head.shape[1] * head.shape[2], tail.shape[1] * tail.shape[2]
+    prefetch_span(tail, (sample + 2) * second, second)
+    copy_span(head, sample * first, x, 0, first)
+    copy_span(tail, sample * second, x, first, second)
+
+
+@helper
+def _four_sums(factors: Array, row: int, vectors: Array, column: int, terms: int) -> tuple[Array, ...]:
+    """Return lanes from `column` of `factors[row : row + 4, :terms] @ vectors[:terms]`."""
+    a = b = c = d = zeros(vectors)
+    for term in range(terms):
+        vector, at = load(vectors, term * vectors.shape[1] + column, LANES), u64(term)
+        a, b = multiply_add(vector, factors[u64(row), at], a), multiply_add(vector, factors[u64(row + 1), at], b)
+        c, d = multiply_add(vector, factors[u64(row + 2), at], c), multiply_add(vector, factors[u64(row + 3), at], d)
+    return a, b, c, d
 
 
 @kernel
-def _forward(start: int, stop: int, features: Array, diagonal: int, offset: int, out: Array, turned: Array) -> None:
-    _, n, dim = features.shape
-    stride = turned.shape[1]
+def _forward(
+    start: int, stop: int, head: Array, tail: Array, diagonal: int, offset: int, out: Array, x: Array, turned: Array
+) -> None:
+    n, dim = head.shape[1] + tail.shape[1], tail.shape[2]
     for sample in range(start, stop):
-        x = features[sample]
+        _stage(head, tail, sample, x)
         for i in range(n):
             for d in range(dim):
-                turned[d, i] = x[i, d]
-        at = sample * out.shape[1] + offset
-        for i in range(n):
-            partners = i + diagonal
-            for j in range(0, partners, LANES):
-                total = zeros(out)
-                for d in range(dim):
-                    total = multiply_add(load(turned, d * stride + j, LANES), x[i, d], total)
-                store(out, at + j, partners - j, total)
-            at += partners
+                turned[u64(d), u64(i)] = x[u64(i), u64(d)]
+        for first in range(0, n, 4):
+            for j in range(0, min(first + 3, n - 1) + diagonal, LANES):
+                for i, total in enumerate(_four_sums(x, first, turned, j, dim), first):
+                    at = sample * out.shape[1] + offset + i * (i - 1) // 2 + i * diagonal
+                    store(out, at + j, i + diagonal - j if i < n else 0, total)
 
 
-def dot_interaction(features: Array, diagonal: bool, offset: int, out: Array) -> None:
-    batch, n, dim = features.shape
+def _staging(head: Array, tail: Array) -> Array:
+    """Room for a sample, and for the loops to run past its end."""
+    return np.zeros((head.shape[1] + tail.shape[1] + LANES, tail.shape[2]), tail.dtype)
+
+
+def dot_interaction(head: Array, tail: Array, diagonal: bool, offset: int, out: Array) -> None:
+    n, dim = head.shape[1] + tail.shape[1], tail.shape[2]
 
     def forward(start: int, stop: int) -> None:
-        _forward(start, stop, features, int(diagonal), offset, out, np.zeros((dim, -(-n // LANES) * LANES), out.dtype))
+        turned = np.zeros((dim, -(-n // LANES) * LANES), out.dtype)
+        _forward(start, stop, head, tail, int(diagonal), offset, out, _staging(head, tail), turned)
 
-    parallel(forward, batch, n * n * dim // 4)
+    parallel(forward, len(out), n * n * dim // 4)
 
 
 @kernel
 def _backward(
-    start: int, stop: int, features: Array, diagonal: int, offset: int, gradient: Array, out: Array, square: Array
+    start: int,
+    stop: int,
+    head: Array,
+    tail: Array,
+    diagonal: int,
+    offset: int,
+    gradient: Array,
+    to_head: Array,
+    to_tail: Array,
+    x: Array,
+    square: Array,
 ) -> None:
-    _, n, dim = features.shape
+    split, n, dim = head.shape[1], square.shape[1], tail.shape[2]
     for sample in range(start, stop):
+        _stage(head, tail, sample, x)
+        prefetch_span(gradient, (sample + 2) * gradient.shape[1], gradient.shape[1])
         at = offset
         for i in range(n):
             for j in range(i):
-                square[i, j] = square[j, i] = gradient[sample, at + j]
+                square[u64(i), u64(j)] = square[u64(j), u64(i)] = gradient[u64(sample), u64(at + j)]
             if diagonal:
                 square[i, i] = 2 * gradient[sample, at + i]
             at += i + diagonal
-        first = sample * n * dim
         for column in range(0, dim, LANES):
-            count = dim - column
-            # Two features at a time: each load then feeds two sums that do not wait for each other.
-            for i in range(0, n, 2):
-                even, odd = zeros(out), zeros(out)
-                for j in range(n):
-                    partner = load(features, first + j * dim + column, count)
-                    even = multiply_add(partner, square[i, j], even)
-                    odd = multiply_add(partner, square[i + 1, j], odd)
-                store(out, first + i * dim + column, count, even)
-                if i + 1 < n:
-                    store(out, first + (i + 1) * dim + column, count, odd)
+            for first in range(0, n, 4):
+                for i, total in enumerate(_four_sums(square, first, x, column, n), first):
+                    if i < split:
+                        store(to_head, (sample * split + i) * dim + column, dim - column, total)
+                    elif i < n:
+                        store(to_tail, (sample * (n - split) + i - split) * dim + column, dim - column, total)
 
 
-def dot_interaction_backward(features: Array, diagonal: bool, offset: int, gradient: Array, out: Array) -> None:
-    batch, n, dim = features.shape
+def dot_interaction_backward(
+    head: Array, tail: Array, diagonal: bool, offset: int, gradient: Array
+) -> tuple[Array, Array]:
+    """Return the gradients of the two parts."""
+    n, outs = head.shape[1] + tail.shape[1], (empty(head.shape, head.dtype), empty(tail.shape, tail.dtype))
 
     def backward(start: int, stop: int) -> None:
-        _backward(start, stop, features, int(diagonal), offset, gradient, out, np.zeros((n + 1, n), out.dtype))
+        scratch = _staging(head, tail), np.zeros((n + 3, n), tail.dtype)
+        _backward(start, stop, head, tail, int(diagonal), offset, gradient, *outs, *scratch)
 
-    parallel(backward, batch, n * n * dim // 4)
+    parallel(backward, len(tail), n * n * tail.shape[2] // 4)
+    return outs

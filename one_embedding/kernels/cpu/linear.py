@@ -65,7 +65,7 @@ def linear_backward(
 ) -> tuple[Array, Array]:
     """Return the gradients of the weight and the bias, and fill `x_gradient` if there is one."""
     shares = _shares(x, weight)
-    sums = {start: (np.zeros_like(weight), np.zeros(len(weight), weight.dtype)) for start, _ in shares}
+    sums = {start: (empty(weight.shape, weight.dtype), np.zeros(len(weight), weight.dtype)) for start, _ in shares}
 
     def backward(start: int, stop: int) -> None:
         weight_sum, bias_sum = sums[start]
@@ -77,7 +77,9 @@ def linear_backward(
                 _through_bias(block, output[rows], relu, masked, bias_sum)
                 if relu:
                     block = masked[: len(block)]
-                weight_sum += np.matmul(block.T, x[rows], out=product)
+                np.matmul(block.T, x[rows], out=weight_sum if rows.start == start else product)
+                if rows.start > start:
+                    weight_sum += product
                 if x_gradient is not None:
                     # NumPy's matmul leaves BLAS when the inner dimension is one; dot does not.
                     multiply = np.dot if len(weight) == 1 else np.matmul

@@ -45,12 +45,17 @@ def _interaction(name: str, features: Array, diagonal: bool, offset: int, *array
     launch(len(features) * BLOCK, features, *features.shape, diagonal, offset, arrays[0].shape[1], *arrays)
 
 
-def dot_interaction(features: Array, diagonal: bool, offset: int, out: Array) -> None:
-    _interaction("dot_interaction", features, diagonal, offset, out)
+def dot_interaction(head: Array, tail: Array, diagonal: bool, offset: int, out: Array) -> None:
+    _interaction("dot_interaction", cupy().concatenate([head, tail], 1), diagonal, offset, out)
 
 
-def dot_interaction_backward(features: Array, diagonal: bool, offset: int, gradient: Array, out: Array) -> None:
+def dot_interaction_backward(
+    head: Array, tail: Array, diagonal: bool, offset: int, gradient: Array
+) -> tuple[Array, Array]:
+    features = cupy().concatenate([head, tail], 1)
+    out = empty(features.shape, features.dtype)
     _interaction("dot_interaction_backward", features, diagonal, offset, gradient, out)
+    return out[:, : head.shape[1]], out[:, head.shape[1] :]
 
 
 def _on_bags(name: str, source: Array, offsets: Array, scales: Array, out: Array) -> None:

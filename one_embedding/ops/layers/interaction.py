@@ -42,37 +42,45 @@ def fused_dot_feature_interaction(
         raise ShapeError(f"{_NAME}: features must be (batch, n, dim) with one batch and one dim, but got {shapes}.")
     if not features[0].dtype.is_floating_point:
         raise TypeError(f"{_NAME}: features must be floating-point, but they are {features[0].dtype}.")
-    joined = features[0] if len(features) == 1 else cat(features, 1)
     if pooling == "sum" and output_concat is None and not output_padding and not self_interaction:
+        joined = _joined(features)
         wide = widened(joined)
         return (0.5 * (wide.sum(1).square() - wide.square().sum(1)).sum(1, keepdim=True)).to(joined.dtype)
     if pooling != "none":
         raise ValueError(f"{_NAME}: pooling must be 'none', or 'sum' with no other option, but got {pooling!r}.")
+    if len(features) != 2:
+        joined = _joined(features)
+        features = [joined.new_zeros(len(joined), 0, joined.shape[2]), joined]
+    head, tail = features
     if output_concat is None:
-        output_concat = joined.new_zeros(len(joined), 0)
-    if output_concat.ndim != 2 or len(output_concat) != len(joined) or output_padding < 0:
-        raise ShapeError(f"{_NAME}: output_concat must be ({len(joined)}, n), and output_padding must not be negative.")
-    if joined.dtype._is_narrow:
-        return _pairs(joined.float(), output_concat.float(), bool(self_interaction), output_padding).to(joined.dtype)
-    return _pairs(joined, output_concat, bool(self_interaction), output_padding)
+        output_concat = tail.new_zeros(len(tail), 0)
+    if output_concat.ndim != 2 or len(output_concat) != len(tail) or output_padding < 0:
+        raise ShapeError(f"{_NAME}: output_concat must be ({len(tail)}, n), and output_padding must not be negative.")
+    options = bool(self_interaction), output_padding
+    if tail.dtype._is_narrow:
+        return _pairs(head.float(), tail.float(), output_concat.float(), *options).to(tail.dtype)
+    return _pairs(head, tail, output_concat, *options)
 
 
-def _pairs(features: Tensor, prefix: Tensor, diagonal: bool, padding: int) -> Tensor:
-    x, kernels, (batch, n, _) = Operand(features), kernels_for(features._array), features.shape
-    offset = prefix.shape[1]
+def _joined(features: list[Tensor]) -> Tensor:
+    return features[0] if len(features) == 1 else cat(features, 1)
+
+
+def _pairs(head: Tensor, tail: Tensor, prefix: Tensor, diagonal: bool, padding: int) -> Tensor:
+    first, second, kernels = Operand(head), Operand(tail), kernels_for(tail._array)
+    n, offset = head.shape[1] + tail.shape[1], prefix.shape[1]
     end = offset + n * (n - 1) // 2 + n * diagonal
-    array = kernels.empty((batch, end + padding), x.array.dtype)
+    array = kernels.empty((len(tail), end + padding), second.array.dtype)
     array[:, :offset], array[:, end:] = prefix._array, 0
-    kernels.dot_interaction(packed(features), diagonal, offset, array)
+    kernels.dot_interaction(packed(head), packed(tail), diagonal, offset, array)
 
     def backward(g: Tensor) -> list[Tensor]:
         if is_grad_enabled():
             raise RuntimeError(f"{_NAME} has no second derivative. Use bmm() where you need create_graph=True.")
-        to_features = kernels.empty(x.array.shape, x.array.dtype)
-        kernels.dot_interaction_backward(packed(x.saved), diagonal, offset, packed(g), to_features)
-        return [wrap(to_features), g[:, :offset]]
+        parts = kernels.dot_interaction_backward(packed(first.saved), packed(second.saved), diagonal, offset, packed(g))
+        return [*map(wrap, parts), g[:, :offset]]
 
-    return record_joint(_NAME, array, [features, prefix], backward)
+    return record_joint(_NAME, array, [head, tail, prefix], backward)
 
 
 @op
