@@ -3,7 +3,7 @@ VENV ?= .venv
 REPORT ?= gpu-check.md
 BIN := $(VENV)/bin
 
-.PHONY: setup demo test lint api bench soak gpu-check clean
+.PHONY: setup demo test lint api bench bench-more soak gpu-check clean
 
 setup: $(VENV)/.product
 
@@ -37,13 +37,13 @@ api: $(VENV)/.product
 	$(BIN)/python docs/write_api.py
 
 bench: $(VENV)/.peers
-	$(BIN)/python -m benchmarks.lookup
-	$(BIN)/python -m benchmarks.dlrm
+	$(BIN)/python -m benchmarks
+
+bench-more: $(VENV)/.tools
 	$(BIN)/python -m benchmarks.layers
 	$(BIN)/python -m benchmarks.ranks
 	$(BIN)/python -m benchmarks.lifetime
 	$(BIN)/python -m benchmarks.memory
-	$(BIN)/python -m benchmarks.storage
 	$(BIN)/python -m benchmarks.reading
 
 soak: $(VENV)/.tools

@@ -1,7 +1,8 @@
 """One DLRM training step, beside TorchRec and beside the step's matrix products alone."""
 
-import argparse
 import functools
+import statistics
+import time
 
 import numpy as np
 
@@ -9,7 +10,8 @@ import one_embedding as flow
 from one_embedding.train import Features, Shape
 from one_embedding.train.models import DLRM
 
-from .harness import STEPS, WARM_UP, contest, isolated, median_ms, print_header, print_row
+from .harness import STEPS, WARM_UP, contest, isolated, median_ms
+from .results import Result
 from .workload import Tables, oe
 
 BATCH, DIM, DENSE, RATE, EPSILON = 4096, 16, 13, 0.01, 1e-4
@@ -124,30 +126,30 @@ def torchrec(folder):
     return median_ms(step, batches), [loss.item() for loss in losses]
 
 
-def products(folder):
-    model = our_model(oe.make_device_mem_store_options(folder, 1))
-    weights = [parameter.numpy() for parameter in model.parameters() if parameter.ndim == 2]
-    layers = [(w, *(np.ones((BATCH, size), np.float32) for size in (*w.shape, *w.shape))) for w in weights]
+def beside_products(folder):
+    """Time our step and its matrix products alone, in alternating bursts, so that both meet the same noise."""
+    model, step, _ = our_trainer(oe.make_device_mem_store_options(folder, TABLES.total))
+    weights, random = [p.numpy().copy() for p in model.parameters() if p.ndim == 2], np.random.default_rng(0)
+    layers = [(w, *(random.random((BATCH, size), np.float32) for size in (*w.shape, *w.shape))) for w in weights]
 
-    def step(_):
+    def products(_):
         for number, (weight, g, x, y, to_x) in enumerate(layers):
             np.dot(x, weight.T, out=y)
             np.dot(g.T, x)
             if number:
                 np.dot(g, weight, out=to_x)
 
-    return median_ms(step, range(WARM_UP + STEPS))
+    batches, pairs, burst = our_batches(6 * (WARM_UP + 6)), [], WARM_UP + 6
+    for first in range(0, len(batches), burst):
+        pairs.append([median_ms(work, batches[first : first + burst]) for work in (step, products)])
+        time.sleep(0.3)  # until the BLAS library's threads stop spinning
+    return pairs
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3)
+def results(rounds):
     same_losses = functools.partial(np.testing.assert_allclose, rtol=0.01)
-    own, peer = contest({"ours": ours, "TorchRec": torchrec}, (), parser.parse_args().rounds, same_losses).values()
-    floor = isolated(products)
-    print_header("ms per step", "one-embedding", "TorchRec", "times TorchRec's speed", "matrix products alone")
-    print_row("DLRM", own, peer, peer / own, floor)
-
-
-if __name__ == "__main__":
-    main()
+    own, peer = contest({"ours": ours, "TorchRec": torchrec}, (), rounds, same_losses).values()
+    yield Result("DLRM step", "ms", own, "TorchRec", peer, 1.6)
+    pairs = [pair for _ in range(rounds) for pair in isolated(beside_products)]
+    own, floor = map(statistics.median, zip(*pairs, strict=True))
+    yield Result("DLRM step, over its matrix products", "ms", own, "the products alone", floor, 1.25, at_most=True)

@@ -16,6 +16,7 @@ from one_embedding.train.data.synthetic import power_law_ranks
 
 from . import dlrm
 from .harness import STEPS, WARM_UP, isolated, print_header, print_row
+from .results import Result
 from .workload import oe
 
 _ODD, TABLES, DIM, RATE = 0x2545F4914F6CDD1D, 10, 128, 0.01
@@ -228,6 +229,14 @@ def report_dlrm():
     own, losses = isolated(our_dlrm)
     print_header("ms per step", "one-embedding", "PyTorch", "TorchRec")
     print_row("DLRM", own, _peer("torch", torch_dlrm, (), losses), _peer("torchrec", torchrec_dlrm, (), losses))
+
+
+def results(_):
+    """The targets come from published figures for an H100. `main` runs the peers that this machine has."""
+    for setting, bound in (LOOKUPS[0], 0.9), (LOOKUPS[2], 4.7):
+        own = isolated(our_lookup, setting)[0]
+        yield Result(f"GPU lookup, {setting.title}", "ms", own, "the bound", bound, 1, at_most=True)
+    yield Result("GPU hash table", "billion finds/s", isolated(hash_table)[1], "the goal", 4, 1)
 
 
 REPORTS = {"hash-table": report_hash_table, "lookup": report_lookups, "dlrm": report_dlrm}

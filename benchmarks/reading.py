@@ -64,12 +64,20 @@ def weigh_readers(folder):
     print()
 
 
+def _records(run, kind):
+    records = map(json.loads, Path(run, "metrics.jsonl").read_text().splitlines())
+    return [record for record in records if record["kind"] == kind]
+
+
+def part_seconds(run):
+    return {record["part"]: record["seconds"] for record in _records(run, "time")}
+
+
 def whole_run(folder, path, options):
     """Return the share of the loop that waits for data, and the peak bytes apart from the table."""
     train.fit(path, folder, epochs=1, **options)
-    records = list(map(json.loads, Path(folder, "metrics.jsonl").read_text().splitlines()))
-    seconds = {entry["part"]: entry["seconds"] for entry in records if entry["kind"] == "time"}
-    table = sum(entry["bytes"] + entry["index_bytes"] for entry in records if entry["kind"] == "tier")
+    seconds = part_seconds(folder)
+    table = sum(tier["bytes"] + tier["index_bytes"] for tier in _records(folder, "tier"))
     return seconds["waiting for data"] / (seconds["waiting for data"] + seconds["training"]), peak_bytes() - table
 
 

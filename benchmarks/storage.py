@@ -1,10 +1,8 @@
 """Tables beyond memory: the DLRM step on each store, cold reads beside fio, and snapshots beside the disk's rate."""
 
-import argparse
 import contextlib
 import json
 import os
-import shutil
 import statistics
 import subprocess
 import time
@@ -15,7 +13,8 @@ import numpy as np
 import one_embedding as flow
 
 from . import dlrm
-from .harness import isolated, print_header, print_row
+from .harness import isolated
+from .results import Result
 from .workload import Tables, oe
 
 STEPS, ROW_BYTES = 300, 2 * 4 * dlrm.DIM
@@ -26,6 +25,7 @@ STORES = {
     "cached_ssd": lambda path: oe.make_cached_ssd_store_options(CACHE_MB, path),
     "cached_ssd, rocksdb": lambda path: oe.make_cached_ssd_store_options(CACHE_MB, path, engine="rocksdb"),
 }
+TARGETS = {"cached_host_mem": 0.9, "cached_ssd": 0.8, "cached_ssd, rocksdb": 0.8}
 
 
 def drop_from_page_cache(folder):
@@ -76,6 +76,7 @@ def dlrm_steps(folder, names):
 
 def fio(folder, mode, block, depth):
     job = {"filename": Path(folder, "fio"), "size": "2g", "rw": mode, "bs": block, "iodepth": depth, "runtime": 3}
+    job["end_fsync"] = 1  # a save waits until its bytes are safe, too
     for engine in ("io_uring", "libaio"):
         options = [f"--{name}={value}" for name, value in {**job, "ioengine": engine}.items()]
         run = subprocess.run(
@@ -123,23 +124,18 @@ def snapshots(folder):
     return (size / saving / 1e6, disk[0]), (size / loading / 1e6, disk[1])
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--stores", nargs="*", choices=list(STORES)[1:], default=list(STORES)[1:])
-    stores = parser.parse_args().stores
-    if not shutil.which("fio"):
-        raise SystemExit("This benchmark needs fio, from your system's packages.")
-    if stores:
-        results = isolated(dlrm_steps, ["device_mem", *stores])
-        print_header("DLRM step", "ms", "of device_mem's speed", "misses", "MB read", "MB written")
-        for name, (milliseconds, misses, traffic) in results.items():
-            print_row(name, milliseconds, results["device_mem"][0] / milliseconds, misses, *traffic.tolist())
-        print()
-    print_header("Disk", "one-embedding", "fio", "ratio")
-    titles = "cold rows a second", "full save, MB/s", "cold load, MB/s"
-    for title, (own, peer) in zip(titles, [isolated(cold_reads), *isolated(snapshots)], strict=True):
-        print_row(title, f"{own:,.0f}", f"{peer:,.0f}", float(own / peer))
+def store_results(_):
+    measured = isolated(dlrm_steps, list(STORES))
+    for name, target in TARGETS.items():
+        milliseconds, misses, (read, written) = measured[name]
+        note = f"a step misses {misses:,} rows" + f", reads {read:.1f} MB and writes {written:.1f}" * ("ssd" in name)
+        title = f"DLRM step on `{name}`".replace(", rocksdb`", "` with RocksDB")
+        yield Result(title, "ms", milliseconds, "`device_mem`", measured["device_mem"][0], target, note=note)
 
 
-if __name__ == "__main__":
-    main()
+def disk_results(rounds):
+    own, peer = isolated(cold_reads)
+    yield Result("Cold random reads", "rows/s", own, "`fio`", peer, 0.85)
+    rates = np.median([isolated(snapshots) for _ in range(rounds)], 0)
+    for title, (own, peer) in zip(("Full snapshot", "Cold load"), rates, strict=True):
+        yield Result(title, "MB/s", own, "`fio`", peer, 0.6)

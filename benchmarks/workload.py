@@ -1,5 +1,7 @@
 """Criteo-shaped ids, and our table filled for them."""
 
+import math
+
 import numpy as np
 
 import one_embedding as flow
@@ -13,8 +15,8 @@ _PRIME = 1_000_000_007
 class Tables:
     """26 tables. Peers get row numbers, and we get raw 64-bit keys for the same rows."""
 
-    def __init__(self, max_rows):
-        self.sizes = [min(size, max_rows) for size in CRITEO_TABLE_SIZES]
+    def __init__(self, max_rows, share=1):
+        self.sizes = [math.ceil(share * min(size, max_rows)) for size in CRITEO_TABLE_SIZES]
         self.offsets = np.cumsum([0, *self.sizes[:-1]])
         self.total = sum(self.sizes)
 

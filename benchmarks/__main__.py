@@ -1,0 +1,52 @@
+"""Run the workloads that have a speed target, and write their table and chart."""
+
+import argparse
+import shutil
+from pathlib import Path
+
+import one_embedding as flow
+
+from . import dlrm, gpu, growth, lookup, pooled, results, storage, training
+from .harness import isolated
+
+WORKLOADS = {
+    "lookup": lookup.results,
+    "pooled": pooled.results,
+    "dlrm": dlrm.results,
+    "training": training.results,
+    "stores": storage.store_results,
+    "disk": storage.disk_results,
+    "growth": growth.results,
+    "gpu": gpu.results,
+}
+
+
+def has_a_gpu(_):
+    return flow.cuda.is_available()
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    parser.add_argument("--rounds", type=int, default=3, help="turns that each contender takes")
+    parser.add_argument("--out", type=Path, default=Path("build/bench"))
+    options, done = parser.parse_args(), []
+    if "disk" in options.only and not shutil.which("fio"):
+        parser.error("The disk workload needs fio, from your system's packages. Install it, or use --only.")
+    if "gpu" in options.only and not isolated(has_a_gpu):
+        print("There is no GPU here, so its workloads are left out.\n")
+        options.only = [name for name in options.only if name != "gpu"]
+    options.out.mkdir(parents=True, exist_ok=True)
+    print(*results.HEADER, sep="\n")
+    for name in options.only:
+        for result in WORKLOADS[name](options.rounds):
+            print(results.line(result.cells()), flush=True)
+            done.append(result)
+            (options.out / "results.md").write_text(results.table(done))
+            (options.out / "results.svg").write_text(results.chart(done))
+    if done:
+        print(f"\nThe table and the chart are in {options.out}.")
+
+
+if __name__ == "__main__":
+    main()
