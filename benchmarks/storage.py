@@ -110,18 +110,24 @@ def cold_reads(folder):
     return np.median(rates, 0)
 
 
+def _cold_load_seconds(table, folder):
+    drop_from_page_cache(folder)
+    began = time.perf_counter()
+    table.load_snapshot("full")
+    return time.perf_counter() - began
+
+
 def snapshots(folder):
-    """Return the MB a second of a full save and a cold load, and of the disk's sequential writes and reads."""
+    """Return the MB a second of a full save, two cold loads, and the disk's sequential writes and reads.
+
+    A load fills a new table beside the old. Only the second can get pages that a virtual machine has used before.
+    """
     _, table = filled_table(STORES["device_mem"](folder))
     began = time.perf_counter()
     table.save_snapshot("full")
     saving, size = time.perf_counter() - began, sum(path.stat().st_size for path in Path(folder).glob("*/snap*/*/*/*"))
-    drop_from_page_cache(folder)
-    began = time.perf_counter()
-    table.load_snapshot("full")
-    loading = time.perf_counter() - began
-    disk = [fio(folder, mode, "1m", 8)["bw_bytes"] / 1e6 for mode in ("write", "read")]
-    return (size / saving / 1e6, disk[0]), (size / loading / 1e6, disk[1])
+    rates = [size / seconds for seconds in (saving, *(_cold_load_seconds(table, folder) for _ in range(2)))]
+    return np.array([*rates, *(fio(folder, mode, "1m", 8)["bw_bytes"] for mode in ("write", "read"))]) / 1e6
 
 
 def store_results(_):
@@ -136,6 +142,6 @@ def store_results(_):
 def disk_results(rounds):
     own, peer = isolated(cold_reads)
     yield Result("Cold random reads", "rows/s", own, "`fio`", peer, 0.85)
-    rates = np.median([isolated(snapshots) for _ in range(rounds)], 0)
-    for title, (own, peer) in zip(("Full snapshot", "Cold load"), rates, strict=True):
-        yield Result(title, "MB/s", own, "`fio`", peer, 0.6)
+    save, load, reload, write, read = np.median([isolated(snapshots) for _ in range(rounds)], 0)
+    yield Result("Full snapshot", "MB/s", save, "`fio`", write, 0.6)
+    yield Result("Cold load", "MB/s", load, "`fio`", read, 0.6, note=f"a second cold load: {reload:,.0f}")

@@ -8,11 +8,12 @@ from pathlib import Path
 from one_embedding import train
 
 from . import dlrm
-from .harness import isolated
+from .harness import WARM_UP, isolated
 from .reading import part_seconds, write_log
 from .results import Result
+from .workload import oe
 
-ROWS = 2_000_000
+ROWS, BARE_STEPS = 2_000_000, 200
 
 
 def from_file(folder, path):
@@ -24,11 +25,21 @@ def from_file(folder, path):
     return ROWS / (seconds["training"] + seconds["waiting for data"]), ROWS / whole
 
 
+def bare_rate(folder):
+    """A mean, as the loop's rate is."""
+    step = dlrm.our_trainer(oe.make_device_mem_store_options(folder, dlrm.TABLES.total))[1]
+    for number, batch in enumerate(dlrm.our_batches(WARM_UP + BARE_STEPS)):
+        if number == WARM_UP:
+            began = time.perf_counter()
+        step(batch)
+    return BARE_STEPS * dlrm.BATCH / (time.perf_counter() - began)
+
+
 def results(rounds):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "log.tsv")
         isolated(write_log, path, ROWS)
-        rates = [(*isolated(from_file, path), 1000 * dlrm.BATCH / isolated(dlrm.ours)[0]) for _ in range(rounds)]
+        rates = [(*isolated(from_file, path), isolated(bare_rate)) for _ in range(rounds)]
     loop, whole, bare = map(statistics.median, zip(*rates, strict=True))
     note = f"with start-up and saving: {whole:,.0f}"
     yield Result("`train` from a TSV file", "rows/s", loop, "the bare step", bare, 0.9, note=note)

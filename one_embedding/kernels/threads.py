@@ -6,11 +6,12 @@ layers, it sleeps when idle, survives `fork`, and takes calls from several threa
 
 import contextlib
 import functools
+import itertools
 import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from queue import SimpleQueue
 from typing import Any
 
@@ -19,7 +20,7 @@ import numpy as np
 _MIN_BYTES_PER_TASK = 512 * 1024  # below this, waking a thread costs more than it saves
 _HOST_BLOCK_BYTES, _DEVICE_BLOCK_BYTES = 2**20, 2**28
 _TASKS_PER_THREAD = 2  # lets a thread that started late, or shares its core, take less
-_DISK_THREADS = 3
+_DISK_THREADS, _READS_AHEAD = 16, 3
 
 
 def _default_count(processes: int = 1) -> int:
@@ -136,12 +137,22 @@ def start_transfer(job: Callable[..., Any], *args: object) -> Future[Any]:
     return future
 
 
+def read_in_parts(read: Callable[[list[Any]], list[Any]], places: list[Any], least: int) -> list[Any]:
+    """Return `read(places)`, for a reader that waits for one place at a time. Its parts keep the disk's queue full."""
+    size = max(-(-len(places) // _DISK_THREADS), least)
+    if len(places) <= size:
+        return read(places)
+    started = [start_transfer(read, places[start : start + size]) for start in range(0, len(places), size)]
+    wait(started)  # for all, before any raises
+    return list(itertools.chain.from_iterable(part.result() for part in started))
+
+
 def read_ahead(read: Callable[[Any], Any], places: Iterable[Any]) -> Iterator[Any]:
     """Like `map`, with the next few reads under way while the caller works."""
     started: deque[Future[Any]] = deque()
     for place in places:
         started.append(start_transfer(read, place))
-        if len(started) == _DISK_THREADS:
+        if len(started) == _READS_AHEAD:
             yield started.popleft().result()
     while started:
         yield started.popleft().result()

@@ -5,11 +5,13 @@ from typing import Any
 import numpy as np
 
 from ..ops.creation import from_numpy
+from ..store.batch import KeyBatch
 from .click_model import ClickModel
 from .data.examples import Examples
 from .data.schema import Schema
 
 _KEPT = 4096  # so an estimate is good to about 2%, and exact below this many values
+_ONE_TABLE = np.zeros(1, np.int64)
 
 
 class Census:
@@ -24,8 +26,9 @@ class Census:
         owners = np.repeat(np.tile(np.arange(lengths.shape[1]), len(lengths)), lengths.reshape(-1))
         columns = [*examples.ids.T, *(examples.bags.keys[owners == bag] for bag in range(lengths.shape[1]))]
         for number, (kept, keys) in enumerate(zip(self.smallest, columns, strict=True)):
-            merged = np.sort(np.concatenate([kept, keys[keys < kept[-1]] if len(kept) == _KEPT else keys]))
-            self.smallest[number] = merged[np.concatenate([[True], merged[1:] != merged[:-1]])[: len(merged)]][:_KEPT]
+            both = np.concatenate([kept, keys[keys < kept[-1]] if len(kept) == _KEPT else keys])
+            distinct = KeyBatch.of_keys(both, _ONE_TABLE, with_tables=False)  # far quicker than sorting the repeats
+            self.smallest[number] = np.sort(distinct.keys[: distinct.count[0]])[:_KEPT]
 
     def result(self, model: ClickModel) -> dict[str, Any]:
         columns = {}

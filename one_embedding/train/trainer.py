@@ -142,15 +142,16 @@ class Trainer:
         while True:
             with self.timed("waiting for data"):
                 window, batches = next(windows, (None, []))
-            if window is None:
-                break
-            if batches and batches[0].place[0] == 0:
-                self.census.add(window)
+                if window is None:
+                    break
+                if batches and batches[0].place[0] == 0:
+                    self.census.add(window)
             for batch in batches:
-                # A rank with no rows repeats one, with no weight, so that it can take part in the step.
-                inputs = self.model.inputs(batch.own or batch.examples[:1])
-                if self._machine.store != "device_mem":
-                    self.model.prefetch(inputs)
+                with self.timed("training"):
+                    # A rank with no rows repeats one, with no weight, so that it can take part in the step.
+                    inputs = self.model.inputs(batch.own or batch.examples[:1])
+                    if self._machine.store != "device_mem":
+                        self.model.prefetch(inputs)
                 if previous is not None:
                     yield previous
                 previous = batch, inputs

@@ -105,6 +105,14 @@ class Cache:
                 del self._watchers[watcher]
         return Located(out.values, out.usage, order, is_copy=True, pins=pins if pin else ())
 
+    def prefetch(self, keys: Array) -> None:
+        """Bring up the rows that are not here, without displacing those that are."""
+        with self._turn():
+            slots = self._index.find(keys)
+            held, missing = self._pin(slots), keys[slots < 0]
+        self.get(missing, ahead=True)
+        held.release()
+
     def _pin(self, slots: Array) -> Pin:
         while self._released:
             self._pins[self._released.popleft()] -= 1
@@ -141,11 +149,13 @@ class Cache:
     def put(self, rows: Rows) -> None:
         with self._turn():
             slots = self._index.find(rows.keys)
-            held = self._pin(slots)
-            placed = self._place(rows.take(slots < 0), dirty=True)
-            self._heat[placed] = 1
+            absent = self._xp.flatnonzero(slots < 0)
+            if len(absent):
+                held = self._pin(slots)
+                placed = self._place(rows.take(absent), dirty=True)  # which may rename the columns
+                self._heat[placed] = 1
+                held.release()
             self._write(rows, slots, dirty=True)
-            held.release()
 
     def _write(self, rows: Rows, slots: Array, dirty: bool) -> None:
         order = self._xp.arange(len(slots))

@@ -20,6 +20,7 @@ import numpy as np
 
 from ...kernels import codes
 from ...kernels.arrays import Array
+from ...kernels.threads import read_in_parts
 from .. import records
 from ..errors import DISK_FULL, DamagedFileError
 from ..files import new_id, write_at
@@ -33,6 +34,7 @@ from .memory import MemoryRows
 _BUFFER_BYTES = 48 << 20
 _BLOCK_CACHE_BYTES = 16 << 20
 _MAX_UNMERGED_FILES = 12
+_MIN_KEYS_PER_THREAD = 128
 _JOURNAL_ENTRY = np.dtype([("key", "<i8"), ("step", "<u4")])
 _MIN_JOURNAL_ENTRIES = 1 << 20
 
@@ -60,6 +62,10 @@ def _options(library: Any) -> Any:
 
 def _as_bytes(array: np.ndarray) -> list[bytes]:
     return array.view(f"V{array.itemsize}").tolist()
+
+
+def _values_of(database: Any, keys: Array) -> list[Any]:
+    return read_in_parts(database.get, _as_bytes(keys.astype(">i8")), _MIN_KEYS_PER_THREAD)
 
 
 class RocksRows:
@@ -112,7 +118,7 @@ class RocksRows:
         with self._database() as database:
             recent = self._buffer.get(keys)
             older = np.flatnonzero(recent.slots < 0)
-            values = database.get(_as_bytes(keys[older].astype(">i8")))
+            values = _values_of(database, keys[older])
         stored, found = self._decoded(filter(None, values)), older[np.fromiter(map(bool, values), bool, len(values))]
         recent.values[found], recent.usage[found], recent.slots[found] = stored.values, stored.usage, found
         self._hits += int(np.count_nonzero(recent.slots >= 0))
@@ -143,7 +149,7 @@ class RocksRows:
 
     def erase(self, keys: Array) -> Array:
         with self._database() as database:
-            found = np.fromiter(map(bool, database.get(_as_bytes(keys.astype(">i8")))), bool, len(keys))
+            found = np.fromiter(map(bool, _values_of(database, keys)), bool, len(keys))
             if found.any():
                 with self._sorted_file() as writer:
                     deque(
@@ -216,7 +222,7 @@ class RocksRows:
             entries = np.frombuffer(data, _JOURNAL_ENTRY)
             entries = entries[entries["step"] > step]
             with self._database() as database:
-                values = database.get(_as_bytes(entries["key"].astype(">i8")))
+                values = _values_of(database, entries["key"])
             rows, entries = self._decoded(filter(None, values)), entries[np.fromiter(map(bool, values), bool)]
             yield rows.take(rows.usage[:, codes.LAST_STEP] == entries["step"])  # each row at its last entry only
 

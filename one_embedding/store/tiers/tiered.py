@@ -92,7 +92,7 @@ class TieredStore:
 
     def _bring_up(self, keys: Array, count: Array, ready: object) -> None:
         with self._kernels.aside(ready):
-            self._caches[0].get(keys[: fetch(count)[0]], ahead=True)
+            self._caches[0].prefetch(keys[: fetch(count)[0]])
 
     def _flush(self) -> None:
         self._prefetcher.wait()
