@@ -4,10 +4,7 @@ import argparse
 import shutil
 from pathlib import Path
 
-import one_embedding as flow
-
 from . import dlrm, gpu, growth, lookup, pooled, results, storage, training
-from .harness import isolated
 
 WORKLOADS = {
     "lookup": lookup.results,
@@ -21,10 +18,6 @@ WORKLOADS = {
 }
 
 
-def has_a_gpu(_):
-    return flow.cuda.is_available()
-
-
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
@@ -33,9 +26,6 @@ def main():
     options, done = parser.parse_args(), []
     if "disk" in options.only and not shutil.which("fio"):
         parser.error("The disk workload needs fio, from your system's packages. Install it, or use --only.")
-    if "gpu" in options.only and not isolated(has_a_gpu):
-        print("There is no GPU here, so its workloads are left out.\n")
-        options.only = [name for name in options.only if name != "gpu"]
     options.out.mkdir(parents=True, exist_ok=True)
     print(*results.HEADER, sep="\n")
     for name in options.only:

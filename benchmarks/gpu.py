@@ -231,8 +231,15 @@ def report_dlrm():
     print_row("DLRM", own, _peer("torch", torch_dlrm, (), losses), _peer("torchrec", torchrec_dlrm, (), losses))
 
 
+def _has_a_gpu(_):
+    return flow.cuda.is_available()
+
+
 def results(_):
     """The targets come from published figures for an H100. `main` runs the peers that this machine has."""
+    if not isolated(_has_a_gpu):
+        print("\nThere is no GPU here, so its workloads are left out.")
+        return
     for setting, bound in (LOOKUPS[0], 0.9), (LOOKUPS[2], 4.7):
         own = isolated(our_lookup, setting)[0]
         yield Result(f"GPU lookup, {setting.title}", "ms", own, "the bound", bound, 1, at_most=True)
