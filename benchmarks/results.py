@@ -45,7 +45,7 @@ def table(results):
 
 
 def chart(results):
-    """Return an SVG with a bar for each result, as long as its share of its target."""
+    """Return an SVG with a bar for each result, as long as its share of its target, up to twice that."""
     width, height, goal = _LABELS + _LONGEST * _PER_TARGET + 130, _TOP + _LINE * len(results) + 8, _LABELS + _PER_TARGET
     parts = [f'<rect width="{width:g}" height="{height}" fill="white"/>']
     for number, result in enumerate(results):
@@ -53,7 +53,7 @@ def chart(results):
         colour, bound = "#2a7f62" if result.attained >= 1 else "#c8553d", "at most " * result.at_most
         figures = f"{result.ratio:.2f} ({bound}{result.target:g})"
         parts += [
-            f'<text x="{_LABELS - 8}" y="{y + 13}" text-anchor="end">{escape(result.workload)}</text>',
+            f'<text x="{_LABELS - 8}" y="{y + 13}" text-anchor="end">{escape(result.workload.replace("`", ""))}</text>',
             f'<rect x="{_LABELS}" y="{y}" width="{length:.1f}" height="17" fill="{colour}"/>',
             f'<text x="{max(_LABELS + length, goal) + 6:.1f}" y="{y + 13}">{figures}</text>',
         ]
