@@ -3,7 +3,7 @@ VENV ?= .venv
 REPORT ?= gpu-check.md
 BIN := $(VENV)/bin
 
-.PHONY: setup demo test lint api bench bench-more soak gpu-check clean
+.PHONY: setup demo test lint api bench bench-more soak fuzz install-check gpu-check clean
 
 setup: $(VENV)/.product
 
@@ -33,8 +33,9 @@ lint: $(VENV)/.tools
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-api: $(VENV)/.product
+api: $(VENV)/.tools
 	$(BIN)/python docs/write_api.py
+	$(BIN)/python -m tests.released.interface
 
 bench: $(VENV)/.peers
 	$(BIN)/python -m benchmarks
@@ -51,6 +52,13 @@ soak: $(VENV)/.tools
 	$(BIN)/python -m soaks.big_table
 	$(BIN)/python -m soaks.drifting_ids
 	$(BIN)/python -m soaks.two_hosts
+	$(BIN)/python -m soaks.long_run
+
+fuzz: $(VENV)/.tools
+	$(BIN)/python -m soaks.fuzz
+
+install-check:
+	$(PYTHON) -m soaks.installs
 
 # Installs nothing, so that it works on a machine with no network.
 gpu-check:

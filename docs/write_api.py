@@ -22,7 +22,7 @@ def namespaces(path, module):
             yield from namespaces(f"{path}.{name}", value)
 
 
-def parameters(value, is_method):
+def parameter_words(value, is_method):
     def shown(one):
         default = "default_generator" if one.default is flow.default_generator else repr(one.default)
         stars = {one.VAR_POSITIONAL: "*", one.VAR_KEYWORD: "**"}.get(one.kind, "")
@@ -32,13 +32,17 @@ def parameters(value, is_method):
     words, kinds = list(map(shown, listed)), [one.kind for one in listed]
     if inspect.Parameter.KEYWORD_ONLY in kinds and inspect.Parameter.VAR_POSITIONAL not in kinds:
         words.insert(kinds.index(inspect.Parameter.KEYWORD_ONLY), "*")
-    return f"({', '.join(words)})"
+    return words
+
+
+def is_call(value):
+    return inspect.isroutine(value) or (inspect.isclass(value) and value is not flow.Size)
 
 
 def entry(name, value, is_method=False):
-    is_call = inspect.isroutine(value) or (inspect.isclass(value) and value is not flow.Size)
+    parameters = f"({', '.join(parameter_words(value, is_method))})" if is_call(value) else ""
     summary = (inspect.getdoc(value) or "").partition("\n\n")[0].replace("\n", " ")
-    return f"- `{name}{parameters(value, is_method) if is_call else ''}`{': ' * bool(summary)}{summary}"
+    return f"- `{name}{parameters}`{': ' * bool(summary)}{summary}"
 
 
 def members(kind, described):
@@ -84,12 +88,15 @@ def tensor_section(described):
     ]
 
 
+def spaces():
+    found = [*namespaces("flow", flow), ("one_embedding.train", train), ("one_embedding.torch", torch)]
+    return sorted(found, key=lambda pair: (pair[1] is not flow.one_embedding, pair[1] is flow._C))
+
+
 def page():
-    spaces = [*namespaces("flow", flow), ("one_embedding.train", train), ("one_embedding.torch", torch)]
-    spaces.sort(key=lambda pair: (pair[1] is not flow.one_embedding, pair[1] is flow._C))
-    classes = {id(value) for _, module in spaces for value in map(vars(module).get, module.__all__)}
+    classes = {id(value) for _, module in spaces() for value in map(vars(module).get, module.__all__)}
     described = {}
-    sections = [section(path, module, described, classes) for path, module in spaces]
+    sections = [section(path, module, described, classes) for path, module in spaces()]
     return "\n".join(
         [
             INTRODUCTION,

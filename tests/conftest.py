@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, settings
 
 import one_embedding as flow
 
-pytest.register_assert_rewrite("tests.support")
+pytest.register_assert_rewrite("tests.support", "tests.commands")
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("seeded")
 

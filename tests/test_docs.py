@@ -4,8 +4,7 @@ import json
 import re
 import runpy
 import shlex
-import subprocess
-import sys
+import shutil
 from pathlib import Path
 
 import pytest
@@ -13,6 +12,7 @@ import typer.main
 
 import one_embedding as flow
 from one_embedding import cli, train
+from tests.commands import Command
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -29,22 +29,56 @@ def test_the_torchrec_example_learns_and_reloads(capsys):
     assert float(capsys.readouterr().out.split()[-1]) > 0.9
 
 
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if "```python" in page.read_text()], ids=lambda page: page.name
-)
-def test_a_pages_code_runs(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    if page.name == "serving.md":
-        script = "".join(re.findall(r"```sh\n(.*?)```", page.read_text(), re.DOTALL))
-        for line in script.replace("\\\n", "").splitlines():
-            subprocess.run([sys.executable, "-m", "one_embedding", *shlex.split(line, comments=True)[1:]], check=True)
-    exec("\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)), {})
+def blocks(page, language):
+    return "".join(re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL))
+
+
+def commands(page):
+    lines = blocks(page, "sh").replace("\\\n", "").splitlines()
+    return [words for line in lines if (words := shlex.split(line, comments=True))]
+
+
+@pytest.fixture(scope="module")
+def readers_files(tmp_path_factory):
+    """The files that the pages suppose their reader to have."""
+    folder = tmp_path_factory.mktemp("reader")
+    for seed, name in enumerate(["train.tsv.gz", "test.tsv.gz", "new.tsv"]):
+        Command()("synth", folder / name, "--rows", 300, "--seed", seed)
+    rows = "".join(f"{n},{n % 3 // 2},u{n % 7},{n % 5},{n % 4}.5,a|{n % 2}\n" for n in range(300))
+    for name in ("clicks.csv", "new.csv", "logs/monday/0.csv", "logs/tuesday/0.csv"):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text("request_id,clicked,user,item,price,tags\n" + rows)
+    return folder
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if "```" in page.read_text()], ids=lambda page: page.name)
+def test_a_pages_commands_and_code_run(page, readers_files, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(readers_files, tmp_path / "reader"))
+    for program, *args in commands(page):
+        if program == "one-embedding" and args[0] != "run" and "cuda" not in args:
+            Command().text(*args)
+    exec(blocks(page, "python"), {})
+
+
+def test_commands_that_need_a_gpu_a_launcher_or_a_script_are_spelled_right():
+    lines, program = [words for page in PAGES for words in commands(page)], typer.main.get_command(cli.app)
+    calls = [words[words.index("one-embedding") + 1 :] for words in lines if "one-embedding" in words]
+    assert len(calls) > 15
+    for name, *args in calls:
+        known = {flag for parameter in program.commands[name].params for flag in parameter.opts}
+        assert name == "run" or {arg for arg in args if arg.startswith("--")} <= known
+    targets = set(re.findall(r"(?:`|^)make ([\w-]+)", "".join(page.read_text() for page in PAGES), re.MULTILINE))
+    assert targets == set(re.search(r"PHONY: (.*)", (ROOT / "Makefile").read_text())[1].split())
 
 
 def test_links_lead_somewhere():
     links = [page.parent / link for page in PAGES for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text())]
     assert set(PAGES[1:]) <= set(links)
     assert [link for link in links if not link.exists()] == []
+    for page in PAGES:
+        for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#([^)]+)", page.read_text()):
+            titles = re.findall(r"^#+ (.*)", (page.parent / (target or page.name)).read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
 
 
 def test_the_reference_is_current_and_lists_every_public_name():

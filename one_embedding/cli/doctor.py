@@ -63,8 +63,10 @@ def _kernels() -> dict[str, Any]:
 
     expected = xxhash.xxh64_intdigest(b"value", xxhash.xxh64_intdigest(b"feature"))
     works = int(hash_keys("feature", ["value"])[0]) % 2**64 == expected
-    cache = Path(backend("cpu").hash_texts.stats.cache_path)
-    return {"work": works, "cache": str(cache), "cached": len(list(cache.glob("*.nbc")))}
+    if (cache := backend("cpu").hash_texts.stats.cache_path) is None:
+        problem = "No folder can be written, so every run compiles afresh. Name one in NUMBA_CACHE_DIR."
+        return {"work": works, "cache": None, "cached": 0, "problem": problem}
+    return {"work": works, "cache": cache, "cached": len(list(Path(cache).glob("*.nbc")))}
 
 
 def doctor(as_json: AsJson = False) -> None:

@@ -8,13 +8,14 @@ from ..kernels.arrays import to_host
 from ..nn.module import Module
 from ..ops.common import packed
 from ..store.batch import KeyBatch
+from ..store.errors import DamagedFileError
 from ..store.initializers import checked_initializer
 from ..store.manifest import Description
 from ..store.progress import Progress
 from ..store.protocols import Located
 from ..store.rows import RowLayout
 from ..store.snapshot import Snapshot
-from ..store.spec import TableSpec
+from ..store.spec import MAX_TABLES, TableSpec
 from ..store.tiers.cache import Cache
 from ..store.tiers.frozen import FrozenRows
 
@@ -27,6 +28,15 @@ class FrozenEmbedding(Module):
         super().__init__()
         if saved.column_dims is None or saved.initializers is None or saved.seed is None:
             raise ValueError(f"{label} was not saved by a module, so unknown ids have no initial values.")
+        if not (
+            sum(saved.column_dims) == saved.dim
+            and min(saved.column_dims) > 0
+            and {len(table) for table in saved.initializers} == {len(saved.column_dims)}
+            and len(saved.initializers) <= MAX_TABLES
+            and -(2**63) <= saved.seed < 2**64
+            and -(2**63) <= (saved.padding_idx or 0) < 2**63
+        ):
+            raise DamagedFileError(f"{label} is damaged: its settings are not those of any module.")
         initializers = tuple(tuple(map(checked_initializer, table)) for table in saved.initializers)
         keys = saved.key_type, saved.key_space or "shared", saved.padding_idx, saved.seed
         self._spec = TableSpec(label, tuple(saved.column_dims), initializers, *keys)

@@ -17,7 +17,7 @@ from ..core import devices, dtypes, placements
 from ..core.base import Size, map_tensors, tensors_in
 from ..core.layouts import WHOLE, Layout
 from ..ops.creation import leaf
-from ..store import catalog, files
+from ..store import catalog, documents, files
 from ..store.errors import DamagedFileError
 from ..store.held import HeldSnapshot
 from ..store.paths import PathLike, children, shard_name
@@ -25,7 +25,7 @@ from ..store.snapshot import Snapshot
 from ..transport.agreement import on_one_rank, together
 from ..transport.mpi import share
 from ..transport.world import RANK, WORLD_SIZE
-from .foreign import ONEFLOW_INDEX, load_oneflow, load_pytorch
+from .foreign import FLAWS, ONEFLOW_INDEX, load_oneflow, load_pytorch
 
 VERSION = 1
 _KIND = "one-embedding checkpoint"
@@ -91,13 +91,15 @@ def _unpack(
 
     if not isinstance(node, dict):
         return node
-    kind, value = next(iter(node.items()))
+    (kind, value), *_ = node.items()
     if kind in ("tensor", "tensor_bytes"):
         array = (
             arrays[value]
             if kind == "tensor"
             else arrays[value].view(dtypes.from_numpy_dtype(node["dtype"])._numpy)[..., 0]
         )
+        if node["requires_grad"] and array.dtype.kind in "biu":
+            raise ValueError(f"a tensor of {array.dtype} cannot require gradients")
         own = node["device"] if WORLD_SIZE == 1 else node["device"].partition(":")[0]  # each rank has its own GPU
         return leaf(array, device or own, requires_grad=node["requires_grad"])
     if kind in ("array", "number"):
@@ -163,7 +165,7 @@ def _write(packer: _Packer, tree: Any, folder: Path, writer: int | None) -> None
         with step("save"):
             if writes:
                 body = {"data": data.name, "digest": xxhash.xxh3_64_hexdigest(content), "object": tree}
-                files.write_document(folder / _INDEX, _KIND, VERSION, body)
+                documents.write_document(folder / _INDEX, _KIND, VERSION, body)
     except BaseException:
         if writes and not _points_to(folder, data):
             shutil.rmtree(data, ignore_errors=True)
@@ -229,17 +231,24 @@ def load_values(path: Path, device: devices.DeviceLike | None, reader: int | Non
         table = _data_folder(path, found[0]) / f"table-{number}"
         return catalog.open_together(table, _SNAPSHOT) if joint else catalog.open_snapshot(table, _SNAPSHOT)
 
+    with _explaining_damage(path):
+        return _unpack(found[0]["object"], read_arrays(found[1], path), open_table, device)
+
+
+def read_arrays(content: bytes, folder: Path) -> dict[str, np.ndarray]:
     import safetensors.numpy
 
-    with _explaining_damage(path):
-        return _unpack(found[0]["object"], safetensors.numpy.load(found[1]), open_table, device)
+    try:
+        return safetensors.numpy.load(content)
+    except (safetensors.SafetensorError, KeyError) as error:  # the second is for a dtype that NumPy lacks
+        raise DamagedFileError(f"The weights in {folder} are damaged: {error}") from error
 
 
 @contextlib.contextmanager
 def _explaining_damage(path: Path) -> Iterator[None]:
     try:
         yield
-    except (FileNotFoundError, KeyError, TypeError, ValueError, StopIteration) as error:
+    except (FileNotFoundError, *FLAWS) as error:
         raise DamagedFileError(f"The checkpoint {os.fspath(path)} is damaged or incomplete: {error}") from error
 
 
@@ -248,7 +257,7 @@ def _data_folder(path: Path, body: dict[str, Any]) -> Path:
 
 
 def _read_ours(path: Path) -> tuple[dict[str, Any], bytes]:
-    body = files.read_document(path / _INDEX, _KIND, VERSION)
+    body = documents.read_document(path / _INDEX, _KIND, VERSION)
     with _explaining_damage(path):
         arrays = _data_folder(path, body) / _ARRAYS
         if xxhash.xxh3_64_hexdigest(content := arrays.read_bytes()) != body["digest"]:

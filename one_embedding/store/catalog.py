@@ -94,10 +94,10 @@ def _further_files(folder: Path, shard: Manifest) -> dict[str, bytes]:
     files = {}
     for entry in shard.files:
         path = folder / entry["file"]
-        if not path.is_file() or path.stat().st_size != entry.get("size"):
+        if not path.is_file() or path.stat().st_size != entry["size"]:
             raise DamagedFileError(f"{path} is missing or cut short. Restore it from a copy.")
         files[path.name] = path.read_bytes()
-        if xxhash.xxh3_64_hexdigest(files[path.name]) != entry.get("digest"):
+        if xxhash.xxh3_64_hexdigest(files[path.name]) != entry["digest"]:
             raise DamagedFileError(f"{path} is damaged: its checksum does not match.")
     return files
 

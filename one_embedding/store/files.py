@@ -1,9 +1,8 @@
-"""File operations that survive a crash, and JSON documents that notice damage."""
+"""File operations that survive a crash."""
 
 import contextlib
 import fcntl
 import hashlib
-import json
 import os
 import uuid
 from collections.abc import Iterator
@@ -11,10 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import xxhash
-
-from .errors import DamagedFileError, NewerFormatError
-
-MAX_DOCUMENT_BYTES = 64 << 20
 
 
 def new_id() -> str:
@@ -78,39 +73,3 @@ def replace_file(path: Path, data: bytes) -> None:
 def digest_of(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, xxhash.xxh3_64).hexdigest()
-
-
-def _checksum(document: dict[str, Any]) -> str:
-    return xxhash.xxh64_hexdigest(json.dumps(document, sort_keys=True, separators=(",", ":")).encode())
-
-
-def write_document(path: Path, kind: str, version: int, body: dict[str, Any]) -> None:
-    document = json.loads(json.dumps({"format": kind, "version": version, **body}, allow_nan=False))
-    text = json.dumps({**document, "checksum": _checksum(document)}, indent=1).encode()
-    if len(text) > MAX_DOCUMENT_BYTES:
-        raise ValueError(f"{path} would be over the limit of {MAX_DOCUMENT_BYTES >> 20} MiB. Keep bulk data in arrays.")
-    replace_file(path, text)
-
-
-def read_document(path: Path, kind: str, version: int) -> dict[str, Any]:
-    """Return the body of a document written by `write_document`, in `version` or an earlier one."""
-    if path.stat().st_size > MAX_DOCUMENT_BYTES:
-        raise DamagedFileError(f"{path} is damaged: it is over the limit of {MAX_DOCUMENT_BYTES >> 20} MiB.")
-    try:
-        document = json.loads(path.read_bytes())
-    except (ValueError, RecursionError) as error:
-        raise DamagedFileError(f"{path} is damaged or cut short: {error}.") from error
-    if not isinstance(document, dict) or document.get("format") != kind or type(document.get("version")) is not int:
-        raise DamagedFileError(f"{path} is damaged: it is not a {kind} file.")
-    check_version(path, document["version"], version)
-    if document.pop("checksum", None) != _checksum(document):
-        raise DamagedFileError(f"{path} is damaged: its checksum does not match its contents.")
-    del document["format"], document["version"]
-    return document
-
-
-def check_version(path: Path, found: int, known: int) -> None:
-    if found > known:
-        raise NewerFormatError(
-            f"{path} has format version {found}, which is newer than this release's {known}. Upgrade one-embedding."
-        )

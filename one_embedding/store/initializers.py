@@ -27,10 +27,9 @@ def checked_initializer(options: Any) -> dict[str, Any]:
         raise OptionError(f"{options!r} is not an initializer. Make one with make_uniform_initializer or its kin.")
     clean: dict[str, Any] = {"type": kind}
     for name in _PARAMETERS[kind]:
-        value = options.get(name)
-        if not isinstance(value, Real) or not (
-            abs(float(value)) <= _LARGEST or (name in ("a", "b") and math.isinf(value))
-        ):
+        value: Any = options.get(name)
+        is_number = isinstance(value, Real) and not (isinstance(value, int) and abs(value) > _LARGEST)
+        if not is_number or not (abs(float(value)) <= _LARGEST or (name in ("a", "b") and math.isinf(value))):
             raise OptionError(f"A {kind} initializer needs a finite number for {name!r}, but got {value!r}.")
         clean[name] = min(max(float(value), -_LARGEST), _LARGEST)
     describe_initializer(clean)

@@ -2,23 +2,24 @@
 
 import re
 import time
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, get_type_hints
 
 from ..kernels import codes
+from .documents import PLAIN_NAME, check_members, check_version, read_document, write_document
 from .errors import DamagedFileError
-from .files import check_version, new_id, read_document, write_document
+from .files import new_id
 from .initializers import GENERATOR_VERSION
 from .rows import MAX_ROW_FLOATS, ROW_DTYPES, RowLayout
 from .segment import SegmentEntry
-from .spec import KEY_HASH_VERSION
+from .spec import KEY_HASH_VERSION, KEY_SPACES
 
 FILE_NAME = "manifest.json"
 DRAFT_NAME = "manifest.draft"
 VERSION = 1
 _KIND = "one-embedding snapshot"
-_PLAIN_NAME = re.compile(r"\w[\w.-]{0,200}")
+_LAST_SECOND = 253_402_300_799  # of the year 9999
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,30 @@ class Description:
         """The type that the keys fit: under `per_table` they also hold their table's number."""
         return "int64" if self.key_space == "per_table" else self.key_type
 
+    @classmethod
+    def read(cls, path: Path, members: dict[str, Any]) -> "Description":
+        """Take a description from the members of the document at `path`."""
+        members = {"row_dtype": "float32", **members}
+        check_members(path, members, _SHARED)
+        members["state"] = tuple(members["state"])
+        described = cls(**{name: members[name] for name in _SHARED})
+        check_version(path, described.key_hash_version, KEY_HASH_VERSION)
+        check_version(path, described.generator_version, GENERATOR_VERSION)
+        if not described._is_sound():
+            raise DamagedFileError(f"{path} is damaged: it holds an impossible number or setting.")
+        return described
+
+    def _is_sound(self) -> bool:
+        return (
+            self.dim > 0
+            and self.layout.width <= MAX_ROW_FLOATS
+            and 0 <= self.step <= codes.MAX_USAGE
+            and 0 <= self.created <= _LAST_SECOND
+            and self.key_type in ("int32", "int64")
+            and self.key_space in (None, *KEY_SPACES)
+            and self.row_dtype in ROW_DTYPES
+        )
+
 
 @dataclass(frozen=True)
 class Manifest:
@@ -69,35 +94,28 @@ class Manifest:
     @classmethod
     def read(cls, folder: Path) -> "Manifest":
         path = folder / FILE_NAME
-        body = {"row_dtype": "float32", **read_document(path, _KIND, VERSION)}
-        try:
-            shared = {entry.name: body[entry.name] for entry in fields(Description)}
-            description = Description(**{**shared, "state": tuple(shared["state"])})
-            segments = [SegmentEntry(**entry) for entry in body["segments"]]
-            manifest = cls(description, body["shard"], body["shards"], body["rows"], segments, body["files"])
-            sound = manifest._is_sound()
-        except (KeyError, TypeError) as error:
-            raise DamagedFileError(f"{path} is damaged: a field is missing or malformed ({error}).") from error
-        if not sound:
+        body = read_document(path, _KIND, VERSION)
+        check_members(path, body, _MEMBERS)
+        description = Description.read(path, body)
+        segments = [SegmentEntry(**{name: entry[name] for name in _SEGMENT}) for entry in body["segments"]]
+        manifest = cls(description, body["shard"], body["shards"], body["rows"], segments, body["files"])
+        if not manifest._is_sound():
             raise DamagedFileError(f"{path} is damaged: it holds an impossible number or file name.")
-        check_version(path, description.key_hash_version, KEY_HASH_VERSION)
-        check_version(path, description.generator_version, GENERATOR_VERSION)
         return manifest
 
     def _is_sound(self) -> bool:
-        shared = self.description
-        counts = [shared.dim, shared.step, shared.key_hash_version, shared.generator_version]
-        counts += [self.shard, self.shards, self.rows]
-        counts += [count for entry in self.segments for count in (entry.records, entry.deletions)]
+        counts = [count for entry in self.segments for count in (entry.records, entry.deletions)]
         names = [entry.file for entry in self.segments] + [entry["file"] for entry in self.files]
         return (
-            all(type(count) is int and count >= 0 for count in counts)
-            and all(_PLAIN_NAME.fullmatch(name) for name in names)
+            all(0 <= count < 2**63 for count in counts)
+            and all(PLAIN_NAME.fullmatch(name) for name in names)
+            and len(set(names)) == len(names)
             and all(re.fullmatch("[0-9a-f]{16}", entry.digest) for entry in self.segments)
-            and 0 < shared.layout.width <= MAX_ROW_FLOATS
-            and shared.step <= codes.MAX_USAGE
-            and shared.key_type in ("int32", "int64")
-            and shared.row_dtype in ROW_DTYPES
-            and self.shard < self.shards
-            and self.rows <= sum(entry.records for entry in self.segments)
+            and 0 <= self.shard < self.shards
+            and 0 <= self.rows <= sum(entry.records for entry in self.segments)
         )
+
+
+_SHARED, _SEGMENT = get_type_hints(Description), get_type_hints(SegmentEntry)
+_FILE = {"file": str, "size": int, "digest": str}
+_MEMBERS = {"shard": int, "shards": int, "rows": int, "segments": [_SEGMENT], "files": [_FILE]}

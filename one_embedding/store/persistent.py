@@ -54,7 +54,7 @@ class PersistentTable(Table):
             self.descend_from(snapshot.description)
 
     def load_snapshot(self, name: str, reset_state: bool) -> None:
-        with self._turn():
+        with self._interruptible_turn():
             held = held_snapshot(name)
             if held is None:
                 check_snapshot_name(name)
@@ -80,8 +80,7 @@ class PersistentTable(Table):
             first_rank_first(f"deleting snapshot {name!r}", lambda: catalog.delete(self._path, name))
 
     def close(self) -> None:
-        with self.lock:
-            try:
-                super().close()
-            finally:
-                self._workspace.close()
+        try:
+            super().close()
+        finally:
+            self._workspace.close()

@@ -32,6 +32,10 @@ class Store(Protocol):
     @property
     def layout(self) -> RowLayout: ...
 
+    @property
+    def survives_fork(self) -> bool:
+        """Asked in a forked process: whether its copy of the store is whole, and all its own."""
+
     def __len__(self) -> int: ...
 
     def locate(self, keys: Array, count: Array, pin: bool) -> Located:

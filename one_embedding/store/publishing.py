@@ -97,7 +97,7 @@ def apply(target: Path, delta_folder: Path) -> dict[str, Any]:
     for folder in (target, delta_folder):
         if not published.is_export(folder):
             raise ValueError(f"{folder} is no lmdb or serving export, and no delta. `export` writes those.")
-    delta = Version(delta_folder)
+    delta = Version(delta_folder, verified=True)
     if delta.note["base_id"] is None:
         raise ValueError(f"{delta_folder} is a whole export. Make a delta with `export --since`.")
     with taking_turns(target):
@@ -113,11 +113,10 @@ def apply(target: Path, delta_folder: Path) -> dict[str, Any]:
         changes = sum(entry["size"] for entry in (*old.entries[1:], *delta.entries))
         # Other programs read the first file of a plain LMDB export, so that must hold everything.
         kept = int(old.note["kind"] == "serving" and changes <= _MOST_OVERLAY * old.entries[0]["size"])
-        delta.verify()
         old.verify(kept)
         rows = published.merged([file.scan() for file in (*old.files[kept:], *delta.files)], keep_deletions=bool(kept))
         try:
-            most_rows = old.rows + delta.rows + changes // 8
+            most_rows = sum(file.entries for file in (*old.files, *delta.files))
             entry = published.write_file(target, delta.note, most_rows, rows, first=False)
             published.commit(target, {**delta.note, "base_id": None}, [*old.entries[:kept], entry], delta.dense)
         finally:

@@ -16,8 +16,9 @@ import xxhash
 
 from ..kernels.threads import read_ahead, start_transfer
 from . import direct, records
+from .documents import check_version
 from .errors import DamagedFileError
-from .files import check_version, new_id, write_at
+from .files import new_id, write_at
 from .rows import BATCH_BYTES, RowLayout, Rows
 
 VERSION = 1
@@ -85,7 +86,7 @@ class Segment(SegmentFile):
 
     def __init__(self, path: Path, layout: RowLayout, entry: SegmentEntry) -> None:
         try:
-            super().__init__(path, layout, os.open(path, os.O_RDONLY))
+            super().__init__(path, layout, os.open(path, os.O_RDONLY | os.O_NONBLOCK))  # a pipe would wait
         except FileNotFoundError as error:
             raise DamagedFileError(f"The segment {path} is missing. Restore it from a copy.") from error
         self.entry, self.records = entry, entry.records

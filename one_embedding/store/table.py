@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import os
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -24,6 +25,7 @@ from .manifest import Description
 from .protocols import Located, Store
 from .recasting import recast
 from .rows import RowLayout
+from .signals import holding_signals
 from .snapshot import RowSource, Shard, Snapshot
 from .spec import TableSpec
 from .stepping import Step
@@ -59,7 +61,7 @@ class Table:
         self._caller_admits = False
         self.spec = spec
         self._stated_width = stated_width
-        self.lock = threading.RLock()
+        self.lock, self._process = threading.RLock(), os.getpid()
         self._make_store = make_store
         self._store: Store | None = make_store(RowLayout(spec.dim, (), spec.row_dtype), "cpu")
         self.device = "cpu"
@@ -76,10 +78,28 @@ class Table:
 
     @contextlib.contextmanager
     def _turn(self) -> Iterator[Store]:
+        with self._interruptible_turn() as store, holding_signals():
+            yield store
+
+    @contextlib.contextmanager
+    def _interruptible_turn(self) -> Iterator[Store]:
+        if not self._is_usable_here():
+            raise RuntimeError(
+                f"The table {self.spec.name!r} cannot be used in a forked process: it is on disk, or was busy at the "
+                "fork. Read a snapshot there with open_table, or make a table of its own."
+            )
         with self.lock:
             if self._store is None:
                 raise RuntimeError(f"The table {self.spec.name!r} is closed. Create it again and load a snapshot.")
             yield self._store
+
+    def _is_usable_here(self) -> bool:
+        """A forked process has its own copy of rows in memory, but its parent's files, and no other thread."""
+        if self._process != os.getpid() and self.lock.acquire(blocking=False):
+            if self._store is None or self._store.survives_fork:
+                self._process = os.getpid()
+            self.lock.release()
+        return self._process == os.getpid()
 
     def lookup(
         self, ids: Array, table_ids: Array | None, for_update: bool, sound: Array | None = None, by_key: bool = False
@@ -308,32 +328,32 @@ class Table:
 
     def load(self, source: RowSource, reset_state: bool = False) -> None:
         """Replace every row. The old ones stay until the source has been read and checked to its end."""
-        with self._turn() as old:
-            with contextlib.ExitStack() as undo:
-                with together("loading a table"):
-                    source = with_unpacked_steps(self.spec, source, self._optimizer_state, self._stated_width)
-                    layout = layout_for_loading(
-                        self.spec, source, self._optimizer_state, reset_state, self._stated_width
-                    )
-                    counters = getattr(source, "files", {}).get(ADMISSION_FILE)
-                    admission = self._admission and self._admission.restored(counters, self.device)
-                    new = self._make_store(dataclasses.replace(layout, dtype=self.spec.row_dtype), self.device)
-                    undo.callback(new.close)
-                    new.restore(recast(self._own_part(source), self.spec.row_dtype, layout))
+        with self._interruptible_turn() as old, contextlib.ExitStack() as undo:
+            with together("loading a table"):
+                source = with_unpacked_steps(self.spec, source, self._optimizer_state, self._stated_width)
+                layout = layout_for_loading(self.spec, source, self._optimizer_state, reset_state, self._stated_width)
+                counters = getattr(source, "files", {}).get(ADMISSION_FILE)
+                admission = self._admission and self._admission.restored(counters, self.device)
+                new = self._make_store(dataclasses.replace(layout, dtype=self.spec.row_dtype), self.device)
+                undo.callback(new.close)
+                new.restore(recast(self._own_part(source), self.spec.row_dtype, layout))
+            with holding_signals():
                 undo.pop_all()
-            self._store, self._step, self._admission = new, source.description.step, admission
-            self._key_type = "int64" if source.description.key_type == "int64" else self.spec.key_type
-            self._version += 1
-            self._diverged.fill(False)
-            self.descend_from(source.description)
-            self.clear_gradient()
-            old.close()
+                self._store, self._step, self._admission = new, source.description.step, admission
+                self._key_type = "int64" if source.description.key_type == "int64" else self.spec.key_type
+                self._version += 1
+                self._diverged.fill(False)
+                self.descend_from(source.description)
+                self.clear_gradient()
+                old.close()
 
     def _own_part(self, source: RowSource) -> RowSource:
         return source
 
     def close(self) -> None:
-        with self.lock:
+        if not self._is_usable_here():
+            return  # its files are the parent's
+        with self.lock, holding_signals():
             store, self._store = self._store, None
             self.clear_gradient()
             if store is not None:

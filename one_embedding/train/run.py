@@ -2,17 +2,18 @@
 
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, get_type_hints
 
 from .. import nn
 from ..core.devices import device
 from ..embedding.frozen import FrozenEmbedding
 from ..serialization import load
-from ..store import catalog, files
+from ..store import catalog, documents
+from ..store.errors import DamagedFileError
 from ..store.paths import RUN_INDEX, RUN_TABLE
 from ..store.progress import Progress
 from ..store.snapshot import Snapshot
-from .click_model import ClickModel
+from .click_model import ClickModel, column_dims
 from .data.schema import Roles, Schema
 from .models import MODELS, Network
 from .settings import CUSTOM, Machine, Settings
@@ -21,6 +22,7 @@ VERSION = 1
 SNAPSHOT = "final"
 DENSE, CHECKPOINT = "dense", "checkpoint"
 _KIND = "one-embedding run"
+_SCHEMA = get_type_hints(Schema)
 
 
 def is_run(folder: Path) -> bool:
@@ -38,7 +40,7 @@ class Run:
     results: dict[str, Any] | None = None  # None until it has finished
 
     def write(self) -> None:
-        files.write_document(self.folder / RUN_INDEX, _KIND, VERSION, self.described())
+        documents.write_document(self.folder / RUN_INDEX, _KIND, VERSION, self.described())
 
     def described(self) -> dict[str, Any]:
         body = asdict(self)
@@ -51,14 +53,21 @@ class Run:
     def read(cls, folder: Path) -> "Run":
         if not is_run(folder):
             raise FileNotFoundError(f"{folder} is not a run: it has no {RUN_INDEX}. Give the --out folder of `train`.")
-        return cls.from_description(folder, files.read_document(folder / RUN_INDEX, _KIND, VERSION))
+        return cls.from_description(folder, documents.read_document(folder / RUN_INDEX, _KIND, VERSION))
 
     @classmethod
     def from_description(cls, folder: Path, described: dict[str, Any]) -> "Run":
-        body = dict(described)
-        schema = body.pop("schema")
-        schema = {**schema, **{name: dict(schema[name]) for name in ("labels", "histories")}}
-        return cls(folder, Settings(**body.pop("settings")), Roles(**body.pop("roles")), Schema(**schema), **body)
+        try:
+            body = dict(described)
+            schema = body.pop("schema")
+            schema = {**schema, **{name: dict(schema[name]) for name in ("labels", "histories")}}
+            documents.check_members(folder, schema, {name: _SCHEMA[name] for name in schema})
+            run = cls(folder, Settings(**body.pop("settings")), Roles(**body.pop("roles")), Schema(**schema), **body)
+        except (KeyError, TypeError, ValueError) as error:
+            raise DamagedFileError(f"{folder} is damaged: its model's description is malformed ({error}).") from error
+        if None in (run.settings.model, run.settings.dim) or not run.schema.is_sound():
+            raise DamagedFileError(f"{folder} is damaged: its model's description is impossible.")
+        return run
 
     @classmethod
     def read_finished(cls, folder: Path) -> "Run":
@@ -74,6 +83,8 @@ class Run:
         return given or MODELS[self.settings.model]
 
     def make_model(self, table: nn.Module, network: Network | None) -> ClickModel:
+        if table.embedding_dim != sum(column_dims(self.network(network), self.settings.dim)):
+            raise DamagedFileError(f"{self.folder} is damaged: its rows are not as wide as its model needs.")
         model = ClickModel(table, self.network(network), self.schema, self.settings.dim, self.settings.dropout)
         model.is_row_wise = self.settings.optimizer == "rowwise_adagrad"
         return model

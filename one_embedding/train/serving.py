@@ -16,6 +16,8 @@ from ..core import generator
 from ..core.grad_mode import no_grad
 from ..embedding.frozen import FrozenEmbedding
 from ..ops.creation import from_numpy
+from ..serialization.checkpoints import read_arrays
+from ..store.errors import DamagedFileError
 from ..store.formats import published
 from ..store.manifest import Description
 from ..store.progress import Progress
@@ -37,6 +39,13 @@ def model_of(folder: Path) -> tuple[dict[str, Any], bytes]:
     return dataclasses.replace(run, data=[], results={}).described(), safetensors.numpy.save(weights)
 
 
+def _description(version: published.Version) -> Description:
+    described = Description.read(version.folder / published.INDEX, version.note["table"])
+    if described.dim != version.dim:
+        raise DamagedFileError(f"{version.folder} is damaged: its rows are not as wide as its table's.")
+    return described
+
+
 class Model:
     """A trained click model, on the CPU. Threads may share it."""
 
@@ -56,11 +65,11 @@ class Model:
                 if version.note["kind"] != "serving":
                     raise ValueError(f"{version.folder} holds rows only. Export the run with --format serving.")
                 run = Run.from_description(version.folder, version.note["model"])
-                table = FrozenEmbedding(str(version.folder), Description(**version.note["table"]), version)
+                table = FrozenEmbedding(str(version.folder), _description(version), version)
                 with _leaving_the_generator_alone():
                     model = run.make_model(table, self._network).eval()
                 model.load_dense_state(
-                    {name: from_numpy(x) for name, x in safetensors.numpy.load(version.dense).items()}
+                    {name: from_numpy(x) for name, x in read_arrays(version.dense, version.folder).items()}
                 )
                 self._run, self._model, self._version = run, model, version
             return self._run, self._model

@@ -32,7 +32,7 @@ def _connect(size: int) -> Any:
     except (ImportError, RuntimeError) as error:
         raise ImportError(
             f"This process is one of {size} ranks, but MPI does not load ({error}). "
-            f"Install it with pip install 'one-embedding[mpi]', or set {_ALONE}=1 to keep the processes apart."
+            f"Install it with pip install mpi4py mpich, or set {_ALONE}=1 to keep the processes apart."
         ) from error
     if MPI.COMM_WORLD.size != size:
         raise ImportError(

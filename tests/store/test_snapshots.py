@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import one_embedding as flow
-from one_embedding.store import files
+from one_embedding.store import documents
 from tests.support import EDGE_KEYS, assert_equal, assert_same_rows, contents, flip_bit, read, saved_rows, step
 
 
@@ -36,7 +36,7 @@ def rewrite_manifest(path, **changes):
     manifest = only(path, "manifest.json")
     body = json.loads(manifest.read_text())
     kind, version, _ = (body.pop(name) for name in ("format", "version", "checksum"))
-    files.write_document(manifest, kind, changes.pop("version", version), {**body, **changes})
+    documents.write_document(manifest, kind, changes.pop("version", version), {**body, **changes})
 
 
 def test_a_reopened_table_starts_empty_and_resumes_with_the_same_bits(trained, make_table, caplog):

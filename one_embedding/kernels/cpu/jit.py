@@ -1,5 +1,6 @@
 """How kernels are compiled, and the scalar instructions that Numba does not offer."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -15,14 +16,21 @@ AHEAD = 32  # items between a prefetch and its use: about one trip to memory
 _OPTIONS = {"error_model": "numpy", "_nrt": False}
 
 
+def _compiled(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+    compiled = numba.njit(nogil=True, **options, **_OPTIONS)(function)
+    with contextlib.suppress(RuntimeError):  # no folder can be written, so each process compiles for itself
+        compiled.enable_caching()
+    return compiled
+
+
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile an entry point. Numba's cache notices edits to the kernel's own file only: see `make clean`."""
-    return numba.njit(cache=True, nogil=True, **_OPTIONS)(function)
+    return _compiled(function)
 
 
 def summing_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """`kernel` whose sums may be reordered, so that they use vector registers."""
-    return numba.njit(cache=True, nogil=True, fastmath={"reassoc"}, **_OPTIONS)(function)
+    return _compiled(function, fastmath={"reassoc"})
 
 
 def helper(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -3,6 +3,7 @@
 Keys are 8 big-endian bytes. An empty value says that the key was deleted, and a `Rows` marks that in its usage.
 """
 
+import contextlib
 import itertools
 import operator
 import threading
@@ -49,7 +50,9 @@ def write(path: Path, width: int, most_rows: int, ordered: Iterable[Rows]) -> di
                 values[is_deleted(rows)] = b""
                 with database.begin(write=True) as transaction:
                     pairs = zip(_as_bytes(rows.keys.astype(">i8")).tolist(), values, strict=True)
-                    transaction.cursor().putmulti(pairs, append=True)
+                    _, added = transaction.cursor().putmulti(pairs, append=True)
+                    if added != len(values):  # it skips such a key without a word
+                        raise DamagedFileError(f"Cannot write {path.name}: the source is damaged, and repeats a key.")
     except lmdb.Error as error:
         raise OSError(f"Cannot write {path.name}: {error}") from error
     sync(path)
@@ -64,6 +67,7 @@ class LmdbFile:
         options = {"readonly": True, "lock": False, "readahead": False, "max_spare_txns": 0}
         try:
             self._database = lmdb.open(str(path), subdir=False, **options)
+            self.entries = int(self._database.stat()["entries"])
         except lmdb.Error as error:
             raise DamagedFileError(f"Cannot open {path}: {error}") from error
 
@@ -77,32 +81,36 @@ class LmdbFile:
         identity = status.st_dev, status.st_ino, status.st_size
         with _opening:
             file = _open[identity] = _open.get(identity) or cls(path, width)
+        if file._width != width:
+            raise DamagedFileError(f"{path} is damaged: its rows are not as wide as its export says.")
         return file
 
     def _rows(self, pairs: list[tuple[bytes, bytes]]) -> Rows:
         keys, values = zip(*pairs, strict=True) if pairs else ((), ())
+        if not (set(map(len, keys)) <= {8} and set(map(len, values)) <= {0, 4 * self._width}):
+            raise DamagedFileError(f"{self._path} is damaged: a key or a row has the wrong size.")
         present, out = np.fromiter(map(bool, values), bool, len(values)), np.zeros((len(keys), self._width), np.float32)
         out[present] = np.frombuffer(b"".join(values), "<f4").reshape(-1, self._width)
         return marked(Rows.unused(np.frombuffer(b"".join(keys), ">i8"), out), ~present)
 
-    def find(self, keys: np.ndarray) -> Rows:
-        """Return the rows and deletions that it has of these keys, in their order."""
+    @contextlib.contextmanager
+    def _reading(self) -> Iterator[Any]:
         try:
             with self._database.begin() as transaction:
-                wanted = _as_bytes(keys.astype(">i8")).tolist() if len(keys) else []
-                values = list(map(transaction.get, wanted))
+                yield transaction
         except self._error as error:
             raise DamagedFileError(f"{self._path} is damaged: {error}") from error
-        return self._rows(
-            list(
-                itertools.compress(
-                    zip(wanted, values, strict=True), map(operator.is_not, values, itertools.repeat(None))
-                )
-            )
-        )
+
+    def find(self, keys: np.ndarray) -> Rows:
+        """Return the rows and deletions that it has of these keys, in their order."""
+        wanted = _as_bytes(keys.astype(">i8")).tolist() if len(keys) else []
+        with self._reading() as transaction:
+            values = list(map(transaction.get, wanted))
+        is_there = map(operator.is_not, values, itertools.repeat(None))
+        return self._rows(list(itertools.compress(zip(wanted, values, strict=True), is_there)))
 
     def scan(self) -> Iterator[Rows]:
-        with self._database.begin() as transaction:
+        with self._reading() as transaction:
             pairs = iter(transaction.cursor())
             while batch := list(itertools.islice(pairs, RowLayout(self._width).batch_rows)):
                 yield self._rows(batch)

@@ -11,10 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from ..documents import PLAIN_NAME, check_members, read_document, write_document
 from ..errors import DamagedFileError
-from ..files import digest_of, new_id, read_document, replace_file, write_document
+from ..files import digest_of, new_id, replace_file
 from ..protocols import Located
-from ..rows import Rows
+from ..rows import MAX_ROW_FLOATS, Rows
 from . import lmdb
 from .sorting import aligned
 
@@ -22,7 +23,13 @@ INDEX, FIRST_FILE = "export.json", "data.mdb"
 VERSION = 2
 _KIND = "one-embedding lmdb export"
 _PLAIN = {"kind": "lmdb", "encoding": "float32", "base_id": None, "dense": None}  # what version 1 always is
-_OPEN_ATTEMPTS = 50
+_OPEN_ATTEMPTS, _MAX_ROWS = 50, 2**48
+_MEMBERS = {
+    **dict.fromkeys(("kind", "encoding", "snapshot_id"), str),
+    **dict.fromkeys(("dim", "rows", "step"), int),
+    **dict.fromkeys(("base_id", "key_space"), str | None),
+}
+_DENSE = {"file": str, "digest": str}
 
 
 def is_export(path: Path) -> bool:
@@ -59,17 +66,29 @@ def merged(streams: list[Iterator[Rows]], keep_deletions: bool) -> Iterator[Rows
             yield rows
 
 
+def _checked_entries(index: Path, note: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Check a note, and return its files of rows."""
+    entries = note.get("files") or [{"file": FIRST_FILE, "size": note.get("size"), "digest": note.get("digest")}]
+    model = {"dense": _DENSE, "model": {}, "table": {}} if note["kind"] == "serving" else {"dense": type(None)}
+    check_members(index, {**note, "files": entries}, {**_MEMBERS, **model, "files": [{**_DENSE, "size": int}]})
+    if not all(PLAIN_NAME.fullmatch(entry["file"]) for entry in filter(None, [*entries, note["dense"]])):
+        raise DamagedFileError(f"{index} is damaged: it names a file outside its folder.")
+    known = note["kind"] in ("lmdb", "serving") and note["encoding"] in ("float32", "int8")
+    if not (known and 0 < note["dim"] <= MAX_ROW_FLOATS and 0 <= note["rows"] < _MAX_ROWS):
+        raise DamagedFileError(f"{index} is damaged: it gives an impossible kind or size.")
+    return entries
+
+
 class Version:
     """The export as it was when this was opened."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, verified: bool = False) -> None:
+        """LMDB trusts its files, so those that are `verified` are read through before it sees them."""
         self.folder, self.note = folder, {**_PLAIN, **read_document(folder / INDEX, _KIND, VERSION)}
+        self.entries = _checked_entries(folder / INDEX, self.note)
         self.dim, self.rows = self.note["dim"], self.note["rows"]
-        self.entries = self.note.get("files") or [
-            {"file": FIRST_FILE, **{key: self.note[key] for key in ("size", "digest")}}
-        ]
-        if any(Path(entry["file"]).name != entry["file"] for entry in self._all_entries()):
-            raise DamagedFileError(f"{folder / INDEX} is damaged: it names a file outside its folder.")
+        if verified:
+            self.verify()
         self.files = [lmdb.LmdbFile.open(folder, entry, stored_width(self.note)) for entry in self.entries]
         self.dense = self.note["dense"] and self._checked(self.note["dense"]).read_bytes()
 

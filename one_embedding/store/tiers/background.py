@@ -1,5 +1,6 @@
 """Work that overlaps the caller's."""
 
+import os
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -9,10 +10,16 @@ class Background:
     """Runs jobs in order on one thread. A job's error is raised, once, by a later `check`."""
 
     def __init__(self, name: str) -> None:
-        self._thread = ThreadPoolExecutor(1, thread_name_prefix=f"one-embedding-{name}")
+        self._name = f"one-embedding-{name}"
+        self._start()
         self._jobs: deque[Future[object]] = deque()
 
+    def _start(self) -> None:
+        self._thread, self._process = ThreadPoolExecutor(1, thread_name_prefix=self._name), os.getpid()
+
     def submit(self, job: Callable[..., object], *args: object) -> None:
+        if self._process != os.getpid():  # a fork leaves threads behind
+            self._start()
         self._jobs.append(self._thread.submit(job, *args))
 
     @property

@@ -96,6 +96,8 @@ class MemoryRows:
 
 
 class MemoryStore(MemoryRows):
+    survives_fork = True
+
     def __init__(self, layout: RowLayout, folder: Path, capacity_hint: int, tier: str, device: str = "cpu") -> None:
         super().__init__(layout, capacity_hint, device)
         self._tier, self._folder = tier, folder

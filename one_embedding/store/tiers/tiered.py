@@ -53,6 +53,10 @@ class TieredStore:
     def layout(self) -> RowLayout:
         return self._backing.layout
 
+    @property
+    def survives_fork(self) -> bool:
+        return isinstance(self._backing, MemoryRows) and not self._prefetcher.busy
+
     def __len__(self) -> int:
         return self._rows
 

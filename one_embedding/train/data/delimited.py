@@ -37,14 +37,20 @@ class DelimitedSource:
         lines = list(itertools.islice(head.lines(), _HEAD_LINES))
         self._separator = _separator(lines)
         self._quoted = self._separator != "\t" or all(part[:1] == '"' for part in lines[0].split("\t") if part)
-        header = None if form.has_header is False else self._find_header(lines, form)
-        if header is None:
-            self._header_line, self.names = 0, self._names_without_header(head, len(self._split(lines[0])), form)
-        else:
-            self._header_line, cells = int(head.numbers[header]), self._split(lines[header])
-            self.names = [cell.strip() or UNNAMED.format(number) for number, cell in enumerate(cells, 1)]
+        try:
+            self._header_line, self.names = self._header(head, lines, form)
+        except csv.Error as error:
+            raise DataError(f"{head.place(0)} or soon after: this cannot be split into fields ({error}).") from error
         check_names(path, self.names)
         self.form = dataclasses.replace(form, columns=self.names, has_header=None)
+
+    def _header(self, head: Block, lines: list[str], form: Form) -> tuple[int, list[str]]:
+        """Return the header's line number, or 0, and the names of the columns."""
+        header = None if form.has_header is False else self._find_header(lines, form)
+        if header is None:
+            return 0, self._names_without_header(head, len(self._split(lines[0])), form)
+        cells = enumerate(self._split(lines[header]), 1)
+        return int(head.numbers[header]), [cell.strip() or UNNAMED.format(number) for number, cell in cells]
 
     def _split(self, line: str, strict: bool = False) -> list[str]:
         if not self._quoted or '"' not in line:

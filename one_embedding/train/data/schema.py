@@ -1,5 +1,6 @@
 """Which columns a model reads, and how."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -84,6 +85,16 @@ class Schema:
     @property
     def form(self) -> Form:
         return Form(list(self.labels), self.file_columns, (), None, self.fields)
+
+    def is_sound(self) -> bool:
+        return (
+            len(self.labels) > 0
+            and len(self.dense) == len(self.means) == len(self.deviations)
+            and all(abs(number) <= sys.float_info.max for number in (*self.means, *self.deviations))
+            and all(self.deviations)
+            and self.dense_transform in TRANSFORMS
+            and all(bag in self.bags and item in self.sparse for bag, item in self.histories.items())
+        )
 
     def feature_of(self, column: str) -> str:
         return self.features.get(column, column)

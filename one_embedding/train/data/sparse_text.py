@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from .chunks import MAX_COLUMNS, Chunk, DataError, Form, Piece, check_names
 from .lines import Block, blocks, first_block
 
-_NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
+_NUMBER = r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?"  # digits match in one way only, or a long run of them would hang
 _LINE = re.compile(rf"\s*({_NUMBER} +)?(\d+:(\d+:)?{_NUMBER}\s+)+")
 
 

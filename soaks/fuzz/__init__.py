@@ -1,0 +1,1 @@
+"""Feed damaged and forged files to the parsers that we wrote."""

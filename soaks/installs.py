@@ -1,0 +1,117 @@
+"""Install the last commit into bare environments, as a new user would, and try it with no compiler within reach."""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import tomllib
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+FLOOR_TESTS = ["tests/released/test_files.py", "tests/train/test_reading.py", "tests/cli/test_tables.py"]
+SMALL = ["--rows", "2000"]
+COMPLETIONS = """
+import jedi
+for code, names in {
+    "flow.": {"matmul", "float32", "nn", "load", "MultiTableEmbedding"},
+    "flow.Tensor.": {"backward", "reshape", "add_"},
+    "flow.zeros(1).": {"backward", "sum"},
+    "flow.nn.": {"Linear", "functional"},
+}.items():
+    found = {one.name for one in jedi.Script("import one_embedding as flow\\n" + code).complete()}
+    assert names <= found, (code, names - found)
+"""
+
+
+class Environment:
+    def __init__(self, python, folder):
+        self.folder, self.bin = folder, folder / "venv/bin"
+        subprocess.run([python, "-m", "venv", folder / "venv"], check=True)
+
+    def install(self, *requirements):
+        subprocess.run([self.bin / "pip", "install", "--quiet", "--only-binary=:all:", *requirements], check=True)
+
+    def run(self, program, *args, fails=False, before=(), **more):
+        """Return its output and its seconds."""
+        environment, began = {"PATH": str(self.bin), "HOME": str(self.folder), **more}, time.perf_counter()
+        command = [*before, self.bin / program, *args]
+        done = subprocess.run(command, cwd=self.folder, env=environment, capture_output=True, text=True)
+        assert bool(done.returncode) == fails, (command, done.stdout[-3000:], done.stderr[-3000:])
+        return done.stdout + done.stderr, time.perf_counter() - began
+
+    def report_speed(self, title):
+        first, second = (self.run("one-embedding", "demo")[1] for _ in range(2))
+        asking = sorted(self.run("one-embedding", "--help")[1] for _ in range(5))[2]
+        version = self.run("python", "--version")[0].strip()
+        print(f"{title}, {version}: demo {first:.0f} s, again {second:.0f} s, --help {asking:.2f} s", flush=True)
+
+
+def check_extras(place, source):
+    on_rocksdb = "one-embedding", "train", "log.tsv", "--out", "run", "--store", "cached_ssd", "--engine", "rocksdb"
+    place.run("one-embedding", "synth", "log.tsv", *SMALL)
+    for library, (output, _) in {
+        "rocksdict": place.run(*on_rocksdb, fails=True),
+        "mpi4py": place.run("one-embedding", "demo", fails=True, PMI_SIZE="2"),
+        "'cupy": place.run("one-embedding", "demo", "--device", "cuda", fails=True),
+        "torch": place.run("python", "-c", "import one_embedding.torch", fails=True),
+    }.items():
+        assert f"pip install {library}" in output, output
+    place.install(f"one-embedding[rocksdb,mpi] @ {source}", "jedi")
+    place.run(*on_rocksdb, "--epochs", "1")
+    place.run("mpiexec", "-n", "2", "one-embedding", "demo", *SMALL)
+    place.run("python", "-c", COMPLETIONS)
+    print("Missing extras are named, RocksDB and MPI work, and an editor completes names.", flush=True)
+
+
+def check_read_only(place):
+    """Neither the package nor the home folder can be written, so there is no place for compiled kernels."""
+    package = next(place.folder.glob("venv/lib/*/site-packages/one_embedding"))
+    assert (package / "py.typed").exists()
+    assert list(package.glob("kernels/cuda/*.cu"))
+    subprocess.run(["chmod", "-R", "a-w", package], check=True)
+    as_user = ["/usr/bin/setpriv", "--bounding-set=-dac_override"] * (os.getuid() == 0)
+    try:
+        assert "NUMBA_CACHE_DIR" in place.run("one-embedding", "doctor", before=as_user, HOME=str(package))[0]
+        assert str(place.folder / ".cache") in place.run("one-embedding", "doctor", before=as_user)[0]
+    finally:
+        subprocess.run(["chmod", "-R", "u+w", package], check=True)
+    print("A read-only install works, with a home folder and without.", flush=True)
+
+
+def check_floors(place, wheel):
+    extras = PROJECT["optional-dependencies"]
+    floors = [requirement.replace(">=", "==") for requirement in (*PROJECT["dependencies"], *extras["rocksdb"])]
+    place.install(wheel, *floors, "pytest", "hypothesis")
+    place.run("one-embedding", "demo", *SMALL)
+    copy = place.folder / "project"
+    subprocess.run(["git", "clone", "--quiet", ROOT, copy], check=True)
+    (copy / "one_embedding").rename(copy / "unused")  # so that the tests meet the installed package
+    output, _ = place.run("pytest", "--quiet", *(copy / test for test in FLOOR_TESTS))
+    print(f"With the lowest versions allowed: {output.splitlines()[-1]}", flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--python", default=sys.executable, help="the interpreter to install for")
+    parser.add_argument("--only", nargs="+", choices=["wheel", "git", "floors"], default=["wheel", "git", "floors"])
+    options, url = parser.parse_args(), f"git+{ROOT.as_uri()}"
+    with tempfile.TemporaryDirectory() as scratch:
+        subprocess.run([sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "-w", scratch, url], check=True)
+        wheel = next(Path(scratch).glob("*.whl"))
+        for way in options.only:
+            place = Environment(options.python, Path(scratch, way))
+            if way == "floors":
+                check_floors(place, wheel)
+                continue
+            place.install(wheel if way == "wheel" else url)
+            place.report_speed(way)
+            if way == "wheel":
+                check_extras(place, wheel.as_uri())
+                check_read_only(place)
+
+
+if __name__ == "__main__":
+    main()

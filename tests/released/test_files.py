@@ -1,0 +1,105 @@
+"""What earlier releases stored opens whole, and predicts the same."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import one_embedding as flow
+from one_embedding import train
+from one_embedding.store import exporting, publishing
+from one_embedding.store.progress import Progress
+from one_embedding.train.models import MODELS
+from tests.released import files
+from tests.support import AVAILABLE_MAIN_STORES, STORES, assert_close, assert_equal, saved_rows
+
+
+@pytest.fixture(params=sorted(Path(__file__).parent.glob("v*")), ids=lambda path: path.name)
+def stored(request, tmp_path):
+    return shutil.copytree(request.param, tmp_path / "stored")
+
+
+@pytest.fixture
+def expected(stored):
+    return dict(np.load(stored / "expected.npz"))
+
+
+def assert_resumes(table, optimizer, name, expected):
+    assert_close(files.read(table), expected[f"{name}/second"], rtol=1e-6, atol=0)
+    assert table.num_rows() == expected[f"{name}/rows"]
+    files.take_step(table, optimizer, files.KEYS)
+    assert_close(files.read(table), expected[f"{name}/next"])
+
+
+@pytest.mark.parametrize("store", AVAILABLE_MAIN_STORES)
+@pytest.mark.parametrize(("name", "folder"), [("adam", "adam"), ("narrow", "narrow"), ("adam", "shards")])
+def test_a_snapshot_loads_and_trains_on(name, folder, store, stored, expected):
+    table, optimizer = files.make_table(name, STORES[store](stored / folder))
+    with table:
+        if folder == name:
+            table.load_snapshot("first")
+            assert_close(files.read(table), expected[f"{name}/first"], rtol=1e-6, atol=0)
+        table.load_snapshot("second")
+        assert_resumes(table, optimizer, name, expected)
+
+
+@pytest.mark.parametrize("name", files.TABLES)
+def test_a_checkpoint_holds_its_values_and_its_rows(name, stored, expected, tmp_path):
+    state = flow.load(stored / f"{name}-checkpoint")
+    table, optimizer = files.make_table(name, STORES["device_mem"](tmp_path / "new"))
+    with table:
+        table.load_state_dict(state.pop("table"))
+        assert_resumes(table, optimizer, name, expected)
+    assert repr(state) == repr(files.plain_values())
+
+
+def predictions(stored, name):
+    return flow.load_model(stored / name).predict(files.columns(stored / "tuesday.csv"))
+
+
+@pytest.mark.parametrize(
+    ("name", "like"),
+    [("monday", "monday"), ("tuesday", "tuesday"), ("serving", "monday"), ("int8", "int8"), ("applied", "tuesday")],
+)
+def test_a_model_predicts_the_same(name, like, stored, expected):
+    assert_close(predictions(stored, name), expected[like])
+
+
+def test_a_run_resumes_and_another_starts_from_it(stored, expected):
+    results = train.fit(stored / "monday.csv", stored / "unfinished", resume=True, **files.TRAINING)
+    assert results["resumed_from_step"] == 4
+    assert_close(predictions(stored, "unfinished"), expected["monday"])
+    train.fit(stored / "tuesday.csv", stored / "again", init_from=stored / "monday", max_rows=90, **files.TRAINING)
+    assert_close(predictions(stored, "again"), expected["tuesday"])
+
+
+def assert_holds(table, run):
+    rows = saved_rows(run / "tables/ids", "final")
+    assert table.num_rows() == len(rows.keys) > 50
+    assert_equal(table.lookup(rows.keys)[0], rows.values[:, : table.embedding_dim])
+
+
+def test_deltas_apply(stored, expected):
+    table = flow.open_table(stored / "lmdb")
+    assert_holds(table, stored / "monday")
+    for name in ("lmdb", "serving"):
+        publishing.apply(stored / name, stored / f"{name}-delta")
+    assert_holds(table, stored / "tuesday")
+    assert_close(predictions(stored, "serving"), expected["tuesday"])
+
+
+@pytest.mark.parametrize("name", ["monday.parquet", "monday.safetensors"])
+def test_an_export_imports(name, stored):
+    exporting.import_table(stored / name, stored / "imported", None, Progress())
+    assert_holds(flow.open_table(stored / "imported"), stored / "monday")
+
+
+def test_each_model_reads_its_weights_as_it_did(expected):
+    names = {key.split("/")[1] for key in expected if key.startswith("model/")}
+    assert len(names) >= 11
+    assert names <= set(MODELS)
+    for name in names:
+        shapes, logits = files.model_output(name)
+        assert shapes == expected[f"model/{name}/shapes"]
+        assert_close(logits, expected[f"model/{name}/logits"], err_msg=name)
