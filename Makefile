@@ -2,8 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 REPORT ?= gpu-check.md
 BIN := $(VENV)/bin
+PYTEST := $(BIN)/pytest --quiet --numprocesses logical --maxprocesses 4 --dist worksteal
 
-.PHONY: setup demo test lint api bench bench-more soak fuzz install-check gpu-check clean
+.PHONY: setup demo test test-cuda lint api bench bench-more soak fuzz install-check gpu-check clean
 
 setup: $(VENV)/.product
 
@@ -25,7 +26,10 @@ demo: $(VENV)/.product
 	$(BIN)/one-embedding demo
 
 test: $(VENV)/.tools
-	$(BIN)/pytest --quiet --numprocesses logical --maxprocesses 4
+	$(PYTEST) -m 'not cuda'
+
+test-cuda: $(VENV)/.tools
+	$(PYTEST) -m cuda
 
 lint: $(VENV)/.tools
 	$(BIN)/ruff check .

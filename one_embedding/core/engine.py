@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from .._signals import holding_signals
 from ..kernels.arrays import namespace
 from .base import TensorBase, wrap
 from .boxing import gradient_for_graph, gradient_for_users
@@ -123,7 +124,8 @@ def _propagate(
 
 @contextlib.contextmanager
 def _differentiating(create_graph: bool) -> Iterator[None]:
-    with GradMode(create_graph), mixed_precision(None), locally(), np.errstate(all="ignore"):
+    # Ctrl-C on the way out of one of these would leave its mode on for good.
+    with holding_signals(), GradMode(create_graph), mixed_precision(None), locally(), np.errstate(all="ignore"):
         yield
 
 

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from .._signals import holding_signals
 from .._tensor import Tensor
 from ..core.grad_mode import enable_grad, no_grad
 from ..ops.choosing import where
@@ -26,10 +27,9 @@ class _DenseOptimizer(Optimizer):
         return state[name]
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        with enable_grad():
-            loss = None if closure is None else closure()
-        self.state["step"] += 1
-        with no_grad():
+        loss = None if closure is None else enable_grad()(closure)()
+        with holding_signals(), no_grad():
+            self.state["step"] += 1
             for group in self.param_groups:
                 for parameter in group.parameters:
                     if parameter.grad is not None:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._signals import holding_signals
 from .._tensor import Tensor
 from ..core.base import wrap
 from ..core.boxing import converted, spread_of
@@ -61,8 +62,12 @@ class FusedOptimizer(Optimizer):
                 parameter._rows.expect_state(fields)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        with enable_grad():
-            loss = None if closure is None else closure()
+        loss = None if closure is None else enable_grad()(closure)()
+        with holding_signals():
+            self._update_all()
+        return loss
+
+    def _update_all(self) -> None:
         # Tables first: theirs is the part that can fail, and a second call then finishes the same step.
         for group in self.param_groups:
             for parameter in group.parameters:
@@ -77,7 +82,6 @@ class FusedOptimizer(Optimizer):
                 settings = rule.settings(group)
                 for parameter, gradient in dense:
                     self._update(parameter, _own_gradient(parameter, gradient), rule, settings, step)
-        return loss
 
     def _update(self, parameter: Tensor, gradient: Array, rule: Rule, settings: Array, step: Array) -> None:
         xp = namespace(gradient)

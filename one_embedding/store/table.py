@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from .._signals import holding_signals
 from ..kernels import codes, kernels_for
 from ..kernels.arrays import Array, device_type, fetch, raise_faults, to_device, to_host
 from ..transport.agreement import together
@@ -25,7 +26,6 @@ from .manifest import Description
 from .protocols import Located, Store
 from .recasting import recast
 from .rows import RowLayout
-from .signals import holding_signals
 from .snapshot import RowSource, Shard, Snapshot
 from .spec import TableSpec
 from .stepping import Step

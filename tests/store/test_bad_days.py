@@ -62,7 +62,7 @@ def test_a_signal_at_any_moment_leaves_whole_steps(kind, pair):
     (table, optimizer), (twin, twins_optimizer) = pair
     before, interrupted = signal.signal(kind, signal.default_int_handler), 0
     try:
-        for number in range(1, 10_000, 13):
+        for number in range(1, 10_000, 1 if table.stats()["tiers"][1:] == [] else 13):
             keys = range(2 * number, 2 * number + 60)
             try:
                 with signal_at_call(number, kind) as left:
@@ -70,6 +70,7 @@ def test_a_signal_at_any_moment_leaves_whole_steps(kind, pair):
             except KeyboardInterrupt:
                 interrupted += 1
                 optimizer.zero_grad()
+            assert flow.is_grad_enabled()
             if table.stats()["step"] > twin.stats()["step"]:
                 step(twin, twins_optimizer, keys)
             if left[0] > 0:
