@@ -26,10 +26,10 @@ demo: $(VENV)/.product
 	$(BIN)/one-embedding demo
 
 test: $(VENV)/.tools
-	$(PYTEST) -m 'not cuda'
+	$(PYTEST) -k 'not cuda'
 
 test-cuda: $(VENV)/.tools
-	$(PYTEST) -m cuda
+	$(PYTEST) -k cuda
 
 lint: $(VENV)/.tools
 	$(BIN)/ruff check .
