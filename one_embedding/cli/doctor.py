@@ -1,6 +1,5 @@
 """The `doctor` command."""
 
-import importlib.metadata
 import math
 import platform
 from pathlib import Path
@@ -25,6 +24,8 @@ _LIBRARIES = (
 
 
 def _version(package: str) -> str | None:
+    import importlib.metadata
+
     try:
         return importlib.metadata.version(package)
     except importlib.metadata.PackageNotFoundError:
