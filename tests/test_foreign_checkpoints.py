@@ -1,5 +1,6 @@
 import pickle
 import shutil
+from collections import OrderedDict
 
 import numpy as np
 import pytest
@@ -37,6 +38,14 @@ def test_plain_data_and_arrays_come_back(protocol, folder):
     }
     write_index(folder, data, protocol)
     assert repr(flow.load(folder)) == repr(data)
+
+
+@pytest.mark.parametrize("protocol", range(6))
+def test_shared_and_nested_values_pass_the_checks_of_any_protocol(protocol, folder):
+    shared = [(), (1,), (1, 2, 3, 4), {"k": 2**70}]
+    data = {(1, ("a", None)): [shared, shared, -0.5], "long": list(range(3000)), "ordered": OrderedDict(b=1, a=shared)}
+    write_index(folder, data, protocol)
+    assert flow.load(folder) == data
 
 
 def test_a_pickle_that_would_run_code_is_refused(folder, tmp_path):

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import one_embedding as flow
-from one_embedding.store import exporting
+from one_embedding.store import exporting, records
 from one_embedding.store.progress import Progress
 from tests.support import (
     AVAILABLE_MAIN_STORES,
@@ -62,7 +62,7 @@ def test_a_signal_at_any_moment_leaves_whole_steps(kind, pair):
     (table, optimizer), (twin, twins_optimizer) = pair
     before, interrupted = signal.signal(kind, signal.default_int_handler), 0
     try:
-        for number in range(1, 10_000, 1 if table.stats()["tiers"][1:] == [] else 13):
+        for number in range(1, 10_000, 1 if len(table.stats()["tiers"]) == 1 else 13):  # caches make many more calls
             keys = range(2 * number, 2 * number + 60)
             try:
                 with signal_at_call(number, kind) as left:
@@ -79,6 +79,17 @@ def test_a_signal_at_any_moment_leaves_whole_steps(kind, pair):
     finally:
         signal.signal(kind, before)
     assert interrupted > 10
+    assert_same_rows(contents(table), contents(twin))
+
+
+def test_ctrl_c_stops_a_load_at_once_and_leaves_the_old_rows(pair, monkeypatch):
+    (table, _), (twin, _) = pair
+    for each in pair:
+        step(*each, range(200, 400))
+    with monkeypatch.context() as patch:
+        patch.setattr(records, "damaged", lambda batch: signal.raise_signal(signal.SIGINT) or [])
+        with pytest.raises(KeyboardInterrupt):
+            table.load_snapshot("saved")
     assert_same_rows(contents(table), contents(twin))
 
 
