@@ -83,9 +83,10 @@ def check_read_only(place):
 
 def check_floors(place, wheel):
     extras = PROJECT["optional-dependencies"]
-    floors = [requirement.replace(">=", "==") for requirement in (*PROJECT["dependencies"], *extras["rocksdb"])]
+    floors = [line.replace(">=", "==") for line in (*PROJECT["dependencies"], *extras["rocksdb"], *extras["mpi"])]
     place.install(wheel, *floors, "pytest", "hypothesis")
     place.run("one-embedding", "demo", *SMALL)
+    place.run("mpiexec", "-n", "2", "one-embedding", "demo", *SMALL)
     copy = place.folder / "project"
     subprocess.run(["git", "clone", "--quiet", ROOT, copy], check=True)
     (copy / "one_embedding").rename(copy / "unused")  # so that the tests meet the installed package
