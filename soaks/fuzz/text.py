@@ -9,6 +9,8 @@ from one_embedding.train.data import batches, inference, schema, sources
 from .mutations import changed_bytes
 from .stored import REFUSED, attempt
 
+_MOST_LINES = 2000  # beyond which the plain reading would take most of a case's time
+
 
 def _sample(random, with_fields):
     even, labelled = random.random() < 0.5, random.random() < 0.9
@@ -49,6 +51,7 @@ def _examples(path):
 
 def _case(random, scratch, ending):
     data = changed_bytes(random, _sample(random, ending == "libffm"))
+    data = b"\n".join(data.split(b"\n")[:_MOST_LINES])
     (scratch / "case").mkdir()
     for path in (scratch / "case" / f"log.{ending}", scratch / "case/log.txt"):  # the second's kind is guessed
         path.write_bytes(data)

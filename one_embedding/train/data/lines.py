@@ -4,10 +4,11 @@ import codecs
 import contextlib
 from collections.abc import Generator, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from .chunks import DataError
 
@@ -34,6 +35,13 @@ class Block(NamedTuple):
                 f"{self.place(row)}: this is not UTF-8 text. Save the file as UTF-8; if it is compressed, "
                 f"end its name in {', '.join(CODECS)}."
             )
+
+    def column(self) -> Any:
+        """Return all lines as an Arrow array. They may end in a carriage return."""
+        if b"\0" not in self.text:
+            with contextlib.suppress(pa.ArrowInvalid):
+                return pc.split_pattern(pa.array([self.text[:-1]]).cast(pa.string()), "\n").flatten()
+        return pa.array(self.lines())  # which raises, and names the line
 
     def after_line(self, number: int) -> "Block":
         skipped = int(np.searchsorted(self.numbers, number, "right"))

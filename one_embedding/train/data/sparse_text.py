@@ -32,7 +32,7 @@ class _Entries(NamedTuple):
 
 
 def _entries(block: Block) -> _Entries:
-    lines = pc.replace_substring_regex(pa.array(list(block.lines()), pa.string()), "#.*", "")
+    lines = pc.replace_substring_regex(block.column(), "#.*", "")
     words = pc.ascii_split_whitespace(pc.ascii_trim_whitespace(lines))
     tokens, rows = words.flatten(), pc.list_parent_indices(words).to_numpy()
     is_label = np.zeros(len(tokens), np.bool_)
