@@ -82,7 +82,15 @@ def test_a_signal_at_any_moment_leaves_whole_steps(kind, pair):
     assert_same_rows(contents(table), contents(twin))
 
 
-def test_ctrl_c_stops_a_load_at_once_and_leaves_the_old_rows(pair, monkeypatch):
+@pytest.fixture
+def ctrl_c_raises():
+    """A shell's background jobs begin by ignoring it."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+def test_ctrl_c_stops_a_load_at_once_and_leaves_the_old_rows(pair, ctrl_c_raises, monkeypatch):
     (table, _), (twin, _) = pair
     for each in pair:
         step(*each, range(200, 400))

@@ -101,7 +101,8 @@ def cut(path):
         (lambda path: rewrite_manifest(path, generator_version=2), "newer than this release"),
         (lambda path: rewrite_manifest(path, shards=2), "missing the shard 1-2"),
         (lambda path: rewrite_manifest(path, rows=102), "should have 102"),
-        (lambda path: rewrite_manifest(path, files=[{"file": "../x"}]), "impossible"),
+        (lambda path: rewrite_manifest(path, files=[{"file": "../x", "size": 1, "digest": ""}]), "impossible"),
+        (lambda path: rewrite_manifest(path, files=[{"file": "x"}]), "malformed"),
         (lambda path: shutil.rmtree(path / "0-1/snapshots/saved"), "no snapshot 'saved'"),
     ],
 )
