@@ -6,13 +6,13 @@ from .._tensor import Tensor
 from ..core.base import wrap
 from ..kernels.arrays import to_host
 from ..nn.module import Module
+from ..ops.choosing import where
 from ..ops.common import packed
 from ..store.batch import KeyBatch
 from ..store.errors import DamagedFileError
 from ..store.initializers import checked_initializer
 from ..store.manifest import Description
 from ..store.progress import Progress
-from ..store.protocols import Located
 from ..store.rows import RowLayout
 from ..store.snapshot import Snapshot
 from ..store.spec import MAX_TABLES, TableSpec
@@ -47,14 +47,16 @@ class FrozenEmbedding(Module):
         layout, rows = RowLayout(snapshot.description.dim), FrozenRows(snapshot, progress)
         return cls(snapshot.label, snapshot.description, Cache("device", cache_bytes, layout, rows, device))
 
-    def _locate(self, ids: Tensor) -> tuple[KeyBatch, Located]:
+    def _read(self, ids: Tensor) -> tuple[Tensor, Tensor]:
         batch = KeyBatch.of_ids(self._spec, packed(ids.long()).reshape(-1), None)
-        return batch, self._source.get(batch.keys[: to_host(batch.count)[0]])
+        located = self._source.get(batch.keys[: to_host(batch.count)[0]])
+        rows = batch.read(self._spec, located).reshape(*ids.shape, self.embedding_dim)
+        return wrap(rows), wrap(batch.for_each_id(located.slots >= 0)).reshape(ids.shape)
 
-    def _has_rows(self, ids: Tensor) -> Tensor:
-        batch, located = self._locate(ids)
-        return wrap(batch.for_each_id(located.slots >= 0)).reshape(ids.shape)
+    def _rows_or(self, ids: Tensor, others: Tensor) -> tuple[Tensor, Tensor]:
+        """As `Embedding._rows_or`, but each key is fetched once, since here that means reading a file."""
+        rows, known = self._read(ids)
+        return where(known.unsqueeze(-1), rows, self(others)), known
 
     def forward(self, ids: Tensor) -> Tensor:
-        batch, located = self._locate(ids)
-        return wrap(batch.read(self._spec, located).reshape(*ids.shape, self.embedding_dim))
+        return self._read(ids)[0]

@@ -19,6 +19,7 @@ from ..kernels import capture
 from ..kernels.arrays import Array, namespace
 from ..nn.module import Module
 from ..nn.parameter import Parameter
+from ..ops.choosing import where
 from ..ops.common import for_products, packed, same_device
 from ..ops.creation import zeros
 from ..ops.layers.bags import pool, pool_keys
@@ -222,6 +223,11 @@ class Embedding(Module):
 
     def _has_rows(self, ids: Tensor) -> Tensor:
         return wrap(self._table.has_rows(self._flat_ids(ids, None)[0])).reshape(ids.shape)
+
+    def _rows_or(self, ids: Tensor, others: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the rows of `ids`, or of `others` for those that have none, and which ids have one."""
+        known = self._has_rows(ids)
+        return self(where(known, ids, others)), known
 
     def _admit(self, ids: Tensor, counted: bool | None) -> Tensor | None:
         admitted = self._table.admit(self._flat_ids(ids, None)[0], counted)

@@ -83,11 +83,11 @@ class ClickModel(nn.Module):
             return self.prior.new_zeros(*keys.shape, self.embedding.embedding_dim)
         if self.training:
             known = self.embedding._admit(keys, self.counting)
-        else:
-            known = self.embedding._has_rows(keys)
-            self.values_read += keys.numel()
-            self.values_unknown += keys.numel() - known.sum().item()
-        return self.embedding(keys if known is None else where(known, keys, shared_keys))
+            return self.embedding(keys if known is None else where(known, keys, shared_keys))
+        rows, known = self.embedding._rows_or(keys, shared_keys)
+        self.values_read += keys.numel()
+        self.values_unknown += keys.numel() - known.sum().item()
+        return rows
 
     def _first_order(self, rows: Tensor) -> Tensor:
         weights = rows[..., -1]
