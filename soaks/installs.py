@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -12,6 +13,7 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 FLOOR_TESTS = ["tests/released/test_files.py", "tests/train/test_reading.py", "tests/cli/test_tables.py"]
+WAYS = ["wheel", "git", "floors", "cuda12", "cuda13"]
 SMALL = ["--rows", "2000"]
 COMPLETIONS = """
 import jedi
@@ -94,10 +96,17 @@ def check_floors(place, wheel):
     print(f"With the lowest versions allowed: {output.splitlines()[-1]}", flush=True)
 
 
+def check_cuda(place, wheel, extra):
+    place.install(f"one-embedding[{extra}] @ {wheel.as_uri()}", "pytest")
+    tests = shutil.copy(ROOT / "tests/cuda/test_sources.py", place.folder)
+    output, _ = place.run("pytest", "--quiet", "--disable-warnings", tests)
+    print(f"Compiling the kernels with {extra}'s NVRTC: {output.splitlines()[-1]}", flush=True)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--python", default=sys.executable, help="the interpreter to install for")
-    parser.add_argument("--only", nargs="+", choices=["wheel", "git", "floors"], default=["wheel", "git", "floors"])
+    parser.add_argument("--only", nargs="+", choices=WAYS, default=WAYS)
     options, url = parser.parse_args(), f"git+{ROOT.as_uri()}"
     with tempfile.TemporaryDirectory() as scratch:
         subprocess.run([sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "-w", scratch, url], check=True)
@@ -106,9 +115,11 @@ def main():
             place = Environment(options.python, Path(scratch, way))
             if way == "floors":
                 check_floors(place, wheel)
-                continue
-            place.install(wheel if way == "wheel" else url)
-            place.report_speed(way)
+            elif way.startswith("cuda"):
+                check_cuda(place, wheel, way)
+            else:
+                place.install(wheel if way == "wheel" else url)
+                place.report_speed(way)
             if way == "wheel":
                 check_extras(place, wheel.as_uri())
                 check_read_only(place)

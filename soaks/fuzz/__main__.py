@@ -20,7 +20,7 @@ PARSERS = {
     case.__name__: case
     for case in (
         *(stored.segment, stored.manifest, stored.delta, stored.checkpoint),
-        *(stored.oneflow_table, stored.oneflow_checkpoint, text.libsvm, text.libffm),
+        *(stored.oneflow_table, stored.oneflow_checkpoint, stored.torch_checkpoint, text.libsvm, text.libffm),
     )
 }
 SECONDS_PER_CASE, MORE_MEMORY, WARM_UP_CASES = 10, 2 << 30, 20

@@ -2,9 +2,11 @@
 
 import contextlib
 import functools
+import io
 import json
 import pickle
 import shutil
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -183,4 +185,33 @@ def oneflow_checkpoint(random, scratch):
     state = attempt(flow.load, path)
     tensors = [value for value in state.values() if flow.is_tensor(value)] if isinstance(state, dict) else []
     assert {tensor.numpy().tobytes() for tensor in tensors} <= {file.read_bytes() for file in path.glob("*/out")}
+    return state is REFUSED
+
+
+@functools.cache
+def _torch_archive():
+    import torch
+
+    whole, file = torch.arange(24.0).reshape(2, 3, 4), io.BytesIO()
+    state = {"whole": torch.nn.Parameter(whole), "view": whole[1].T[1:], "narrow": whole.bfloat16(), "step": 3}
+    torch.save({**torch.nn.BatchNorm1d(2).state_dict(), **state}, file)
+    return file.getvalue()
+
+
+def torch_checkpoint(random, scratch):
+    """Zip's checksums cover the members, so damage to the archive is refused or changes nothing."""
+    (scratch / "case").mkdir()
+    path, sound = scratch / "case/state.pt", _torch_archive()
+    path.write_bytes(sound)
+    expected = repr(flow.load(path))
+    if is_forged := random.random() < 0.7:
+        with zipfile.ZipFile(io.BytesIO(sound)) as source, zipfile.ZipFile(path, "w") as forged:
+            names = source.namelist()
+            victim = names[0] if random.random() < 0.8 else random.choice(names)
+            for name in names:
+                forged.writestr(name, changed_bytes(random, source.read(name)) if name == victim else source.read(name))
+    else:
+        damage(random, [path])
+    state = attempt(flow.load, path)
+    assert is_forged or state is REFUSED or repr(state) == expected
     return state is REFUSED
