@@ -2,7 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 REPORT ?= gpu-check.md
 BIN := $(VENV)/bin
-PYTEST := $(BIN)/pytest --quiet --numprocesses logical --maxprocesses 4 --dist worksteal
+# Tests start many processes, which must not each compile their imports.
+PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --quiet --numprocesses logical --maxprocesses 4 --dist worksteal
 
 .PHONY: setup demo test test-cuda lint api bench bench-more soak fuzz install-check gpu-check clean
 
@@ -14,7 +15,7 @@ $(VENV)/.product: pyproject.toml
 	touch $@
 
 $(VENV)/.tools: $(VENV)/.product
-	$(BIN)/pip install --quiet --editable '.[test,lint]'
+	$(BIN)/pip install --quiet --no-compile --editable '.[test,lint]'
 	touch $@
 
 $(VENV)/.peers: $(VENV)/.tools benchmarks/requirements-peers.txt
@@ -52,6 +53,7 @@ bench-more: $(VENV)/.tools
 	$(BIN)/python -m benchmarks.reading
 
 soak: $(VENV)/.tools
+	$(PYTEST) --long
 	$(BIN)/python -m soaks.kills
 	$(BIN)/python -m soaks.big_table
 	$(BIN)/python -m soaks.drifting_ids

@@ -15,6 +15,16 @@ settings.register_profile("seeded", derandomize=True, deadline=None, suppress_he
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--long", action="store_true", help="give randomised tests several times their usual rounds")
+
+
+@pytest.fixture
+def rounds(request):
+    """Choose between a test's usual number of rounds and that for `--long`."""
+    return lambda usual, long: long if request.config.getoption("--long") else usual
+
+
 @pytest.fixture
 def rng():
     flow.manual_seed(0)

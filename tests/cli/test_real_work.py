@@ -197,9 +197,10 @@ def test_a_run_that_dies_anywhere_resumes_with_the_same_bits(epochs, command, sh
 def test_a_signal_leaves_a_run_that_resumes(number, command, shop, tmp_path):
     options = ["train", shop / "train.csv", *RESUMABLE, "--epochs", 3, "--patience", 3, "--store", "cached_ssd"]
     command(*options, "--out", tmp_path / "whole")
-    options += ["--out", tmp_path / "run", "--checkpoint-every", 1 if number == signal.SIGKILL else 10]
+    options += ["--out", tmp_path / "run"]
+    often = ["--checkpoint-every", "1" if number == signal.SIGKILL else "10"]
     process = subprocess.Popen(
-        [sys.executable, "-m", "one_embedding", *map(str, options)], stderr=subprocess.PIPE, text=True
+        [sys.executable, "-m", "one_embedding", *map(str, options), *often], stderr=subprocess.PIPE, text=True
     )
     while not (tmp_path / "run/checkpoint/checkpoint.json").exists():
         assert process.poll() is None

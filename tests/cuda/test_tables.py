@@ -27,7 +27,7 @@ emulated_only = pytest.mark.skipif(flow.cuda.is_available(), reason="it needs th
 @pytest.mark.parametrize(
     "options", [{}, {"key_space": "per_table", "padding_idx": 0, "admit_after": 2, "admission_mb": 1}]
 )
-def test_a_steady_step_never_waits(options, deterministic, make_table, rng):
+def test_a_steady_step_never_waits(options, deterministic, make_table, rng, rounds):
     flow.use_deterministic_algorithms(deterministic)
     model = Model(make_table(8, tables=[{}] * 3, **options), 2, 3).to("cuda")
     optimizer = flow.optim.Adam(model.parameters())
@@ -45,7 +45,7 @@ def test_a_steady_step_never_waits(options, deterministic, make_table, rng):
     step(model.embedding, optimizer, [*range(300)] * 2)  # from here on, new keys find room
     train(3)
     rows, before = model.embedding.num_rows(), streams.waits.count
-    train(20)
+    train(rounds(8, long=20))
     assert streams.waits.count == before
     assert model.embedding.num_rows() > rows
     assert streams.waits.count > before

@@ -208,10 +208,9 @@ def small_files(monkeypatch):
 
 
 @pytest.mark.parametrize("machine", [Tables, BoundedTables])
-def test_all_stores_agree_with_a_dict(machine, small_files, device):
-    run_state_machine_as_test(
-        machine, settings=settings(max_examples=40 if device == "cpu" else 8, stateful_step_count=40)
-    )
+def test_all_stores_agree_with_a_dict(machine, small_files, device, rounds):
+    examples = rounds(15, long=100) if device == "cpu" else rounds(4, long=12)
+    run_state_machine_as_test(machine, settings=settings(max_examples=examples, stateful_step_count=40))
 
 
 @pytest.mark.parametrize(
@@ -222,8 +221,9 @@ def test_all_stores_agree_with_a_dict(machine, small_files, device):
         ("SmartDecayAdam", {"row_dtype": flow.float16, "max_age": 9, "admit_after": 2, "admission_mb": 1}),
     ],
 )
-def test_all_stores_give_the_same_bits_while_prefetching(name, options, small_files, device, make_table, rng):
-    keys, results = rng.zipf(1.2, (150 if device == "cpu" else 30, 40)) % 400, []
+def test_all_stores_give_the_same_bits_while_prefetching(name, options, small_files, device, make_table, rng, rounds):
+    steps = rounds(50, long=300) if device == "cpu" else rounds(15, long=50)
+    keys, results = rng.zipf(1.2, (steps, 40)) % 400, []
     for store in AVAILABLE_STORES:
         table = make_table(3 if options else 2, store=store, **options)
         optimizer = by_name(name)(table.parameters(), lr=0.1)

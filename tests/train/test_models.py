@@ -111,7 +111,7 @@ def test_outputs_and_gradients_follow_the_twin(name, dense, device, rng):
 @pytest.mark.parametrize(
     ("name", "options"), [("SGD", {"lr": 0.5}), ("Adagrad", {"lr": 0.2, "initial_accumulator_value": 0.1})]
 )
-def test_fifty_steps_of_dlrm_follow_the_twin(name, options, device, make_table, rng):
+def test_dlrm_follows_the_twin_step_by_step(name, options, device, make_table, rng, rounds):
     keys, table = (
         rng.integers(-(2**63), 2**63 - 1, 400),
         make_table(16, default_initializer=flow.make_normal_initializer(0, 0.3)),
@@ -120,7 +120,7 @@ def test_fifty_steps_of_dlrm_follow_the_twin(name, options, device, make_table, 
     w, twin_rows = twin_weights(model), torch.tensor(first_rows, requires_grad=True)
     optimizer = getattr(flow.optim, name)([table.shadow, *model.parameters()], **options)
     twin_optimizer = getattr(torch.optim, name)([twin_rows, *w.values()], **options)
-    for _ in range(50):
+    for _ in range(50 if device == "cpu" else rounds(10, long=50)):
         dense, rows = rng.standard_normal((64, 13), np.float32), rng.zipf(1.3, (64, 26)) % 400
         labels = np.float32(rows[:, :1] % 2)
         loss = flow.nn.BCEWithLogitsLoss()(model(Features(floats(dense), table(ids(keys[rows])))), floats(labels))
