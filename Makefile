@@ -14,9 +14,10 @@ $(VENV)/.product: pyproject.toml
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
-$(VENV)/.tools: $(VENV)/.product
+$(VENV)/.tools: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --no-compile --editable '.[test,lint]'
-	touch $@
+	touch $@ $(VENV)/.product
 
 $(VENV)/.peers: $(VENV)/.tools benchmarks/requirements-peers.txt
 	$(BIN)/pip install --quiet tensordict torchmetrics tqdm pyre-extensions iopath
