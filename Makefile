@@ -2,8 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 REPORT ?= gpu-check.md
 BIN := $(VENV)/bin
-# Tests start many processes, which must not each compile their imports.
-PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --quiet --numprocesses logical --maxprocesses 4 --dist worksteal
+# Tests start many processes, which must neither each compile their imports, nor spin on each other's cores when idle.
+SHARING := PYTHONDONTWRITEBYTECODE= OMP_WAIT_POLICY=PASSIVE OPENBLAS_THREAD_TIMEOUT=4
+PYTEST := $(SHARING) $(BIN)/pytest --quiet --numprocesses logical --maxprocesses 4 --dist worksteal
 
 .PHONY: setup demo test test-cuda lint api bench bench-more soak fuzz install-check gpu-check clean
 
