@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import json
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, Self, cast
 
@@ -16,7 +17,7 @@ from ..core.layouts import WHOLE, Layout
 from ..core.locality import locally
 from ..core.recording import needs_grad, record_joint
 from ..kernels import capture
-from ..kernels.arrays import Array, namespace
+from ..kernels.arrays import Array, fetch, namespace
 from ..nn.module import Module
 from ..nn.parameter import Parameter
 from ..ops.choosing import where
@@ -38,6 +39,10 @@ from .tables import Options, check_value_type, table_spec, whole_number
 
 _SNAPSHOT_KEY = "OneEmbeddingSnapshot"
 _OPTIONS_KEY = "OneEmbeddingKeyValueOptions"
+_AMBIGUOUS_TABLE_IDS = (
+    "pooled: a batch had as many ids as bags, so table_ids was read as one entry for each id. Read for each bag, it "
+    "names other tables. If it is for bags, pass it as bag_table_ids."
+)
 
 
 def _limits(max_rows: int | None, max_age: int | None, policy: str, least: int) -> Limits:
@@ -130,6 +135,7 @@ class Embedding(Module):
         self._table.limits = limits
         self.shadow = Parameter(zeros(1))
         self.shadow._rows = self._table
+        self._was_ambiguous: Array | None = None  # a GPU's verdict on `table_ids`, which the host has not waited for
 
     @property
     def storage_dim(self) -> int:
@@ -192,27 +198,39 @@ class Embedding(Module):
         mode: str = "sum",
         weights: Tensor | None = None,
         table_ids: Tensor | None = None,
+        *,
+        bag_table_ids: Tensor | None = None,
     ) -> Tensor:
         """Return a row for each bag `ids[offsets[b]:offsets[b + 1]]`: the "sum" or "mean" of its rows by `weights`.
 
-        An empty bag gives zeros. `table_ids` has one entry for each id, or else for each bag. Without it, bag b belongs
-        to table `b % num_tables`.
+        A mean leaves padding out, and a bag with no other id gives zeros. `bag_table_ids` has one entry for each bag.
+        `table_ids` has one for each id, or else for each bag. With neither, bag b belongs to table `b % num_tables`.
         """
-        layout, arguments = getattr(ids, "_layout", None), [_whole(one) for one in (ids, offsets, weights, table_ids)]
+        if table_ids is not None and bag_table_ids is not None:
+            raise OptionError("pooled: give table_ids or bag_table_ids, but not both.")
+        layout = getattr(ids, "_layout", None)
+        arguments = [_whole(one) for one in (ids, offsets, weights, table_ids, bag_table_ids)]
         with locally():
             pooled = self._pooled(mode, *arguments)
         pooled._layout = layout and layout.whole()
         return pooled
 
-    def _pooled(self, mode: str, ids: Tensor, offsets: Tensor, weights: Tensor | None, table_ids: Any) -> Tensor:
+    def _pooled(
+        self, mode: str, ids: Tensor, offsets: Tensor, weights: Tensor | None, table_ids: Any, bag_table_ids: Any
+    ) -> Tensor:
         xp, spec = namespace(self._flat_ids(ids, None)[0]), self._table.spec
-        bags = Bags.checked(ids, offsets, mode, weights)
-        if table_ids is None:
-            if spec.tables_differ or spec.key_space == "per_table":
+        bags = Bags.checked(ids, offsets, mode, weights, self.padding_idx)
+        tables_matter = spec.tables_differ or spec.key_space == "per_table"
+        if bag_table_ids is not None:
+            table_ids = bags.tables_of_ids(bag_table_ids)
+        elif table_ids is None:
+            if tables_matter:
                 table_ids = wrap(bags.for_each_id(xp.arange(len(offsets) - 1) % self.num_tables))
-        elif isinstance(table_ids, Tensor) and ids.shape != table_ids.shape == (len(offsets) - 1,):
-            same_device(ids, table_ids)
-            table_ids = wrap(bags.for_each_id(table_ids._array))
+        elif isinstance(table_ids, Tensor) and table_ids.shape == (len(offsets) - 1,):
+            if table_ids.shape != ids.shape:
+                table_ids = bags.tables_of_ids(table_ids)
+            elif tables_matter and len(ids) > 1:
+                self._note_ambiguity(bags.readings_differ(self._flat_ids(ids, table_ids)[1]))
         # A GPU's host does not know how many keys there are, so a row for each key would be no smaller there.
         by_key = xp is np and not needs_grad(bags.weights)
         rows, lookup = self._look_up(ids, table_ids, bags.sound, by_key)
@@ -220,6 +238,23 @@ class Embedding(Module):
             return for_products(pool(rows, bags.offsets, bags.scales()))[0]
         scales = zeros(0, dtype=dtypes.float32) if bags.weights is None else bags.weights
         return for_products(pool_keys(rows, lookup.batch.inverse, bags.offsets, scales))[0]
+
+    def _note_ambiguity(self, readings_differ: Array) -> None:
+        """Warn at once on the CPU. A GPU's answer is kept for a call that waits for the device anyway."""
+
+        def keep() -> None:
+            earlier = readings_differ if self._was_ambiguous is None else self._was_ambiguous
+            self._was_ambiguous = earlier | readings_differ
+
+        if namespace(readings_differ) is not np:
+            capture.on_every_replay(keep)
+        elif readings_differ:
+            warnings.warn(_AMBIGUOUS_TABLE_IDS, stacklevel=4)
+
+    def _warn_of_ambiguity(self) -> None:
+        verdict, self._was_ambiguous = self._was_ambiguous, None
+        if verdict is not None and fetch(verdict):
+            warnings.warn(_AMBIGUOUS_TABLE_IDS, stacklevel=3)
 
     def _has_rows(self, ids: Tensor) -> Tensor:
         return wrap(self._table.has_rows(self._flat_ids(ids, None)[0])).reshape(ids.shape)
@@ -286,6 +321,7 @@ class Embedding(Module):
     def save_snapshot(self, snapshot_name: str) -> None:
         """Save the rows, their optimizer state and the step, replacing any snapshot of that name atomically."""
         self._table.save_snapshot(snapshot_name)
+        self._warn_of_ambiguity()
 
     def load_snapshot(self, snapshot_name: str, *, reset_state: bool = False) -> None:
         """Replace the contents with a snapshot's. `reset_state` keeps its weights and drops its optimizer state."""
@@ -301,15 +337,18 @@ class Embedding(Module):
 
     def num_rows(self) -> int:
         """Return the number of distinct keys that have a row, over all ranks."""
+        self._warn_of_ambiguity()
         return self._table.num_rows()
 
     def stats(self) -> dict[str, Any]:
         """Return this rank's `rows`, `step`, `batch_bytes`, and each of the `tiers`' bytes, hits and misses."""
+        self._warn_of_ambiguity()
         return self._table.stats()
 
     def close(self) -> None:
         """Release the memory, the files and the path's lock. Nothing is saved."""
         self._table.close()
+        self._warn_of_ambiguity()
 
     def __enter__(self) -> Self:
         return self

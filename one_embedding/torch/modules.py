@@ -124,11 +124,17 @@ class Embedding(torch.nn.Module):
         mode: str = "sum",
         weights: torch.Tensor | None = None,
         table_ids: torch.Tensor | None = None,
+        *,
+        bag_table_ids: torch.Tensor | None = None,
     ) -> torch.Tensor:
         """Return a row for each bag `ids[offsets[b]:offsets[b + 1]]`: the "sum" or "mean" of its rows by `weights`."""
-        return self._look_up(
-            lambda own: self._inner.pooled(_ours(ids), _ours(offsets), mode, own, _ours(table_ids)), weights
-        )
+
+        def call(own_weights: Any) -> Tensor:
+            return self._inner.pooled(
+                _ours(ids), _ours(offsets), mode, own_weights, _ours(table_ids), bag_table_ids=_ours(bag_table_ids)
+            )
+
+        return self._look_up(call, weights)
 
     def prefetch(self, ids: torch.Tensor, table_ids: torch.Tensor | None = None) -> None:
         """Start bringing a later batch's rows into the cache."""

@@ -1,3 +1,5 @@
+import warnings
+
 import numpy as np
 import pytest
 import torch
@@ -5,6 +7,7 @@ import torch
 import one_embedding as flow
 from one_embedding.store.admission import Admission
 from one_embedding.store.batch import KeyBatch
+from tests.cuda.emulation import streams
 from tests.support import (
     MAIN_STORES,
     assert_close,
@@ -76,6 +79,88 @@ def test_bags_belong_to_tables_in_turn_unless_told(make_table):
         assert table.pooled(keys, offsets, table_ids=table_ids)[:, 0].tolist() == expected
     assert table.pooled(ids([]), ids([0, 0]), "mean").tolist() == [[0]]
     assert table.pooled(ids([]), ids([0]), "mean").shape == (0, 1)
+
+
+@pytest.mark.parametrize("key_type", [flow.int32, flow.int64])
+@pytest.mark.parametrize("weighting", ["none", "constant", "trained"])
+def test_a_mean_leaves_padding_out(weighting, key_type, make_table, rng):
+    keys, offsets = np.array([5, 2, 2, 2, 2, 2, 1, 2, 3, 1, 4, 0]), [0, 4, 4, 6, 10, 12]
+    table = make_table(3, padding_idx=2, key_type=key_type)
+    rows = torch.tensor(read(table, range(6)), requires_grad=True)
+    twin_weights = torch.tensor(np.float32(rng.uniform(1, 2, 12)), requires_grad=True)
+    weights = None if weighting == "none" else floats(twin_weights.tolist()).requires_grad_(weighting == "trained")
+    arguments = torch.tensor(keys), rows, torch.tensor(offsets)
+    options = {"padding_idx": 2, "include_last_offset": True}
+    if weights is None:
+        expected = torch.nn.functional.embedding_bag(*arguments, mode="mean", **options)
+    else:  # PyTorch has weights for sums only
+        sums = torch.nn.functional.embedding_bag(*arguments, mode="sum", per_sample_weights=twin_weights, **options)
+        expected = sums / torch.tensor([[1], [1], [1], [3], [2]])
+    found = table.pooled(ids(keys, key_type), ids(offsets), "mean", weights)
+    assert_close(found.numpy(), expected.detach())
+    assert not found.numpy()[1:3].any()
+    found.sin().sum().backward()
+    expected.sin().sum().backward()
+    flow.optim.SGD(table.parameters(), lr=1).step()
+    assert_close(read(table, range(6)), (rows - rows.grad).detach())
+    assert table.num_rows() == 5
+    if weighting == "trained":
+        assert_close(weights.grad.numpy(), twin_weights.grad)
+
+
+ONE_AND_TEN = [oe.make_table(oe.make_constant_initializer(value)) for value in (1, 10)]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("key_space", ["shared", "per_table"])
+@pytest.mark.parametrize("size", [0, 1, 2, 3])
+def test_bag_table_ids_is_for_bags_at_any_number_of_ids(size, key_space, make_table):
+    table = make_table(1, tables=ONE_AND_TEN, key_space=key_space)
+    found = table.pooled(ids(range(size)), ids([0, size, size]), bag_table_ids=ids([1, 0]))
+    assert (found.tolist(), table.num_rows()) == ([[10 * size], [0]], 0)
+
+
+def test_bad_bag_table_ids_are_refused(make_table):
+    table, bags = make_table(1, tables=ONE_AND_TEN), (ids([1, 2, 3]), ids([0, 1, 3]))
+    with pytest.raises(ValueError, match="not both"):
+        table.pooled(*bags, table_ids=ids([0, 1]), bag_table_ids=ids([0, 1]))
+    with pytest.raises(ValueError, match="each of the 2 bags"):
+        table.pooled(*bags, bag_table_ids=ids([0, 1, 1]))
+    for wrong in ([0, 1], floats([0, 1])):
+        with pytest.raises(TypeError, match="integer tensor"):
+            table.pooled(*bags, bag_table_ids=wrong)
+    with pytest.raises(ValueError, match="holds 2"):
+        table.pooled(*bags, bag_table_ids=ids([0, 2])).tolist()
+
+
+@pytest.mark.parametrize(
+    ("tables", "keys", "offsets", "table_ids", "expected", "warns"),
+    [
+        (ONE_AND_TEN, [1, 2], [0, 2, 2], [0, 1], [11, 0], True),
+        (ONE_AND_TEN, [1, 2], [0, 1, 2], [0, 1], [1, 10], False),  # one id in each bag
+        (ONE_AND_TEN, [1, 2], [0, 2, 2], [1, 1], [20, 0], False),
+        (ONE_AND_TEN, [1, 0], [0, 2, 2], [0, 1], [1, 0], False),  # only padding would change tables
+        (ONE_AND_TEN[:1] * 2, [1, 2], [0, 2, 2], [0, 1], [2, 0], False),  # tables that share rows and initializer
+    ],
+)
+def test_table_ids_warns_where_its_two_readings_differ(tables, keys, offsets, table_ids, expected, warns, make_table):
+    table = make_table(1, tables=tables, padding_idx=0)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        assert table.pooled(ids(keys), ids(offsets), table_ids=ids(table_ids))[:, 0].tolist() == expected
+        table.num_rows(), table.num_rows()
+    assert [warning.filename for warning in caught if "bag_table_ids" in str(warning.message)] == [__file__] * warns
+
+
+@pytest.mark.skipif(flow.cuda.is_available(), reason="it needs the stand-in's accounts")
+@pytest.mark.filterwarnings("ignore:.*bag_table_ids")
+@pytest.mark.parametrize("argument", ["table_ids", "bag_table_ids"])
+def test_a_padded_mean_never_waits_for_the_device(argument, make_table):
+    table = make_table(1, tables=ONE_AND_TEN, padding_idx=0)
+    for _ in range(2):  # the first pass sets the device up
+        before = streams.waits.count
+        table.pooled(ids([1, 0, 2]), ids([0, 2, 2, 3]), "mean", **{argument: ids([0, 1, 1])}).sum().backward()
+    assert streams.waits.count == before
 
 
 @pytest.mark.parametrize("offsets", [[1, 3], [0, 2], [0, 2, 1, 3], [0, 10**9, 3], [0, -5, 3]])

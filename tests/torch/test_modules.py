@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+import one_embedding as flow
 import one_embedding.torch as tables
 from tests.support import AVAILABLE_MAIN_STORES, STORES, assert_close, assert_same_rows, contents
 
@@ -89,20 +90,32 @@ def test_scaling_clipping_accumulation_and_autocast_reach_the_rows(make):
     assert models[0][0].stats()["step"] == 7
 
 
+@pytest.mark.parametrize("padding_idx", [None, 1, 3])
 @pytest.mark.parametrize("mode", ["sum", "mean"])
-def test_bags_follow_embedding_bag(mode, make):
-    table, ids, offsets = make(), torch.tensor([3, 1, 3, 7, 2]), torch.tensor([0, 3, 3, 5])
+def test_bags_follow_embedding_bag(mode, padding_idx, make):
+    table, ids, offsets = make(padding_idx=padding_idx), torch.tensor([3, 1, 3, 7, 1]), torch.tensor([0, 3, 3, 4, 5])
     rows = table(torch.arange(KEYS)).detach().clone().requires_grad_()
     own, other = (torch.arange(5.0, requires_grad=True) if mode == "sum" else None for _ in range(2))
     optimizer = tables.Optimizer(torch.optim.SGD(table.parameters(), lr=1), [table])
     found = table.pooled(ids, offsets, mode, own)
     expected = torch.nn.functional.embedding_bag(
-        ids, rows, offsets, mode=mode, per_sample_weights=other, include_last_offset=True
+        ids, rows, offsets, mode=mode, per_sample_weights=other, include_last_offset=True, padding_idx=padding_idx
     )
     found.square().sum().backward(), expected.square().sum().backward(), optimizer.step()
     assert_close(found.detach(), expected.detach())
     assert_close(table(torch.arange(KEYS)).detach(), (rows - rows.grad).detach())
     assert own is None or torch.allclose(own.grad, other.grad)
+
+
+def test_bags_name_their_tables(tmp_path):
+    options = [flow.make_table_options(flow.make_constant_initializer(value)) for value in (1, 10)]
+    table = tables.Embedding("ids", 1, torch.float32, torch.int64, options, STORES["device_mem"](tmp_path))
+    bags, named = (torch.tensor([1, 2]), torch.tensor([0, 2, 2])), torch.tensor([1, 0])
+    assert table.pooled(*bags, bag_table_ids=named).tolist() == [[20], [0]]
+    with pytest.warns(UserWarning, match="bag_table_ids"):
+        assert table.pooled(*bags, table_ids=named).tolist() == [[11], [0]]
+    with pytest.raises(ValueError, match="not both"):
+        table.pooled(*bags, table_ids=named, bag_table_ids=named)
 
 
 @pytest.mark.parametrize("saved", [True, False])
