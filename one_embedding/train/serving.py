@@ -15,6 +15,7 @@ import safetensors.numpy
 from ..core import generator
 from ..core.grad_mode import no_grad
 from ..embedding.frozen import FrozenEmbedding
+from ..kernels.forks import delaying_forks
 from ..ops.creation import from_numpy
 from ..serialization.checkpoints import read_arrays
 from ..store.errors import DamagedFileError
@@ -49,6 +50,7 @@ def _description(version: published.Version) -> Description:
 class Model:
     """A trained click model, on the CPU. Threads may share it."""
 
+    @delaying_forks()
     def __init__(self, folder: Path, network: Network | None) -> None:
         self._network, self._loading = network, threading.Lock()
         self._export = published.Follower(folder) if published.is_export(folder) else None
@@ -59,6 +61,7 @@ class Model:
                 self._model = self._run.open_model(Machine(), Progress(), network)
         self._current()
 
+    @delaying_forks()
     def _current(self) -> tuple[Run, ClickModel]:
         with self._loading:
             if self._export is not None and (version := self._export.current()) is not self._version:
@@ -79,6 +82,7 @@ class Model:
         """The names of what it predicts."""
         return list(self._current()[0].schema.labels)
 
+    @delaying_forks()
     @no_grad()
     def predict(self, columns: Any) -> np.ndarray:
         """Return each row's click probability: `(rows,)`, or with several labels `(rows, labels)`.

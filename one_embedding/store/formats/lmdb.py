@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from ...kernels.forks import delaying_forks
 from ..errors import DamagedFileError
 from ..files import digest_of, sync
 from ..rows import RowLayout, Rows
@@ -79,7 +80,7 @@ class LmdbFile:
         if status.st_size != entry["size"]:  # reading past a mapped file's end kills the process
             raise DamagedFileError(f"{path} is damaged: it was cut short or extended. Export it again.")
         identity = status.st_dev, status.st_ino, status.st_size
-        with _opening:
+        with delaying_forks(), _opening:
             file = _open[identity] = _open.get(identity) or cls(path, width)
         if file._width != width:
             raise DamagedFileError(f"{path} is damaged: its rows are not as wide as its export says.")
@@ -104,7 +105,7 @@ class LmdbFile:
     def find(self, keys: np.ndarray) -> Rows:
         """Return the rows and deletions that it has of these keys, in their order."""
         wanted = _as_bytes(keys.astype(">i8")).tolist() if len(keys) else []
-        with self._reading() as transaction:
+        with delaying_forks(), self._reading() as transaction:
             values = list(map(transaction.get, wanted))
         is_there = map(operator.is_not, values, itertools.repeat(None))
         return self._rows(list(itertools.compress(zip(wanted, values, strict=True), is_there)))

@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 
 from ...kernels.arrays import Array
+from ...kernels.forks import delaying_forks
 from ..progress import Progress
 from ..protocols import Located
 from ..recasting import widened
@@ -14,6 +15,7 @@ from .placed import PlacedRows
 
 
 class FrozenRows:
+    @delaying_forks()
     def __init__(self, snapshot: Snapshot, progress: Progress) -> None:
         self.dim, self.rows = snapshot.description.dim, snapshot.rows
         self._rows = PlacedRows(snapshot.description.layout)
@@ -24,6 +26,7 @@ class FrozenRows:
             progress.advance(segment.records)
         check_rows(snapshot, len(self._rows.index))
 
+    @delaying_forks()
     def get(self, keys: Array, ahead: bool = False) -> Located:
         located = self._rows.get(keys)
         return dataclasses.replace(
