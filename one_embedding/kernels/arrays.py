@@ -14,9 +14,11 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from . import capture
+from .threads import MULTIPLIES_PER_BYTE, is_in_task, run_products, serial_blas, split
 
 Array: TypeAlias = Any  # a NumPy or CuPy array; CuPy is optional, so its type cannot be named
 _HOST_TYPES = (np.ndarray, np.generic)
+_MATRICES_TO_SHARE = 16
 _INSTALL = "pip install 'cupy-cuda13x[ctk]', or 'cupy-cuda12x[ctk]' if nvidia-smi shows CUDA 12"
 
 
@@ -162,10 +164,39 @@ def to_device(array: Array, device: str, index: int | None, non_blocking: bool =
     return cupy(index).asarray(array, blocking=is_pinned(array) and not non_blocking)
 
 
+def _multiply_on_host(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Share a product among our threads. On BLAS's, its last bits would depend on what other callers are doing."""
+    if a.shape[-1] == 1:  # NumPy would leave BLAS for a slow loop
+        return np.multiply(a, b, order="C")
+    if is_in_task():
+        return a @ b
+    batch = a.shape[:-2] if a.shape[:-2] == b.shape[:-2] else np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    shape = (*batch, a.shape[-2], b.shape[-1])
+    traffic = math.prod(shape) * a.shape[-1] // MULTIPLIES_PER_BYTE + a.nbytes + b.nbytes
+    # Cut between whole matrices if there are enough, and otherwise across the longest dimension.
+    axis = shape.index(max(batch if math.prod(batch) >= _MATRICES_TO_SHARE else shape))
+    ranges = split(shape[axis], traffic // max(shape[axis], 1), tasks_per_thread=1)
+    if len(ranges) == 1:
+        with serial_blas():
+            return a @ b
+    if batch:
+        a, b = np.broadcast_to(a, batch + a.shape[-2:]), np.broadcast_to(b, batch + b.shape[-2:])
+    out = np.empty(shape, np.result_type(a, b))
+
+    def multiply(start: int, stop: int) -> None:
+        part = (slice(None),) * axis + (slice(start, stop),)
+        left = a if axis == len(batch) + 1 else a[part]
+        right = b if axis == len(batch) else b[part]
+        np.matmul(left, right, out=out[part])
+
+    run_products(multiply, ranges)
+    return out
+
+
 def multiply_matrices(a: Array, b: Array) -> Array:
     """Return `a @ b` for matrices or batches of them."""
     if isinstance(a, np.ndarray):
-        return np.multiply(a, b, order="C") if a.shape[-1] == 1 else a @ b  # NumPy would leave BLAS for a slow loop
+        return _multiply_on_host(a, b)
     if capture.state.recording is None:
         return a @ b
     out = cupy().empty((*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]), a.dtype)
@@ -175,4 +206,7 @@ def multiply_matrices(a: Array, b: Array) -> Array:
 
 def multiply_rows(a: Array, b: Array) -> Array:
     """Return the dot products of real vectors along the last dimension."""
-    return np.vecdot(a, b) if isinstance(a, np.ndarray) and a.shape[-1] > 1 else (a * b).sum(-1)
+    if isinstance(a, np.ndarray) and a.shape[-1] > 1:
+        with serial_blas():
+            return np.vecdot(a, b)
+    return (a * b).sum(-1)

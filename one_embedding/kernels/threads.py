@@ -17,10 +17,13 @@ from typing import Any
 
 import numpy as np
 
+from .forks import delaying_forks, work_for_callers
+
 _MIN_BYTES_PER_TASK = 512 * 1024  # below this, waking a thread costs more than it saves
 _HOST_BLOCK_BYTES, _DEVICE_BLOCK_BYTES = 2**20, 2**28
 _TASKS_PER_THREAD = 2  # lets a thread that started late, or shares its core, take less
 _DISK_THREADS, _READS_AHEAD = 16, 3
+MULTIPLIES_PER_BYTE = 8  # converts a product's size into the memory traffic that takes as long
 
 
 def _default_count(processes: int = 1) -> int:
@@ -29,13 +32,19 @@ def _default_count(processes: int = 1) -> int:
     return int(wanted) if wanted.isdecimal() and int(wanted) > 0 else cores
 
 
+class _Thread(threading.local):
+    is_in_task = False
+
+
+_thread = _Thread()
 _count = _default_count()
 _blas_lock = threading.Lock()
 _blas_users = 0
-_blas_limit: Any = None
+_blas_counts: list[int] = []  # each library's threads, for when the last user has left
 
 
 def _help(requests: SimpleQueue[tuple[Any, list[Callable[[], None]]]]) -> None:
+    work_for_callers()
     while True:
         turn, work = requests.get()
         if turn.acquire(blocking=False):  # or else its caller has finished alone
@@ -54,11 +63,27 @@ def _pool(workers: int, name: str = "kernel") -> SimpleQueue[tuple[Any, list[Cal
     return requests
 
 
+def _setter(library: Any) -> Callable[[int], object]:
+    """OpenBLAS's own pool has one size for the process, and threadpoolctl lets only one thread change it."""
+    if library.internal_api == "openblas" and library.threading_layer == "pthreads":
+        for prefix, suffix in itertools.product(("", "scipy_"), ("", "64_", "_64")):
+            if function := getattr(library.dynlib, f"{prefix}openblas_set_num_threads{suffix}", None):
+                return function
+    return library.set_num_threads
+
+
 @functools.cache
-def _blas() -> Any:
+def _blas() -> list[tuple[Callable[[], int], Callable[[int], object]]]:
+    """Return the functions that get and set each BLAS library's number of threads."""
     import threadpoolctl
 
-    return threadpoolctl.ThreadpoolController().select(user_api="blas")
+    libraries = threadpoolctl.ThreadpoolController().select(user_api="blas").lib_controllers
+    return [(library.get_num_threads, _setter(library)) for library in libraries]
+
+
+def _set_blas_threads(counts: Iterable[int]) -> None:
+    for (_, set_count), count in zip(_blas(), counts, strict=False):
+        set_count(count)
 
 
 os.register_at_fork(after_in_child=_pool.cache_clear)
@@ -71,11 +96,14 @@ def get_num_threads() -> int:
 
 def set_num_threads(num: int) -> None:
     """Set the number of threads for CPU kernels and matrix products."""
-    global _count
+    global _count, _blas_counts
     if not isinstance(num, int) or num < 1:
         raise ValueError(f"set_num_threads: expected a positive integer, got {num!r}.")
     _count = num
-    _blas().limit(limits=num)
+    with delaying_forks(), _blas_lock:
+        _blas_counts = [num] * len(_blas())
+        if _blas_users == 0:
+            _set_blas_threads(_blas_counts)
 
 
 def share_cores(processes: int) -> None:
@@ -160,19 +188,48 @@ def read_ahead(read: Callable[[Any], Any], places: Iterable[Any]) -> Iterator[An
 
 @contextlib.contextmanager
 def serial_blas() -> Iterator[None]:
-    """Keep BLAS on its caller's thread. Its own workers spin after each product, on the cores that ours need."""
-    global _blas_users, _blas_limit
-    with _blas_lock:
-        if _blas_users == 0:
-            _blas_limit = _blas().limit(limits=1)
-        _blas_users += 1
-    try:
-        yield
-    finally:
+    """Keep BLAS on its caller's thread.
+
+    Its own workers spin after each product, on the cores that ours need, and hang if a fork finds them at work. Their
+    number also changes a product's last bits. The limit may be the whole process's, so only the last user lifts it.
+    """
+    global _blas_users, _blas_counts
+    with delaying_forks():  # even a serial product takes a lock, for its buffer
         with _blas_lock:
-            _blas_users -= 1
             if _blas_users == 0:
-                _blas_limit.restore_original_limits()
+                _blas_counts = [get_count() for get_count, _ in _blas()]
+            _set_blas_threads(itertools.repeat(1))  # by every user, since MKL and OpenMP keep a limit for each thread
+            _blas_users += 1
+        try:
+            yield
+        finally:
+            with _blas_lock:
+                _blas_users -= 1
+                if _blas_users == 0:
+                    _set_blas_threads(_blas_counts)
+
+
+def run_products(work: Callable[[int, int], object], ranges: list[tuple[int, int]]) -> None:
+    """`run_ranges` for array code, which may call BLAS. It runs serial BLAS, and does not warn of overflows."""
+
+    def task(start: int, stop: int) -> None:
+        with serial_blas(), np.errstate(all="ignore"):
+            outer, _thread.is_in_task = _thread.is_in_task, True
+            try:
+                work(start, stop)
+            finally:
+                _thread.is_in_task = outer
+
+    if len(ranges) == 1:
+        task(*ranges[0])
+        return
+    with serial_blas():  # the workers delay no fork themselves
+        run_ranges(task, ranges)
+
+
+def is_in_task() -> bool:
+    """Say whether this thread is doing a range of `run_products`. Then BLAS is serial, and the work is shared out."""
+    return _thread.is_in_task
 
 
 def in_blocks(work: Callable[[slice], Any], array: Any, row_bytes: int) -> list[Any]:
@@ -185,9 +242,7 @@ def in_blocks(work: Callable[[slice], Any], array: Any, row_bytes: int) -> list[
     results: list[Any] = [None] * len(blocks)
 
     def run(number: int, _: int) -> None:
-        with np.errstate(all="ignore"):
-            results[number] = work(blocks[number])
+        results[number] = work(blocks[number])
 
-    with serial_blas():
-        run_ranges(run, [(number, number + 1) for number in range(len(blocks))])
+    run_products(run, [(number, number + 1) for number in range(len(blocks))])
     return results

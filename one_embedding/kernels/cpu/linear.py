@@ -8,13 +8,12 @@ import math
 import numpy as np
 
 from ..arrays import Array
-from ..threads import run_ranges, serial_blas, split
+from ..threads import MULTIPLIES_PER_BYTE, run_products, split
 from .jit import kernel
 from .lanes import LANES, load, store, where_less
 from .memory import empty
 
 _BLOCK_ROWS = 512
-_MULTIPLIES_PER_BYTE = 8  # converts a product's size into the memory traffic that takes as long
 
 
 @kernel
@@ -40,7 +39,7 @@ def _through_bias(gradient: Array, output: Array, relu: bool, masked: Array, bia
 
 
 def _shares(x: Array, weight: Array) -> list[tuple[int, int]]:
-    return split(len(x), weight.size // _MULTIPLIES_PER_BYTE + 4 * sum(weight.shape), tasks_per_thread=1)
+    return split(len(x), weight.size // MULTIPLIES_PER_BYTE + 4 * sum(weight.shape), tasks_per_thread=1)
 
 
 def _blocks(start: int, stop: int) -> list[slice]:
@@ -51,13 +50,11 @@ def linear(x: Array, weight: Array, bias: Array, relu: bool, out: Array) -> None
     """Set `out` to `x @ weight.T + bias`, through a ReLU if asked."""
 
     def forward(start: int, stop: int) -> None:
-        with np.errstate(all="ignore"):
-            for rows in _blocks(start, stop):
-                np.matmul(x[rows], weight.T, out=out[rows])
-                _add_bias(out[rows], bias, relu)
+        for rows in _blocks(start, stop):
+            np.matmul(x[rows], weight.T, out=out[rows])
+            _add_bias(out[rows], bias, relu)
 
-    with serial_blas():
-        run_ranges(forward, _shares(x, weight))
+    run_products(forward, _shares(x, weight))
 
 
 def linear_backward(
@@ -71,22 +68,20 @@ def linear_backward(
         weight_sum, bias_sum = sums[start]
         masked = empty((_BLOCK_ROWS, len(weight)), weight.dtype)
         product = empty(weight.shape, weight.dtype)
-        with np.errstate(all="ignore"):
-            for rows in _blocks(start, stop):
-                block = gradient[rows]
-                _through_bias(block, output[rows], relu, masked, bias_sum)
-                if relu:
-                    block = masked[: len(block)]
-                np.matmul(block.T, x[rows], out=weight_sum if rows.start == start else product)
-                if rows.start > start:
-                    weight_sum += product
-                if x_gradient is not None:
-                    # NumPy's matmul leaves BLAS when the inner dimension is one; dot does not.
-                    multiply = np.dot if len(weight) == 1 else np.matmul
-                    multiply(block, weight, out=x_gradient[rows])
+        for rows in _blocks(start, stop):
+            block = gradient[rows]
+            _through_bias(block, output[rows], relu, masked, bias_sum)
+            if relu:
+                block = masked[: len(block)]
+            np.matmul(block.T, x[rows], out=weight_sum if rows.start == start else product)
+            if rows.start > start:
+                weight_sum += product
+            if x_gradient is not None:
+                # NumPy's matmul leaves BLAS when the inner dimension is one; dot does not.
+                multiply = np.dot if len(weight) == 1 else np.matmul
+                multiply(block, weight, out=x_gradient[rows])
 
-    with serial_blas():
-        run_ranges(backward, shares)
+    run_products(backward, shares)
     (weight_gradient, bias_gradient), *others = sums.values()
     for weight_sum, bias_sum in others:
         weight_gradient += weight_sum
