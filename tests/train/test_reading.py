@@ -1,3 +1,4 @@
+import dataclasses
 import gzip
 
 import numpy as np
@@ -75,6 +76,95 @@ def test_values_become_scaled_numbers_and_keys(file):
 )
 def test_a_file_as_people_save_it_reads_as_the_clean_one(data, file):
     assert_same_examples(load(file(data))[1], load(file(CLEAN))[1])
+
+
+PAIRS = b"label,user,item\n1,u1,it1\n0,u2,it2\n"
+
+
+def read_for_a_run(file, data, trained_on=PAIRS, **roles):
+    """Return the ids that `predict` reads, column by column in order of name."""
+    schema = open_log(file(trained_on, "train.csv"), **roles)[0]
+    return Examples.join(list(Log([open_source(file(data), schema.form)], schema, labelled=False).read())).ids
+
+
+def ids_of(users, items):
+    return np.stack([oe.hash_keys("item", items), oe.hash_keys("user", users)], 1)
+
+
+@pytest.mark.parametrize("separator", [b",", b"\t"])
+@pytest.mark.parametrize(
+    "data",
+    [
+        b"item,user_id\nit1,u1\n",
+        b" Item ,\nit1,u1\n",
+        b"Clicks by day\nitem,user_id\nit1,u1\n",
+        b"item,user_id,y\nit1,u1,1\n",
+        b"label,item_id,user_id\n1,it1,u1\n",
+        b"a,item,user_id,b\n1,it1,u1,2\n",
+        b"item\nit1\n",
+    ],
+)
+def test_a_header_with_renamed_columns_is_refused(data, separator, file):
+    with pytest.raises(ValueError, match=r"log.csv has no column .*'(user|item)'"):
+        read_for_a_run(file, data.replace(b",", separator))
+
+
+def test_a_refusal_names_every_missing_column_that_is_needed(file):
+    form = dataclasses.replace(Roles(names=["label", "a", "b", "c", "d"]).form, optional=["c"])
+    with pytest.raises(ValueError, match=r"has no column 'a', 'd'\. .* line 2"):
+        open_source(file(b"Title\nB,x,y,z\n1,2,3,4\n"), form)
+    assert open_source(file(b"D,b,a,x\n1,2,3,4\n"), form).names == ["D", "b", "a", "x"]
+
+
+def test_a_header_need_not_have_the_columns_that_are_ignored(file):
+    found = read_for_a_run(file, b"row,user\n7,u1\n", ignore=["item"])
+    assert_equal(found[:, 0], oe.hash_keys("user", ["u1"]))
+
+
+@pytest.mark.parametrize(
+    ("data", "users", "items"),
+    [
+        (b"u1,it1\nu2,it2\n", ["u1", "u2"], ["it1", "it2"]),
+        (b"u1,click\nu2,c1\n", ["u1", "u2"], ["click", "c1"]),
+        (b"u1,it1\nu2,item\nu3,it3\n", ["u1", "u2", "u3"], ["it1", "item", "it3"]),
+        (b"1,u1,item\n0,u2,it2\n", ["u1", "u2"], ["item", "it2"]),
+    ],
+)
+def test_a_file_without_a_header_keeps_every_row(data, users, items, file):
+    assert_equal(read_for_a_run(file, data), ids_of(users, items))
+
+
+@pytest.mark.parametrize("title", [b"Report", b"Clicks by day,,", b"exported on,Monday", b"user,Ann", b",,", b"a b,c,"])
+def test_a_title_is_skipped_in_training_and_in_scoring(title, file):
+    expected = ids_of(["u1", "u2"], ["it1", "it2"])
+    assert_equal(load(file(title + b"\n" + PAIRS))[1].ids, expected)
+    assert_equal(read_for_a_run(file, title + b"\n" + PAIRS), expected)
+
+
+def test_a_padded_title_above_unlabelled_rows_is_skipped(file):
+    assert_equal(read_for_a_run(file, b"Clicks by day,\nitem,user\nit1,u1\n"), ids_of(["u1"], ["it1"]))
+
+
+@pytest.mark.parametrize(
+    ("data", "line"),
+    [
+        (b"u1,it1\nu2,it2\nuser,item\nu4,it4\n", 1),
+        (b"Title\n\nAnn Lee,it1\nuser,item\nu4,it4\n", 3),
+        (b"u1,\nuser,item\nu4,it4\n", 1),
+        (b"u1,it1\nuser,item\n", 1),
+        (b"u1,it1\n" + PAIRS, 1),
+        (b"-1,,it1\n" + PAIRS, 1),
+    ],
+)
+def test_a_row_above_the_header_is_refused(data, line, file):
+    with pytest.raises(ValueError, match=f"log.csv, line {line}: this could be a row"):
+        read_for_a_run(file, data)
+
+
+@pytest.mark.parametrize(("label", "values"), [("y", (b"1", b"0")), ("y=yes", (b"yes", b"no"))])
+def test_training_drops_no_row_above_the_header(label, values, file):
+    with pytest.raises(ValueError, match="line 1: this could be a row"):
+        load(file(b"%s,u1\ny,user\n%s,u2\n" % values), label=[label])
 
 
 def test_a_stray_quote_is_part_of_a_tab_separated_value(file):

@@ -25,6 +25,7 @@ class Form:
     known: Sequence[str] = ()  # further names that mark a line as the header
     has_header: bool | None = None
     fields: int | None = None  # of libsvm and libffm
+    optional: Sequence[str] | None = None  # the `columns` that a header may lack, besides labels. None: any of them
 
 
 @dataclass(frozen=True)
