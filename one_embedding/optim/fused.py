@@ -13,6 +13,8 @@ from ..core.grad_mode import enable_grad
 from ..core.layouts import SUM
 from ..kernels import codes, kernels_for
 from ..kernels.arrays import Array, namespace
+from ..store.stepping import RowRule
+from ..store.table import step_tables
 from .optimizer import Optimizer, Parameters, ParamGroup
 
 
@@ -67,13 +69,17 @@ class FusedOptimizer(Optimizer):
             self._update_all()
         return loss
 
-    def _update_all(self) -> None:
-        # Tables first: theirs is the part that can fail, and a second call then finishes the same step.
+    def _table_rules(self) -> dict[Any, RowRule]:
+        rules = {}
         for group in self.param_groups:
             for parameter in group.parameters:
                 if parameter._rows is not None:
                     rule = self._row_rule(group)
-                    parameter._rows.step(rule.code, rule.settings(group), rule.state)
+                    rules[parameter._rows] = RowRule(rule.code, rule.settings(group), rule.state)
+        return rules
+
+    def _update_all(self) -> None:
+        step_tables(self._table_rules())  # first, since theirs is the part that can fail
         self.state["step"] += 1
         step = np.array([self.state["step"]])
         for group in self.param_groups:

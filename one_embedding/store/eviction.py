@@ -1,17 +1,20 @@
 """Choosing the rows to forget. The choice depends only on keys and usage, so on neither the store nor the ranks."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from ..kernels import codes
+from ..transport.agreement import together
 from ..transport.mpi import announce
+from .index import KeyIndex
 
 POLICIES = ("lru", "lfu")
 _SLACK = 20  # a full table drops one row in so many, and is then left alone until it has filled again
 _SWEEPS_PER_AGE = 8
 _NOTHING = np.empty(0, np.int64)
+Usages = Iterable[tuple[np.ndarray, np.ndarray]]  # batches of keys, and of their rows' usage
 
 
 @dataclass(frozen=True)
@@ -68,7 +71,17 @@ class _Candidates:
         return np.concatenate([below, tied[tied <= _smallest(tied, wanted - _total(len(below)))]])
 
 
-def victims(usages: Iterable[tuple[np.ndarray, np.ndarray]], limits: Limits, step: int, rows: int) -> np.ndarray:
+def after_update(usages: Usages, keys: np.ndarray, usage: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yield the usages as they will be once these keys have that `usage`."""
+    updated = KeyIndex()
+    updated.assign(keys, np.zeros(len(keys), np.int64))
+    for stored_keys, stored_usage in usages:
+        others = np.flatnonzero(updated.find(np.ascontiguousarray(stored_keys)) < 0)
+        yield stored_keys.take(others), stored_usage.take(others, axis=0)
+    yield keys, usage
+
+
+def victims(scan: Callable[[], Usages], limits: Limits, step: int, rows: int) -> np.ndarray:
     """Return this rank's keys to erase, from one pass over their usage. `rows` counts those of all ranks."""
     excess = 0 if limits.max_rows is None else max(rows - limits.max_rows, 0)
     oldest, expired, candidates = (
@@ -76,14 +89,15 @@ def victims(usages: Iterable[tuple[np.ndarray, np.ndarray]], limits: Limits, ste
         [_NOTHING],
         _Candidates(excess),
     )
-    for keys, usage in usages:
-        worth = usage[:, codes.LAST_STEP].astype(np.int64)
-        old = np.flatnonzero(worth < oldest) if oldest > 0 else _NOTHING
-        expired.append(keys[old])
-        if excess:
-            if limits.policy == "lfu":
-                worth |= usage[:, codes.UPDATE_COUNT].clip(max=2**31 - 2).astype(np.int64) << 32
-            worth[old] = 2**63 - 1
-            candidates.add(worth, keys)
+    with together("reading the usage of rows"):
+        for keys, usage in scan():
+            worth = usage[:, codes.LAST_STEP].astype(np.int64)
+            old = np.flatnonzero(worth < oldest) if oldest > 0 else _NOTHING
+            expired.append(keys[old])
+            if excess:
+                if limits.policy == "lfu":
+                    worth |= usage[:, codes.UPDATE_COUNT].clip(max=2**31 - 2).astype(np.int64) << 32
+                worth[old] = 2**63 - 1
+                candidates.add(worth, keys)
     more = excess - _total(sum(map(len, expired)))
     return np.concatenate([*expired, candidates.least(more) if more > 0 else _NOTHING])

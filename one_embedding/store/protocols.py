@@ -26,7 +26,7 @@ class Located:
 class Store(Protocol):
     """Keys are distinct and padded, with `count` of them in use. A call that raises has changed no row.
 
-    A `Located` is valid until the next `commit`, `erase` or `widen`.
+    A `Located` is valid until the next `commit`, `erase`, `drop` or `widen`.
     """
 
     @property
@@ -44,11 +44,20 @@ class Store(Protocol):
     def claim(self, keys: Array, count: Array, located: Located) -> Located:
         """Give every key a slot. The caller fills the new ones, whose usage is zero, and then commits."""
 
-    def commit(self, keys: Array, found: Located, updated: Located) -> None:
-        """Keep the rows that kernels have updated, given the results of `locate` and `claim`, less any slot of -1."""
+    def commit(self, keys: Array, found: Located, updated: Located, must_succeed: bool) -> None:
+        """Keep the rows that kernels have updated, given the results of `locate` and `claim`, less any slot of -1.
+
+        If it `must_succeed`, rows that the disk refuses stay in memory until `catch_up`.
+        """
+
+    def catch_up(self) -> None:
+        """Write the rows that a commit had to keep in memory. It comes before the next commit."""
 
     def erase(self, keys: np.ndarray) -> object:
         """Forget the rows of these keys, which are on the host and not padded."""
+
+    def drop(self, keys: np.ndarray) -> None:
+        """`erase` keys that all have rows. It opens, reads and writes no file, so no disk can make it fail."""
 
     def usages(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Yield every row's key and usage, on the host."""
@@ -85,7 +94,7 @@ class Tier(Protocol):
 
 
 class Backing(Tier, Protocol):
-    """The lowest tier. Beyond `get`, `put` and `erase`, it is called with no cache above it holding a change."""
+    """The lowest tier. Beyond `get`, `put`, `erase` and `drop`, it is called with no change left in a cache."""
 
     @property
     def layout(self) -> RowLayout: ...
@@ -95,6 +104,9 @@ class Backing(Tier, Protocol):
 
     def erase(self, keys: np.ndarray) -> np.ndarray:
         """Forget rows, whatever the caches hold, and say which keys had one."""
+
+    def drop(self, keys: np.ndarray) -> None:
+        """Forget any rows of these keys, without using a file."""
 
     def usages(self, rows: int) -> Iterator[tuple[np.ndarray, np.ndarray]]: ...
 

@@ -1,7 +1,6 @@
 """A table of which each rank holds one shard."""
 
 import dataclasses
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -13,9 +12,11 @@ from ..transport.world import RANK, WORLD_SIZE
 from . import catalog, discovery
 from .batch import Gradient, KeyBatch
 from .persistent import PersistentTable
+from .protocols import Store
 from .routing import Route
 from .sharding import OneShard, shard_of
 from .snapshot import RowSource, Snapshot
+from .stepping import RowRule, Step
 from .table import Lookup
 
 
@@ -29,6 +30,7 @@ class ShardedTable(PersistentTable):
         self._unsent: list[Gradient] = []
         self._unsent_batches: list[KeyBatch] = []
         self._last_read: tuple[np.ndarray, Lookup] | None = None  # the keys that arrived, and what was found for them
+        self._last_rule: RowRule | None = None  # since the last load
         super().__init__(*args)
 
     def _key_rule(self, key_type: str) -> str:
@@ -91,10 +93,19 @@ class ShardedTable(PersistentTable):
             self._deliver_gradients()
             return super().summed_gradient()
 
-    def step(self, rule: int, settings: Array, state: Mapping[str, float]) -> None:
-        with self._turn():
-            self._deliver_gradients()
-            super().step(rule, settings, state)
+    def _prepare_step(self, store: Store, rule: RowRule) -> tuple[Step, np.ndarray] | None:
+        self._deliver_gradients()
+        if self._gradients and store.layout.state_suits(tuple(rule.state)):
+            self._last_rule = rule
+        return super()._prepare_step(store, rule)
+
+    def snapshot(self) -> Snapshot:
+        with self._turn() as store:
+            # A step that failed may have added the optimizer's state on some ranks only, and shards must be alike.
+            with together("adding an optimizer's state"):
+                if self._last_rule is not None:
+                    self._fit_state(store, self._last_rule)
+            return super().snapshot()
 
     def clear_gradient(self) -> None:
         with self.lock:
@@ -128,6 +139,7 @@ class ShardedTable(PersistentTable):
         identity = source.description.snapshot_id if isinstance(source, Snapshot) else source.rows
         check_same("the snapshot to load", {"its identity": identity, "reset_state": reset_state})
         super().load(source, reset_state)
+        self._last_rule = None
 
     def _is_cut_as_here(self, source: RowSource) -> bool:
         return source.description.stored_key_type == self._key_rule(source.description.key_type)

@@ -1,6 +1,7 @@
-"""One optimizer step on a batch's rows, wherever they are stored."""
+"""One optimizer step on a batch's rows, wherever they are stored. Preparing it changes nothing."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,18 @@ from ..kernels.arrays import Array, fetch, namespace
 from ..transport.mpi import announce
 from .batch import Gradient
 from .protocols import Located, Store
+from .rows import RowLayout
 from .spec import TableSpec
+
+
+class RowRule(NamedTuple):
+    code: int
+    settings: Array
+    state: Mapping[str, float]  # each field's value in a new row
+
+    def first_state(self, dim: int) -> np.ndarray:
+        widths = RowLayout(dim, tuple(self.state)).field_widths
+        return np.repeat(np.array(list(self.state.values()), np.float32), widths)
 
 
 class Step(NamedTuple):
@@ -21,30 +33,69 @@ class Step(NamedTuple):
     first_state: Array  # of a new row
     gradient: Gradient
     refused: Array | None  # the new keys that get no row yet
+    found: Located
+    runs: tuple[Array, Array]
+    staged: tuple[Located, Array] | None = None  # 16-bit rows as they will be stored, and whether they diverged
 
-    def take(self, store: Store, found: Located, diverged: Array) -> None:
-        """Change the store, or raise and leave it as it was."""
-        batch, gradient = self.gradient.batch, self.gradient
-        if self.rule == codes.ROW_WISE_ADAGRAD:  # it writes to the sums, which a failed step must leave alone
-            gradient = Gradient(batch, gradient.values.copy(), True) if gradient.is_summed else gradient.summed()
+    @classmethod
+    def prepared(
+        cls,
+        spec: TableSpec,
+        rule: RowRule,
+        number: int,
+        gradient: Gradient,
+        refused: Array | None,
+        found: Located,
+    ) -> "Step":
+        if rule.code == codes.ROW_WISE_ADAGRAD:  # it writes to the sums, which a failed step must leave alone
+            gradient = (
+                Gradient(gradient.batch, gradient.values.copy(), True) if gradient.is_summed else gradient.summed()
+            )
         runs = gradient.runs()  # before the claim, since it may run out of memory
-        if self.spec.row_dtype == "float32":
-            rows = self._claim(store, found)
-            self._update(gradient, runs, found, rows, diverged)
+        step = cls(spec, rule.code, rule.settings, number, rule.first_state(spec.dim), gradient, refused, found, runs)
+        if spec.row_dtype == "float32":
+            return step
+        return step._replace(staged=step._staged(RowLayout(spec.dim, tuple(rule.state), spec.row_dtype).width))
+
+    def new_rows(self) -> int:
+        """Count the keys that will get a row."""
+        batch, xp = self.gradient.batch, namespace(self.found.slots)
+        slots = self._unless_refused(kernels_for(batch.keys).used(self.found.slots, batch.count), 0)
+        return int(fetch(((slots < 0) & (xp.arange(len(slots)) < batch.count)).sum()))
+
+    def usage_afterwards(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the keys that will be updated, and the usage that the kernels will give them, on the host."""
+        batch, xp = self.gradient.batch, namespace(self.found.slots)
+        count = int(fetch(batch.count)[0])
+        before = xp.zeros((count, 2), np.uint32)
+        kernels_for(before).copy_rows(self.found.usage, self.found.slots[:count], before, xp.arange(count))
+        keys, usage = fetch(batch.keys[:count]), fetch(before)
+        usage[:, codes.LAST_STEP] = self.number
+        usage[:, codes.UPDATE_COUNT] += usage[:, codes.UPDATE_COUNT] < codes.MAX_USAGE
+        if self.refused is None:
+            return keys, usage
+        admitted = ~fetch(self.refused[:count])
+        return keys[admitted], usage[admitted]
+
+    def take(self, store: Store, diverged: Array, must_succeed: bool) -> None:
+        """Change the store, or raise and leave it as it was."""
+        rows = self._claim(store)
+        if self.staged is None:
+            self._update(rows, diverged)
         else:
-            staged = self._staged(gradient, runs, found, store.layout.width, diverged)
-            rows, kernels = self._claim(store, found), kernels_for(staged.values)
+            (staged, has_diverged), kernels = self.staged, kernels_for(rows.values)
             kernels.copy_rows(staged.values, staged.slots, rows.values, rows.slots)
             kernels.copy_rows(staged.usage, staged.slots, rows.usage, rows.slots)
-        store.commit(batch.keys, found, rows)
+            diverged |= has_diverged
+        store.commit(self.gradient.batch.keys, self.found, rows, must_succeed)
 
     def _unless_refused(self, slots: Array, instead: int) -> Array:
         return (
             slots if self.refused is None else namespace(slots).where(self.refused, instead, slots[: len(self.refused)])
         )
 
-    def _claim(self, store: Store, found: Located) -> Located:
-        batch = self.gradient.batch
+    def _claim(self, store: Store) -> Located:
+        batch, found = self.gradient.batch, self.found
         if self.refused is None:
             return store.claim(batch.keys, batch.count, found)
         rows = store.claim(
@@ -52,11 +103,9 @@ class Step(NamedTuple):
         )
         return dataclasses.replace(rows, slots=self._unless_refused(rows.slots, -1))
 
-    def _update(
-        self, gradient: Gradient, runs: tuple[Array, Array], found: Located, rows: Located, diverged: Array
-    ) -> None:
-        batch, kernels, rule, settings = gradient.batch, kernels_for(rows.values), self.rule, self.settings
-        known = self._unless_refused(found.slots, 0)
+    def _update(self, rows: Located, diverged: Array) -> None:
+        gradient, kernels, rule, settings = self.gradient, kernels_for(rows.values), self.rule, self.settings
+        batch, known = gradient.batch, self._unless_refused(self.found.slots, 0)
         self.spec.write_initial_rows(
             batch.keys, batch.count, batch.tables, known, self.first_state, rows.slots, rows.values
         )
@@ -65,15 +114,14 @@ class Step(NamedTuple):
             rule, settings = codes.SGD, settings.copy()
             settings[[codes.GRADIENT_SCALE, codes.WEIGHT_DECAY]] = 1, 0
         kernels.update_rows(
-            rule, settings, np.array([self.number]), gradient.values, *runs, batch.count,
+            rule, settings, np.array([self.number]), gradient.values, *self.runs, batch.count,
             rows.slots, rows.values, rows.usage, diverged,
         )  # fmt: skip
 
-    def _staged(
-        self, gradient: Gradient, runs: tuple[Array, Array], found: Located, width: int, diverged: Array
-    ) -> Located:
+    def _staged(self, width: int) -> tuple[Located, Array]:
         """Update 16-bit rows in a float32 copy, and return their stored form."""
-        spec, batch, kernels, xp = self.spec, gradient.batch, kernels_for(found.slots), namespace(found.slots)
+        spec, batch, found = self.spec, self.gradient.batch, self.found
+        kernels, xp = kernels_for(found.slots), namespace(found.slots)
         slots, form = batch.in_use(found.slots), (spec.dim, spec.row_dtype == "bfloat16")
         order, flags = batch.in_use(self._unless_refused(xp.arange(len(slots)), -1)), xp.zeros(2, np.bool_)
         values = kernels.empty((len(slots), spec.dim + len(self.first_state)), np.float32)
@@ -83,7 +131,7 @@ class Step(NamedTuple):
         )
         kernels.unpack_rows(found.values, slots, *form, wide.values)
         kernels.copy_rows(found.usage, slots, wide.usage, order)
-        self._update(gradient, runs, found, wide, flags[:1])
+        self._update(wide, flags[:1])
         kernels.pack_rows(
             wide.values, batch.keys, order, *form, (spec.seed * (2**32 + 15) + self.number) % 2**63, packed, flags[1:]
         )
@@ -92,5 +140,4 @@ class Step(NamedTuple):
                 f"This step would give the table {spec.name!r} a weight that {spec.row_dtype} cannot hold, so it was "
                 "not taken. Call zero_grad(), and lower the rate or clip the gradients."
             )
-        diverged |= flags[:1]
-        return Located(packed, wide.usage, order)
+        return Located(packed, wide.usage, order), flags[:1]

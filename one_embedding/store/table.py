@@ -18,8 +18,8 @@ from ..transport.mpi import announce, share
 from ..transport.world import WORLD_SIZE
 from .admission import FILE_NAME as ADMISSION_FILE
 from .admission import Admission
-from .batch import Gradient, KeyBatch
-from .eviction import Limits, victims
+from .batch import NOTHING, Gradient, KeyBatch
+from .eviction import Limits, after_update, victims
 from .files import new_id
 from .loading import layout_for_loading, state_conflict, with_unpacked_steps
 from .manifest import Description
@@ -28,7 +28,7 @@ from .recasting import recast
 from .rows import RowLayout
 from .snapshot import RowSource, Shard, Snapshot
 from .spec import TableSpec
-from .stepping import Step
+from .stepping import RowRule, Step
 
 _ERASED_AT_ONCE = 1 << 20
 
@@ -186,30 +186,48 @@ class Table:
 
     def step(self, rule: int, settings: Array, state: Mapping[str, float]) -> None:
         """Update the rows that have gradients, and use those up. `state` gives each field's value in a new row."""
-        with self._turn() as store:
-            if not self._gradients:
-                return
-            if self._step >= codes.MAX_USAGE:
-                raise OverflowError(f"The table {self.spec.name!r} has reached its limit of {codes.MAX_USAGE:,} steps.")
-            widths = RowLayout(self.spec.dim, tuple(state)).field_widths
-            first_state = np.repeat(np.array(list(state.values()), np.float32), widths)
-            self._fit_state(store, tuple(state), first_state)
+        step_tables({self: RowRule(rule, settings, state)})
+
+    def _prepare_step(self, store: Store, rule: RowRule) -> tuple[Step, np.ndarray] | None:
+        """Return the step, and the keys to evict after it. This changes no row, and raises on all ranks or none."""
+        if not self._gradients:
+            return None
+        if self._step >= codes.MAX_USAGE:
+            raise OverflowError(f"The table {self.spec.name!r} has reached its limit of {codes.MAX_USAGE:,} steps.")
+        with together(f"preparing a step of {self.spec.name!r}"):
+            store.catch_up()
+            self._fit_state(store, rule)
             gradient = Gradient.total(self._gradients)
             if self._lookup is not None and self._lookup.version == self._version:
                 found = self._lookup.located
             else:
                 found = store.locate(gradient.batch.keys, gradient.batch.count, pin=False)
-            refused = self._refused(gradient.batch, found)
-            self._version += 1
-            Step(self.spec, rule, settings, self._step + 1, first_state, gradient, refused).take(
-                store, found, self._diverged
-            )
-            self._step += 1
-            self.clear_gradient()
-            if self._admission is not None:
-                self._admission.age(self._step)
-            if due := self.limits.due(self._step, 0 if self.limits.max_rows is None else self.num_rows()):
-                self.evict(due)
+        step = Step.prepared(self.spec, rule, self._step + 1, gradient, self._refused(gradient.batch, found), found)
+        return step, self._victims_after(store, step)
+
+    def _victims_after(self, store: Store, step: Step) -> np.ndarray:
+        """Choose them ahead of the step, since the scan first writes the caches down, and so needs the disk."""
+        rows = 0
+        if self.limits.max_rows is not None:
+            raise_faults()
+            rows = sum(announce(f"counting the rows of {self.spec.name!r}", len(store) + step.new_rows()))
+        due = self.limits.due(step.number, rows)
+        if due is None:
+            return NOTHING
+        return victims(lambda: after_update(store.usages(), *step.usage_afterwards()), due, step.number, rows)
+
+    def _take_step(self, store: Store, step: Step, evicted: np.ndarray, must_succeed: bool) -> None:
+        self._version += 1
+        step.take(store, self._diverged, must_succeed)
+        self._step += 1
+        self.clear_gradient()
+        self._drop(store, evicted)
+        if self._admission is not None:
+            self._admission.age(self._step)
+
+    def _drop(self, store: Store, keys: np.ndarray) -> None:
+        for start in range(0, len(keys), _ERASED_AT_ONCE):
+            store.drop(keys[start : start + _ERASED_AT_ONCE])
 
     def _refused(self, batch: KeyBatch, found: Located) -> Array | None:
         if self._admission is None or self._caller_admits:
@@ -244,15 +262,20 @@ class Table:
             rows = self.num_rows()
             if limits.max_age is None and (limits.max_rows is None or rows <= limits.max_rows):
                 return 0
-            return self._erase(victims(store.usages(), limits, self._step, rows))
+            keys = victims(store.usages, limits, self._step, rows)
+            self._version += 1
+            self._drop(store, keys)
+            return sum(announce("evicting rows", len(keys)))
 
-    def _fit_state(self, store: Store, fields: tuple[str, ...], first_state: Array) -> None:
-        held = store.layout
+    def _fit_state(self, store: Store, rule: RowRule) -> None:
+        held, fields = store.layout, tuple(rule.state)
         if held.state != fields:
             if not held.state_suits(fields):
                 raise state_conflict(f"The table {self.spec.name!r}", held.state, fields)
             self._version += 1
-            store.widen(dataclasses.replace(held, state=fields), first_state[sum(held.field_widths) :])
+            store.widen(
+                dataclasses.replace(held, state=fields), rule.first_state(self.spec.dim)[sum(held.field_widths) :]
+            )
 
     @property
     def steps_taken(self) -> int:
@@ -358,3 +381,23 @@ class Table:
             self.clear_gradient()
             if store is not None:
                 store.close()
+
+
+def step_tables(rules: Mapping[Table, RowRule]) -> None:
+    """Step and evict every table on every rank or, if a disk fails or a weight overflows, none.
+
+    Whatever may raise is done first, for all tables. After that only storing the updated rows needs the disk. The
+    first table of a lone rank may still raise there, since nothing has changed yet. Any other keeps what the disk
+    refuses in memory, and its next step or save raises unless it can write that.
+    """
+    with contextlib.ExitStack() as turns:
+        # One order of locks for all threads, so that no two wait for each other.
+        stores = {table: turns.enter_context(table._turn()) for table in sorted(rules, key=id)}
+        ready = []
+        for table, rule in rules.items():
+            if prepared := table._prepare_step(stores[table], rule):
+                ready.append((table, *prepared))
+        if WORLD_SIZE == 1:  # tiered stores go first, so that a full disk shows at once where it can
+            ready.sort(key=lambda entry: not entry[1].found.is_copy)
+        for number, (table, step, evicted) in enumerate(ready):
+            table._take_step(stores[table], step, evicted, must_succeed=number > 0 or WORLD_SIZE > 1)

@@ -11,6 +11,7 @@ from ..embedding.optimizers import RowWiseAdagrad
 from ..optim.algorithms import SGD, Adagrad, Adam, AdamW
 from ..optim.fused import FusedOptimizer
 from ..store.errors import OptionError
+from ..store.table import step_tables
 from .modules import Embedding
 
 _KINDS: dict[type, type[FusedOptimizer]] = {
@@ -70,10 +71,16 @@ class Optimizer(torch.optim.Optimizer):
         """Update the rows, and then the other parameters."""
         with torch.enable_grad():
             loss = None if closure is None else closure()
+        rules = {}
+        for embedding in self.embeddings:
+            rules.update(self._for_rows(embedding)._table_rules())
         for embedding in self.embeddings:
             embedding._follow_shadow()
-            self._for_rows(embedding).step()
-            embedding.shadow.grad = None
+            if embedding.shadow.grad is not None:  # should the step fail, zero_grad must still reach the rows
+                embedding._shown = embedding.shadow.grad.clone()
+        step_tables(rules)
+        for embedding in self.embeddings:
+            embedding.shadow.grad = embedding._shown = None
         self.optimizer.step()
         return loss
 

@@ -40,6 +40,10 @@ def test_the_number_of_ranks_changes_only_rounding_and_the_store_nothing(ranks, 
         assert_same_rows(rows, results.get(f"{name.split()[0]} device_mem", [rows])[0])
 
 
+def test_a_full_disk_on_one_rank_fails_a_step_on_all_and_changes_nothing(tmp_path):
+    output(2, *PYTHON, "-m", "tests.ranks.programs.full_disk", tmp_path)
+
+
 def test_a_snapshot_of_three_ranks_loads_bit_for_bit_on_any_number(tmp_path):
     output(3, *SNAPSHOTS, "save", tmp_path)
     for ranks in (1, 2, 3):

@@ -1,9 +1,14 @@
 """A disk that can fail, and that knows what would survive a loss of power."""
 
+import contextlib
 import errno
 import os
+import resource
+import signal
 import stat
+import sys
 from pathlib import Path
+from unittest import mock
 
 
 class FaultyDisk:
@@ -61,6 +66,19 @@ class FaultyDisk:
         for descriptor in self._held:
             os.close(descriptor)
         self._held.clear()
+
+
+@contextlib.contextmanager
+def no_room():
+    """Make every write past a file's first bytes fail, in RocksDB too."""
+    before, handler = resource.getrlimit(resource.RLIMIT_FSIZE), signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100, before[1]))
+    try:
+        with mock.patch.object(sys, "dont_write_bytecode", True):  # an import would leave a file that is cut short
+            yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+        signal.signal(signal.SIGXFSZ, handler)
 
 
 def write_tree(path, tree):

@@ -1,8 +1,6 @@
 import contextlib
 import itertools
-import resource
 import shutil
-import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -25,7 +23,8 @@ from tests.support import (
     write_snapshot,
 )
 
-from .disk import FaultyDisk, write_tree
+from .disk import FaultyDisk, no_room, write_tree
+from .full_disks import LIMITS, Run, assert_alike, train_through_full_disks
 
 
 def weights_in(path):
@@ -92,18 +91,6 @@ def test_a_write_of_three_shards_survives_a_failure_of_each_call(tmp_path):
     assert fail_each_call(tmp_path, prepare) >= 36
 
 
-@contextlib.contextmanager
-def no_room():
-    """Make every write past a file's first bytes fail, in RocksDB too."""
-    before, handler = resource.getrlimit(resource.RLIMIT_FSIZE), signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (100, before[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, before)
-        signal.signal(signal.SIGXFSZ, handler)
-
-
 @pytest.mark.parametrize("store", ["log", "log, two caches", "rocksdb"])
 def test_a_full_disk_raises_keeps_the_table_and_works_on_retry(store, make_table, tmp_path, monkeypatch):
     monkeypatch.setattr(rocks, "_BUFFER_BYTES", 1000)
@@ -129,6 +116,40 @@ def test_a_full_disk_raises_keeps_the_table_and_works_on_retry(store, make_table
         optimizer.step()
     table.save_snapshot("saved")
     assert_same_rows(saved_rows(tmp_path / "table", "saved"), contents(twin))
+
+
+@pytest.mark.parametrize("limits", LIMITS)
+@pytest.mark.parametrize(
+    "stores", [["log"], ["log, no room"], ["rocksdb"], ["device_mem", "cached_host_mem", "log, two caches"]], ids=str
+)
+def test_a_step_on_a_full_disk_changes_nothing_and_can_be_repeated(stores, limits, tmp_path):
+    assert train_through_full_disks(tmp_path, stores, LIMITS[limits])
+
+
+@pytest.mark.parametrize("limits", ["no limit", "both, 16 bits"])
+def test_rows_that_a_later_table_cannot_write_wait_in_memory(limits, device, tmp_path):
+    assert train_through_full_disks(tmp_path, ["cached_host_mem", "log"], LIMITS[limits])
+
+
+@pytest.mark.parametrize("store", ["log", "rocksdb"])
+def test_evicting_and_erasing_need_no_room_once_the_rows_are_written(store, make_table):
+    table, twin = make_table(store=store), make_table()
+    for each in (table, twin):
+        step(each, flow.optim.SGD(each.parameters()), range(500))
+        each.save_snapshot("saved")
+        with no_room():
+            assert (each.evict(300), each.erase(ids(range(150, 250))), each.erase(ids([249, 250]))) == (200, 50, 1)
+        step(each, flow.optim.SGD(each.parameters()), range(190, 210))
+    assert_same_rows(contents(table), contents(twin))
+
+
+def test_an_overflow_in_one_table_leaves_the_others_as_they_were(make_table):
+    run, twin = (Run([make_table(), make_table(row_dtype=flow.float16)]) for _ in range(2))
+    run.backward(range(10))
+    run.optimizer.param_groups[0]["lr"] = 1e9
+    with pytest.raises(OverflowError):
+        run.optimizer.step()
+    assert_alike(run, twin)
 
 
 def test_a_few_kills_lose_no_acknowledged_snapshot():

@@ -8,6 +8,7 @@ import torch
 
 import one_embedding as flow
 import one_embedding.torch as tables
+from tests.store.disk import no_room
 from tests.support import AVAILABLE_MAIN_STORES, STORES, assert_close, assert_same_rows, contents
 
 KEYS, DIM = 30, 4
@@ -138,6 +139,28 @@ def test_a_state_dict_holds_the_rows(saved, make, tmp_path):
     models[1].load_state_dict(state[0]), optimizers[1].load_state_dict(state[1])
     train(1, batches()[1:])
     assert_same_rows(*(contents(model[0]._inner) for model in models))
+
+
+@pytest.mark.parametrize("dropped", [False, True])
+def test_a_step_that_meets_a_full_disk_can_be_repeated_or_dropped(dropped, make):
+    results = []
+    for is_full in (False, True):
+        both, dense = [make(max_rows=300), make("log", max_rows=300)], torch.nn.Parameter(torch.ones(DIM))
+        parameters = [dense, *(table.shadow for table in both)]
+        optimizer = tables.Optimizer(torch.optim.Adam(parameters, lr=0.1), both)
+        for number in range(4):
+            optimizer.zero_grad()
+            sum((table(torch.arange(200) + 150 * number) * dense).square().sum() for table in both).backward()
+            torch.nn.utils.clip_grad_norm_(parameters, 0.1)
+            if number == 2 and is_full:
+                with no_room(), pytest.raises(OSError, match="File too large"):
+                    optimizer.step()
+            if number != 2 or not dropped:
+                optimizer.step()
+        results.append([dense.tolist(), *(contents(table._inner) for table in both)])
+    assert results[0][0] == results[1][0]
+    for found, expected in zip(results[1][1:], results[0][1:], strict=True):
+        assert_same_rows(found, expected)
 
 
 def test_evaluation_stores_nothing_and_a_dropped_table_is_freed(make):

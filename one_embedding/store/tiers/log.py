@@ -61,8 +61,13 @@ class Log:
             self._compactor.wait()
 
     def erase(self, keys: Array) -> Array:
-        if self._erased_count > max(len(self._rows.index), _MIN_ERASED_KEYS):
-            self._find_erased_keys()
+        self._shorten_erased_keys()
+        return self._forget(keys)
+
+    def drop(self, keys: Array) -> None:
+        self._forget(keys)
+
+    def _forget(self, keys: Array) -> Array:
         with self._rows.lock:
             found = self._rows.erase(keys)
         self._note_erased(keys[found])
@@ -73,8 +78,10 @@ class Log:
         self._erased.append(keys)
         self._erased_count += len(keys)
 
-    def _find_erased_keys(self) -> None:
-        """Shorten the list to the keys whose records compaction has not yet dropped."""
+    def _shorten_erased_keys(self) -> None:
+        """Cut a long list down to the keys whose records compaction has not yet dropped."""
+        if self._erased_count <= max(len(self._rows.index), _MIN_ERASED_KEYS):
+            return
         self._compactor.wait()
         left = [NO_KEYS]
         for number, file in self._rows.files.items():
@@ -87,6 +94,7 @@ class Log:
         self._note_erased(np.unique(np.concatenate(left)))
 
     def usages(self, rows: int) -> Iterator[tuple[Array, Array]]:
+        self._shorten_erased_keys()  # here, since the `drop` that follows may not read
         return ((batch.keys, batch.usage) for batch in self._scan())
 
     def _append(self, batch: np.ndarray) -> None:
@@ -142,14 +150,22 @@ class Log:
         remove_files([file])
 
     def _check_compactor(self) -> None:
+        if self._compaction_lacked_room():
+            self._compactor.wait()
+            while self._compaction_lacked_room():  # several may have failed, and room may have been made since
+                pass
+            self._compactor.submit(self._compact)
+            self._compactor.wait()
+            self._compactor.check()
+
+    def _compaction_lacked_room(self) -> bool:
         try:
             self._compactor.check()
         except OSError as error:
             if not is_disk_full(error):
                 raise
-            self._compactor.submit(self._compact)  # room may have been made since
-            self._compactor.wait()
-            self._compactor.check()
+            return True
+        return False
 
     def seal(self, step: int, rows: int) -> list[Segment]:
         self._compactor.wait()

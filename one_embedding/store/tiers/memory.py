@@ -103,8 +103,11 @@ class MemoryStore(MemoryRows):
         self._tier, self._folder = tier, folder
         self._chain = Chain(folder)
 
-    def commit(self, keys: Array, found: Located, updated: Located) -> None:
+    def commit(self, keys: Array, found: Located, updated: Located, must_succeed: bool) -> None:
         """The kernels wrote to the rows themselves."""
+
+    def catch_up(self) -> None:
+        """No row waits for a disk."""
 
     def prefetch(self, keys: Array, count: Array) -> None:
         """Every row is at hand already."""
@@ -113,6 +116,9 @@ class MemoryStore(MemoryRows):
         found = super().erase(keys)
         self._chain.note_erased(keys[found])
         return found
+
+    def drop(self, keys: np.ndarray) -> None:
+        self.erase(keys)
 
     def usages(self, rows: int = 0) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         spans = self._changed_slots(EVERY_ROW)

@@ -1,7 +1,7 @@
 """The RocksDB engine, whose key index lives on disk. The database is only a working copy: snapshots are segments.
 
-Rows gather in a buffer of ours, and enter the database as sorted files. RocksDB's own write path would hold the GIL,
-and after a full disk it refuses writes until it is reopened, which would lose what its memtables held.
+Rows and deletions gather in a buffer of ours, and enter the database as sorted files. RocksDB's own write path would
+hold the GIL, and after a full disk it refuses writes until it is reopened, which would lose what its memtables held.
 """
 
 import contextlib
@@ -22,8 +22,9 @@ from ...kernels import codes
 from ...kernels.arrays import Array
 from ...kernels.threads import read_in_parts
 from .. import records
-from ..errors import DISK_FULL, DamagedFileError
+from ..errors import DISK_FULL, DamagedFileError, is_disk_full
 from ..files import new_id, write_at
+from ..index import KeyIndex
 from ..protocols import Located, refilled, tier_stats
 from ..rows import RowLayout, Rows
 from ..segment import Segment
@@ -35,6 +36,7 @@ _BUFFER_BYTES = 48 << 20
 _BLOCK_CACHE_BYTES = 16 << 20
 _MAX_UNMERGED_FILES = 12
 _MIN_KEYS_PER_THREAD = 128
+_DELETED_AT_ONCE = 1 << 20
 _JOURNAL_ENTRY = np.dtype([("key", "<i8"), ("step", "<u4")])
 _MIN_JOURNAL_ENTRIES = 1 << 20
 
@@ -68,6 +70,30 @@ def _values_of(database: Any, keys: Array) -> list[Any]:
     return read_in_parts(database.get, _as_bytes(keys.astype(">i8")), _MIN_KEYS_PER_THREAD)
 
 
+class _Deletions:
+    """Erased keys that the database may still hold. A row in the buffer is newer than its key's deletion."""
+
+    def __init__(self) -> None:
+        self._index = KeyIndex()
+        self._keys: list[np.ndarray] = []
+
+    def __len__(self) -> int:
+        return len(self._index)
+
+    @property
+    def nbytes(self) -> int:
+        return self._index.nbytes + 8 * len(self) if self._keys else 0
+
+    def add(self, keys: np.ndarray) -> None:
+        self._keys.append(keys[self._index.assign(keys, np.zeros(len(keys), np.int64)) < 0])
+
+    def has(self, keys: np.ndarray) -> np.ndarray:
+        return self._index.find(keys) >= 0
+
+    def in_order(self) -> np.ndarray:
+        return np.sort(np.concatenate(self._keys).view(np.uint64))
+
+
 class RocksRows:
     def __init__(self, layout: RowLayout, folder: Path) -> None:
         self.layout, self._parent, self._folder = layout, folder, folder / new_id()
@@ -75,6 +101,7 @@ class RocksRows:
         self._options = _options(self._library)
         self._lock = threading.RLock()
         self._buffer = MemoryRows(layout)
+        self._deletions = _Deletions()
         self._chain = Chain(folder)
         self._journal_entries: int | None = None  # None if it does not reach back to the chain's base
         self._rows = 0  # as the store last counted them
@@ -117,7 +144,7 @@ class RocksRows:
     def get(self, keys: Array, ahead: bool = False) -> Located:
         with self._database() as database:
             recent = self._buffer.get(keys)
-            older = np.flatnonzero(recent.slots < 0)
+            older = np.flatnonzero((recent.slots < 0) & ~self._deletions.has(keys))
             values = _values_of(database, keys[older])
         stored, found = self._decoded(filter(None, values)), older[np.fromiter(map(bool, values), bool, len(values))]
         recent.values[found], recent.usage[found], recent.slots[found] = stored.values, stored.usage, found
@@ -127,7 +154,7 @@ class RocksRows:
 
     def put(self, rows: Rows) -> None:
         with self._lock:
-            if self._buffer.nbytes >= _BUFFER_BYTES:
+            if self._buffer.nbytes + self._deletions.nbytes >= _BUFFER_BYTES:
                 self._ingest()
             self._buffer.put(rows)
 
@@ -148,23 +175,45 @@ class RocksRows:
             path.unlink(missing_ok=True)
 
     def erase(self, keys: Array) -> Array:
-        with self._database() as database:
-            found = np.fromiter(map(bool, _values_of(database, keys)), bool, len(keys))
-            if found.any():
-                with self._sorted_file() as writer:
-                    deque(
-                        map(writer.__delitem__, _as_bytes(np.sort(keys[found].view(np.uint64)).astype(">u8"))), maxlen=0
-                    )
-            self._chain.note_erased(keys[found])
+        with self._lock:
+            if self._deletions.nbytes >= _BUFFER_BYTES:
+                try:
+                    self._ingest_deletions()
+                except OSError as error:  # an erasure comes in parts, and must not end halfway for lack of room
+                    if not is_disk_full(error):
+                        raise
+            with self._database() as database:
+                found = np.fromiter(map(bool, _values_of(database, keys)), bool, len(keys))
+            found &= ~self._deletions.has(keys)
+            self._note_erased(keys[found])
             return found | self._buffer.erase(keys)
+
+    def drop(self, keys: Array) -> None:
+        with self._lock:
+            self._note_erased(keys)
+            self._buffer.erase(keys)
+
+    def _note_erased(self, keys: Array) -> None:
+        self._deletions.add(keys)
+        self._chain.note_erased(keys)
 
     def usages(self, rows: int) -> Iterator[tuple[Array, Array]]:
         self._ingest()
         self._rows = rows
         return ((batch.keys, batch.usage) for batch in self._scan())
 
+    def _ingest_deletions(self) -> None:
+        if len(self._deletions):
+            keys = self._deletions.in_order()
+            with self._sorted_file() as writer:
+                for start in range(0, len(keys), _DELETED_AT_ONCE):
+                    part = _as_bytes(keys[start : start + _DELETED_AT_ONCE].astype(">u8"))
+                    deque(map(writer.__delitem__, part), maxlen=0)
+        self._deletions = _Deletions()
+
     def _ingest(self) -> None:
         """Move the buffer into the database."""
+        self._ingest_deletions()
         rows = self._buffer.everything()
         if not len(rows.keys):
             return
@@ -254,11 +303,11 @@ class RocksRows:
             names = ("estimate-num-keys", "total-sst-files-size", "estimate-table-readers-mem")
             rows, size, index_bytes = (database.property_int_value(f"rocksdb.{name}") for name in names)
             counts = rows + len(self._buffer), size, index_bytes, self._hits, self._misses
-            return [tier_stats("ssd", *counts, buffer_bytes=self._buffer.nbytes)]
+            return [tier_stats("ssd", *counts, buffer_bytes=self._buffer.nbytes + self._deletions.nbytes)]
 
     def close(self) -> None:
         self._shut()
         self._journal.close()
         self._chain.reset()
-        self._buffer = MemoryRows(self.layout)
+        self._buffer, self._deletions = MemoryRows(self.layout), _Deletions()
         shutil.rmtree(self._folder, ignore_errors=True)

@@ -9,8 +9,9 @@ import numpy as np
 
 from ...kernels import backend
 from ...kernels.arrays import Array, fetch, namespace, pinned_empty
+from ..errors import is_disk_full
 from ..protocols import Backing, Located, Tier
-from ..rows import RowLayout, Rows
+from ..rows import RowLayout, Rows, count_of
 from ..segment import Segment
 from ..snapshot import RowSource
 from .background import Background
@@ -30,6 +31,8 @@ class TieredStore:
         self._budgets = budgets
         self._rows = 0
         self._prefetcher = Background("prefetch")
+        self._unwritten: MemoryRows | None = None  # one batch that the disk refused; newer than any tier's rows
+        self._unreported: OSError | None = None  # why, unless the disk was full
         self._stack_on(backing, device)
 
     def _stack_on(self, backing: Backing, device: str) -> None:
@@ -63,27 +66,65 @@ class TieredStore:
     def locate(self, keys: Array, count: Array, pin: bool) -> Located:
         self._prefetcher.check()
         with self._aside():
-            return self._caches[0].get(keys[: fetch(count)[0]], pin=pin)
+            keys = keys[: fetch(count)[0]]
+            found = self._caches[0].get(keys, pin=pin)
+            if self._unwritten is None:
+                return found
+            xp, newer = namespace(keys), self._unwritten.locate(keys, count_of(keys))
+            order = xp.arange(len(keys))
+            self._kernels.copy_rows(newer.values, newer.slots, found.values, order)
+            self._kernels.copy_rows(newer.usage, newer.slots, found.usage, order)
+            return dataclasses.replace(found, slots=xp.where(newer.slots < 0, found.slots, order))
 
     def claim(self, keys: Array, count: Array, located: Located) -> Located:
         return dataclasses.replace(located, slots=namespace(keys).arange(len(located.slots)))
 
-    def commit(self, keys: Array, found: Located, updated: Located) -> None:
+    def commit(self, keys: Array, found: Located, updated: Located, must_succeed: bool) -> None:
         with self._aside():
             kept, rows = updated.slots >= 0, Rows(keys[: len(updated.slots)], updated.values, updated.usage)
             new_rows = int(fetch((kept & (found.slots < 0)).sum()))
-            self._caches[0].put(rows if fetch(kept.all()) else rows.take(kept))
+            if not fetch(kept.all()):
+                rows = rows.take(kept)
+            try:
+                self._caches[0].put(rows)
+            except OSError as error:
+                if not must_succeed:
+                    raise
+                unwritten = MemoryRows(self.layout, device=self._device)
+                unwritten.put(rows)
+                self._unwritten, self._unreported = unwritten, None if is_disk_full(error) else error
         self._rows += new_rows
         for pin in found.pins:
             pin.release()
 
+    def catch_up(self) -> None:
+        error, self._unreported = self._unreported, None
+        if error is not None:  # a second try might not meet it, as with damage that compaction found
+            raise error
+        if self._unwritten is not None:
+            with self._aside():
+                self._caches[0].put(self._unwritten.everything())
+            self._unwritten = None
+
     def erase(self, keys: np.ndarray) -> None:
         self._prefetcher.wait()  # a read in flight could bring an erased row back up
         found = self._backing.erase(keys)  # first, since only this can fail
+        self._rows -= int((found | self._erase_above_backing(keys)).sum())
+
+    def drop(self, keys: np.ndarray) -> None:
+        self._prefetcher.wait()
+        self._backing.drop(keys)
+        self._erase_above_backing(keys)
+        self._rows -= len(keys)
+
+    def _erase_above_backing(self, keys: np.ndarray) -> np.ndarray:
+        found = np.zeros(len(keys), np.bool_)
         with self._aside():
             for cache in self._caches:
                 found |= cache.erase(keys)
-        self._rows -= int(found.sum())
+            if self._unwritten is not None:
+                found |= self._unwritten.erase(keys)
+        return found
 
     def usages(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         self._flush()
@@ -101,6 +142,7 @@ class TieredStore:
     def _flush(self) -> None:
         self._prefetcher.wait()
         self._prefetcher.check()
+        self.catch_up()
         with self._aside():
             for cache in self._caches:
                 cache.flush()
@@ -129,4 +171,5 @@ class TieredStore:
     def close(self) -> None:
         self._prefetcher.close()
         self._caches.clear()
+        self._unwritten = None
         self._backing.close()
