@@ -15,7 +15,7 @@ FILE_NAME = "admission.zst"
 MAX_ADMIT_AFTER = 255
 MAX_MEGABYTES = 1024
 _FEWEST_LINES = (1 << 20) // 64
-_CROWDED = 0.25  # a new key then has one chance in 64 of counting as seen
+_MOST_IN_USE = 64 * _FEWEST_LINES // 4  # a new key then has one chance in 64 of counting as seen
 _STEPS_BETWEEN_LOOKS = 8
 
 
@@ -40,10 +40,16 @@ class Admission:
         """After a step, halve the counters if too many are in use. Keys that were seen once are then forgotten."""
         has_counted, self._has_counted = self._has_counted, False
         if has_counted and step % _STEPS_BETWEEN_LOOKS == 0:
-            is_crowded = self._in_use() > _CROWDED * 64 * _FEWEST_LINES
+            is_crowded = self._in_use() > _MOST_IN_USE
             if not isinstance(self.counters, np.ndarray) or is_crowded:  # a GPU shifts by zero, to save a wait
                 self.counters >>= is_crowded.astype(np.uint8)
                 self.may_have_forgotten = True
+
+    def make_room(self) -> None:
+        """Halve the counters until few are in use. For counting that comes all at once, with no step to age them."""
+        while fetch(self._in_use()) > _MOST_IN_USE:
+            self.counters >>= np.uint8(1)
+            self.may_have_forgotten = True
 
     def _in_use(self) -> Array:
         """Count the counters above zero in the first MiB, which is a fair sample."""

@@ -144,6 +144,12 @@ class Table:
                 admitted |= self._has_rows(batch.subset(~admitted))
             return batch.for_each_id(admitted)
 
+    def make_room_to_count(self) -> None:
+        """Age crowded admission counters now, ahead of counting that no step will follow."""
+        with self._turn():
+            if self._admission is not None:
+                self._admission.make_room()
+
     def prefetch(self, ids: Array, table_ids: Array | None) -> None:
         self._prefetch(KeyBatch.of_ids(self.spec, ids, table_ids))
 
