@@ -69,10 +69,10 @@ class FaultyDisk:
 
 
 @contextlib.contextmanager
-def no_room():
+def no_room(past=100):
     """Make every write past a file's first bytes fail, in RocksDB too."""
     before, handler = resource.getrlimit(resource.RLIMIT_FSIZE), signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (100, before[1]))
+    resource.setrlimit(resource.RLIMIT_FSIZE, (past, before[1]))
     try:
         with mock.patch.object(sys, "dont_write_bytecode", True):  # an import would leave a file that is cut short
             yield

@@ -143,6 +143,28 @@ def test_evicting_and_erasing_need_no_room_once_the_rows_are_written(store, make
     assert_same_rows(contents(table), contents(twin))
 
 
+@pytest.mark.parametrize("room", [0, 100, 1000, 3000, 6000, 15_000])  # each stops the save at another file
+def test_rocksdb_goes_on_reading_after_a_failed_save(room, make_table, tmp_path):
+    table, twin = make_table(path=tmp_path / "table", store="rocksdb"), make_table()
+    with no_room(0):
+        assert table.erase(ids([])) == table.stats()["rows"] == 0
+    for each in (table, twin):
+        optimizer = flow.optim.SGD(each.parameters(), lr=0.5)
+        step(each, optimizer, range(1000))
+        each.save_snapshot("saved")
+        step(each, optimizer, range(500, 1500))
+    expected = read(twin, range(2000))
+    for _ in range(2):
+        with no_room(room), pytest.raises(OSError, match="File too large"):
+            table.save_snapshot("saved")
+        with no_room(0):
+            found, rows = read(table, range(2000)), table.stats()["rows"]
+        assert_equal(found, expected)
+        assert rows == 1500
+    table.save_snapshot("saved")
+    assert_same_rows(saved_rows(tmp_path / "table", "saved"), contents(twin))
+
+
 def test_an_overflow_in_one_table_leaves_the_others_as_they_were(make_table):
     run, twin = (Run([make_table(), make_table(row_dtype=flow.float16)]) for _ in range(2))
     run.backward(range(10))

@@ -109,15 +109,44 @@ class RocksRows:
         self._folder.mkdir()
         self._journal = (self._folder / "journal").open("w+b", buffering=0)
         self._open_database: Any = None
+        self._is_writable = False
+        try:
+            self._create()
+        except BaseException:
+            self.close()
+            raise
+
+    def _create(self) -> None:
+        """Make the database now, so that no lookup has to."""
+        (self._folder / "db").mkdir()
+        # The binding rewrites this file at every opening, even for reading. It holds nothing that we need.
+        with contextlib.suppress(OSError):  # a file system with no links
+            (self._folder / "db" / "rocksdict-config.json").symlink_to(os.devnull)
+        with self._database(for_writing=True):
+            pass
+
+    def _open(self, for_writing: bool) -> None:
+        families = {"default": self._options}  # or reopening drops the filter and the block cache
+        access = self._library.AccessType.read_write() if for_writing else self._library.AccessType.read_only(False)
+        self._open_database = self._library.Rdict(str(self._folder / "db"), self._options, families, access)
+        self._is_writable = for_writing
+
+    def _takes_writes(self) -> bool:
+        """After a merge has failed in the background, the database repeats that error though room has been made."""
+        return self._is_writable and not self._open_database.property_int_value("rocksdb.background-errors")
 
     @contextlib.contextmanager
-    def _database(self) -> Iterator[Any]:
-        """Yield the database, and turn its bare exceptions into ours. After one it is reopened, to clear its state."""
+    def _database(self, for_writing: bool = False) -> Iterator[Any]:
+        """Yield the database, and turn its bare exceptions into ours.
+
+        After one it is reopened, to clear its state. Opening it for writing needs room, so readers open it read-only.
+        """
         with self._lock:
             try:
+                if for_writing and not self._takes_writes():
+                    self._shut()
                 if self._open_database is None:
-                    families = {"default": self._options}  # or reopening drops the filter and the block cache
-                    self._open_database = self._library.Rdict(str(self._folder / "db"), self._options, families)
+                    self._open(for_writing)
                 yield self._open_database
             except Exception as error:
                 if type(error) is not Exception:
@@ -130,7 +159,7 @@ class RocksRows:
                 raise (DamagedFileError if "Corruption" in message else OSError)(message) from error
 
     def _shut(self) -> None:
-        database, self._open_database = self._open_database, None
+        database, self._open_database, self._is_writable = self._open_database, None, False
         if database is not None:
             with contextlib.suppress(Exception):  # it repeats the error that made us close it
                 database.close()
@@ -164,7 +193,7 @@ class RocksRows:
         path, moving = self._folder / "incoming.sst", self._library.IngestExternalFileOptions()
         moving.set_move_files(True)
         try:
-            with self._database() as database:
+            with self._database(for_writing=True) as database:
                 self._wait_for_merges(database)
                 writer = self._library.SstFileWriter(self._options)
                 writer.open(str(path))
