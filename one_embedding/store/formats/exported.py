@@ -28,7 +28,7 @@ def as_keys(source: object, keys: np.ndarray) -> np.ndarray:
 
 
 def as_weights(source: Path, values: np.ndarray) -> np.ndarray:
-    if values.dtype.kind not in "iuf":
+    if values.dtype.kind not in "iuf" and values.dtype.name != "bfloat16":
         raise KeyTypeError(f"{source}: an embedding must hold numbers, but got {values.dtype}.")
     with np.errstate(over="ignore"):
         weights = values.astype(np.float32, copy=False)

@@ -1,5 +1,6 @@
 """Weights as safetensors: a vector `key` and a matrix `embedding`."""
 
+import importlib
 import json
 import struct
 from collections.abc import Iterable, Iterator
@@ -9,10 +10,14 @@ from typing import Any
 import numpy as np
 import safetensors
 
+from ..errors import KeyTypeError
 from ..files import write_at
 from ..manifest import Description
 from ..rows import MAX_ROW_FLOATS, RowLayout, Rows
 from .exported import EMBEDDING, KEY, NOTE, as_keys, as_weights, note_of
+
+_KEY_TYPES = ("I64", "I32", "I16", "I8", "U64", "U32", "U16", "U8")
+_WEIGHT_TYPES = ("F32", "F16", "BF16", "F64", *_KEY_TYPES)
 
 
 def write(path: Path, description: Description, count: int, batches: Iterable[Rows]) -> None:
@@ -46,6 +51,7 @@ class SafetensorsRows:
         with self._open() as file:
             names = file.keys()
             shapes = {name: file.get_slice(name).get_shape() for name in names}
+            types = {name: file.get_slice(name).get_dtype() for name in names}
             self.note = (file.metadata() or {}).get(NOTE)
         self._embedding = embedding or (names[0] if len(names) == 1 else EMBEDDING)
         self._key = key or (KEY if KEY in names else None)
@@ -58,12 +64,26 @@ class SafetensorsRows:
             self._key = KEY  # the keys may be there under another name, so row numbers would be a guess
         if self._key is not None and shapes.get(self._key) != [self.rows]:
             raise ValueError(f"{path} has no vector {self._key!r} of {self.rows} keys. {found} Use --key-name.")
+        if self._key is not None and types[self._key] not in _KEY_TYPES:
+            raise KeyTypeError(
+                f"{path}: keys must be integers, but {self._key!r} holds {types[self._key]} values. "
+                "Name another vector with --key-name."
+            )
+        if types[self._embedding] not in _WEIGHT_TYPES:
+            raise KeyTypeError(
+                f"{path}: {self._embedding!r} holds {types[self._embedding]} values, which cannot be read. "
+                "Save it as float32, float16, bfloat16 or float64."
+            )
+        if types[self._embedding] == "BF16":
+            importlib.import_module("ml_dtypes")  # it teaches NumPy the name, and can take a second to load
 
     def _open(self) -> Any:
         try:
             return safetensors.safe_open(self._path, "numpy")
         except safetensors.SafetensorError as error:
-            raise ValueError(f"{self._path} is not a whole safetensors file: {error}") from error
+            raise ValueError(
+                f"{self._path} is not a whole safetensors file, or has a dtype that is unknown: {error}"
+            ) from error
 
     def scan(self) -> Iterator[Rows]:
         size = RowLayout(self.dim).batch_rows
