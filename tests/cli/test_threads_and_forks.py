@@ -14,6 +14,7 @@ import pytest
 
 import one_embedding as flow
 from one_embedding import nn, train
+from tests.kernels.test_blas import blas_threads
 from tests.support import assert_equal, oe
 
 PATIENCE = 200  # seconds, in which kernels may have to compile
@@ -49,6 +50,23 @@ def test_any_thread_gives_the_same_bits(name, network, folder, threads):
         with ThreadPoolExecutor(count) as pool:
             for found in pool.map(model.predict, [request] * 6 * count):
                 assert_equal(found, expected)
+
+
+def test_scoring_on_any_thread_keeps_blas_serial(folder, threads, monkeypatch):
+    """On some CPUs BLAS's own threads give the same bits, and only cost more."""
+    threads(2)
+    model, request = oe.load_model(folder / "export"), pq.read_table(folder / "log.parquet")[:100]
+    matmul, counts = np.matmul, set()
+
+    def watched(*args, **options):
+        counts.add(blas_threads())
+        return matmul(*args, **options)
+
+    monkeypatch.setattr(np, "matmul", watched)
+    with ThreadPoolExecutor(1) as pool:
+        model.predict(request)
+        pool.submit(model.predict, request).result()
+    assert counts == {1}
 
 
 def holds_in_a_fork(condition):
