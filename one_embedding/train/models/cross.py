@@ -4,7 +4,7 @@ from ... import _C, nn
 from ..._tensor import Tensor
 from ...ops.creation import zeros
 from ...ops.joining import cat
-from .features import Features, Shape, mlp
+from .features import Features, Footprint, Shape, mlp
 
 
 class DCN(nn.Module):
@@ -19,6 +19,11 @@ class DCN(nn.Module):
         self.biases = nn.ParameterList(zeros(shape.flat) for _ in range(depth))
         self.deep = mlp(shape.flat, [256], 128, shape, last_relu=True)
         self.out = nn.Linear(shape.flat + 128, 1)
+
+    @classmethod
+    def footprint(cls, shape: Shape) -> Footprint:
+        rows = 1 if cls.mode == "vector" else shape.flat
+        return Footprint(shape.flat * (2 * rows + 256), shape.flat)
 
     def forward(self, x: Features) -> Tensor:
         first = crossed = x.flat()

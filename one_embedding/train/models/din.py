@@ -3,7 +3,7 @@
 from ... import nn
 from ..._tensor import Tensor
 from ...ops.joining import cat
-from .features import Features, Shape, mlp
+from .features import MAX_HISTORY, Features, Footprint, Shape, mlp
 
 
 class DIN(nn.Module):
@@ -17,6 +17,10 @@ class DIN(nn.Module):
             raise ValueError("--model din needs a history. Name one with --history HISTORY_COLUMN:ITEM_COLUMN.")
         self.attention = nn.ModuleList(mlp(4 * shape.dim, [32], 1, shape) for _ in range(shape.histories))
         self.deep = mlp(shape.flat + shape.histories * shape.dim, [256, 128], 1, shape)
+
+    @classmethod
+    def footprint(cls, shape: Shape) -> Footprint:
+        return Footprint(shape.flat * 256, max(shape.flat, 4 * shape.dim * MAX_HISTORY))
 
     def forward(self, x: Features) -> Tensor:
         interests = []

@@ -2,7 +2,7 @@
 
 from ... import _C, nn
 from ..._tensor import Tensor
-from .features import Features, Shape, mlp
+from .features import Features, Footprint, Shape, mlp
 
 
 class DLRM(nn.Module):
@@ -13,6 +13,11 @@ class DLRM(nn.Module):
         fields = shape.fields + 1
         self.bottom = mlp(shape.dense, [512, 256, 64], shape.dim, shape, last_relu=True)
         self.top = mlp(shape.dim + fields * (fields - 1) // 2, [512, 256], 1, shape)
+
+    @classmethod
+    def footprint(cls, shape: Shape) -> Footprint:
+        pairs = (shape.fields + 1) * shape.fields // 2
+        return Footprint((shape.dense + shape.dim + pairs) * 512, max(shape.flat, 2 * pairs))
 
     def forward(self, x: Features) -> Tensor:
         summary = self.bottom(x.dense)
@@ -25,6 +30,11 @@ class PNN(nn.Module):
     def __init__(self, shape: Shape) -> None:
         super().__init__()
         self.deep = mlp(shape.flat + shape.fields * (shape.fields - 1) // 2, [256, 128], 1, shape)
+
+    @classmethod
+    def footprint(cls, shape: Shape) -> Footprint:
+        pairs = shape.fields * (shape.fields - 1) // 2
+        return Footprint((shape.flat + pairs) * 256, shape.flat + 2 * pairs)
 
     def forward(self, x: Features) -> Tensor:
         return self.deep(_C.fused_dot_feature_interaction([x.embeddings], output_concat=x.flat()))

@@ -7,6 +7,8 @@ from ... import nn
 from ..._tensor import Tensor
 from ...ops.joining import cat
 
+MAX_HISTORY = 50  # the latest entries that attention reads
+
 
 @dataclass(frozen=True)
 class Shape:
@@ -23,6 +25,13 @@ class Shape:
     def flat(self) -> int:
         """The width of `Features.flat()`."""
         return self.dense + self.fields * self.dim
+
+
+class Footprint(NamedTuple):
+    """The terms of a model's size that grow with its shape. A model class gives it from its `footprint(shape)`."""
+
+    weights: int
+    floats_per_row: int  # in its widest layer
 
 
 class History(NamedTuple):

@@ -5,7 +5,7 @@ import itertools
 from ... import _C, nn
 from ..._tensor import Tensor
 from ...ops.joining import cat
-from .features import Features, Shape, mlp
+from .features import Features, Footprint, Shape, mlp
 
 
 class LogisticRegression(nn.Module):
@@ -17,6 +17,10 @@ class LogisticRegression(nn.Module):
         self.dense = nn.Linear(shape.dense, 1)
         nn.init.zeros_(self.dense.weight)
         nn.init.zeros_(self.dense.bias)
+
+    @classmethod
+    def footprint(cls, shape: Shape) -> Footprint:
+        return Footprint(shape.dense, shape.flat)
 
     def forward(self, x: Features) -> Tensor:
         assert x.weights is not None
@@ -41,6 +45,10 @@ class WideAndDeep(LogisticRegression):
         super().__init__(shape)
         self.deep = mlp(shape.flat, [256, 128], 1, shape)
 
+    @classmethod
+    def footprint(cls, shape: Shape) -> Footprint:
+        return Footprint(shape.flat * 256, shape.flat)
+
     def forward(self, x: Features) -> Tensor:
         return super().forward(x) + self.deep(x.flat())
 
@@ -60,6 +68,11 @@ class XDeepFM(WideAndDeep):
         sizes = itertools.pairwise([shape.fields, *maps])
         self.layers = nn.ModuleList(nn.Linear(before * shape.fields, after) for before, after in sizes)
         self.out = nn.Linear(sum(maps), 1, bias=False)
+
+    @classmethod
+    def footprint(cls, shape: Shape) -> Footprint:
+        products = shape.fields * max(shape.fields, 16)
+        return Footprint(shape.flat * 256 + (products + shape.fields * 16) * 16, shape.dense + products * shape.dim)
 
     def forward(self, x: Features) -> Tensor:
         fields = maps = x.embeddings.transpose(1, 2)

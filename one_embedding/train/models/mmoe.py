@@ -3,7 +3,7 @@
 from ... import nn
 from ..._tensor import Tensor
 from ...ops.joining import cat, stack
-from .features import Features, Shape, mlp
+from .features import Features, Footprint, Shape, mlp
 
 
 class MMoE(nn.Module):
@@ -14,6 +14,10 @@ class MMoE(nn.Module):
         self.experts = nn.ModuleList(mlp(shape.flat, [128], 64, shape, last_relu=True) for _ in range(experts))
         self.gates = nn.ModuleList(nn.Linear(shape.flat, experts) for _ in range(shape.labels))
         self.towers = nn.ModuleList(mlp(64, [64], 1, shape) for _ in range(shape.labels))
+
+    @classmethod
+    def footprint(cls, shape: Shape) -> Footprint:
+        return Footprint(shape.flat * 3 * (128 + shape.labels), shape.flat)
 
     def forward(self, x: Features) -> Tensor:
         flat = x.flat()
