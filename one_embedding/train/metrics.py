@@ -10,7 +10,7 @@ _EXACT_ROWS = 1 << 19  # beyond these, logits are rounded to a grid, which moves
 _GRID, _LARGEST_LOGIT = 4096, 24
 _CURVE_POINTS = 10
 _PARTS = 256
-_GROUPED = np.dtype([("group", "i8"), ("logit", "f4"), ("label", "?")])
+_GROUPED = np.dtype([("group", "i8"), ("logit", "f4"), ("label", "?"), ("weight", "f4")])
 
 
 def _sigmoid(logits: np.ndarray) -> np.ndarray:
@@ -44,7 +44,7 @@ class Scores:
             self._held = len(self._parts[0][0])
         if groups is not None:
             self._groups = self._groups or GroupedScores()
-            self._groups.add(groups, logits, labels)
+            self._groups.add(groups, logits, labels, np.broadcast_to(weights, len(logits)))
 
     def result(self) -> dict[str, Any]:
         """`calibration` is predicted clicks over real ones. `curve` pairs the two rates by tenths of the rows."""
@@ -73,8 +73,8 @@ class GroupedScores:
         self._files: list[IO[bytes]] = []
         self._closing = contextlib.ExitStack()
 
-    def add(self, groups: np.ndarray, logits: np.ndarray, labels: np.ndarray) -> None:
-        self._waiting.append(np.rec.fromarrays([groups, logits, labels], dtype=_GROUPED))
+    def add(self, groups: np.ndarray, logits: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> None:
+        self._waiting.append(np.rec.fromarrays([groups, logits, labels, weights], dtype=_GROUPED))
         if sum(map(len, self._waiting)) > _EXACT_ROWS:
             self._spill()
 
@@ -102,10 +102,11 @@ class GroupedScores:
         rows = rows[np.lexsort((rows["logit"], rows["group"]))]
         new_group = np.concatenate([[True], rows["group"][1:] != rows["group"][:-1]])
         new_level = new_group | np.concatenate([[True], rows["logit"][1:] != rows["logit"][:-1]])
-        group, level, positions = new_group.cumsum() - 1, new_level.cumsum() - 1, np.arange(len(rows))
-        ranks = (np.bincount(level, positions) / np.bincount(level))[level] - positions[new_group][group]
-        sizes, clicks = np.bincount(group), np.bincount(group, rows["label"])
-        wins, pairs = np.bincount(group, ranks * rows["label"]) - clicks * (clicks - 1) / 2, clicks * (sizes - clicks)
+        level, group = new_level.cumsum() - 1, (new_group.cumsum() - 1)[new_level]  # of each row, and of each level
+        positive, negative = (np.bincount(level, rows["weight"] * kind) for kind in (rows["label"], ~rows["label"]))
+        clicks, others = np.bincount(group, positive), np.bincount(group, negative)
+        beaten = negative.cumsum() - negative / 2 - (others.cumsum() - others)[group]  # negatives below, in its group
+        wins, pairs, sizes = np.bincount(group, positive * beaten), clicks * others, clicks + others
         mixed = pairs > 0
         return float((wins[mixed] / pairs[mixed] * sizes[mixed]).sum()), float(sizes[mixed].sum()), float(mixed.sum())
 
