@@ -10,6 +10,7 @@ from .chunks import DataError, Form, Source
 from .delimited import DelimitedSource
 from .lines import first_block
 from .sparse_text import SparseTextSource, looks_sparse
+from .watching import WatchedSource
 
 _SPARSE_ENDINGS = {".libsvm", ".svm", ".libffm", ".ffm"}
 
@@ -18,10 +19,14 @@ def _files_at(path: Path) -> list[Path]:
     if path.is_file():
         return [path]
     if path.is_dir():  # Spark and its kin leave markers and checksums beside the data
+        if path.is_symlink() and path.resolve() in (parent.resolve() for parent in path.absolute().parents):
+            raise DataError(f"{path} links to a folder that holds it. Remove the link, or name the files.")
         visible = (child for child in sorted(path.iterdir()) if not child.name.startswith((".", "_")))
         return [file for child in visible for file in _files_at(child)]
     if path.exists():
         raise DataError(f"{path} is not a regular file. The data is read more than once, so it cannot be a pipe.")
+    if path.is_symlink():
+        raise DataError(f"{path} is a broken link: it points to {path.readlink()}. Mend or remove it.")
     return [file for match in sorted(glob.glob(str(path), recursive=True)) for file in _files_at(Path(match))]
 
 
@@ -37,7 +42,11 @@ def data_files(paths: Iterable[Path]) -> list[Path]:
     return files
 
 
-def open_source(path: Path, form: Form) -> Source:
+def open_source(path: Path, form: Form) -> WatchedSource:
+    return WatchedSource(path, lambda: _open_by_format(path, form))
+
+
+def _open_by_format(path: Path, form: Form) -> Source:
     with path.open("rb") as file:
         if file.read(len(parquet.MAGIC)) == parquet.MAGIC or path.suffix.lower() == ".parquet":
             return parquet.ParquetSource(path, form)
