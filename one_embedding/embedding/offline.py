@@ -12,6 +12,7 @@ from ..store import discovery
 from ..store.errors import KeyTypeError, OptionError
 from ..store.formats import published, smart_decay
 from ..store.formats.exported import as_keys
+from ..store.formats.following import FollowedRows
 from ..store.formats.oneflow import Geometry
 from ..store.formats.oneflow_writer import OneFlowWriter
 from ..store.manifest import Description
@@ -207,7 +208,7 @@ def open_table(path: TablePath, snapshot: str | None = None) -> ReadOnlyTable:
         if published.is_export(Path(table)):
             if snapshot is not None:
                 raise OptionError(f"{table} is an LMDB export, which has no snapshots. Leave `snapshot` out.")
-            return ReadOnlyTable(published.Follower(Path(table)))
+            return ReadOnlyTable(FollowedRows(Path(table)))
         table = table_in(Path(table))
     source = discovery.open_source(table, snapshot)
     if not isinstance(source, Snapshot):

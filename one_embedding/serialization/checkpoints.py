@@ -20,7 +20,8 @@ from ..ops.creation import leaf
 from ..store import catalog, documents, files
 from ..store.errors import DamagedFileError
 from ..store.held import HeldSnapshot
-from ..store.paths import PathLike, children, shard_name
+from ..store.locks import LOCK_NAME, locked
+from ..store.paths import PathLike, children
 from ..store.snapshot import Snapshot
 from ..transport.agreement import on_one_rank, together
 from ..transport.mpi import share
@@ -134,7 +135,7 @@ def save(obj: Any, path: PathLike, global_dst_rank: int | None = None) -> None:
         _write(packer, tree, folder, writer=global_dst_rank or 0)
     else:
         _check_not_a_file(folder)
-        with files.taking_turns(folder):  # or ranks that each save the same weights would clear each other's data
+        with locked(folder):  # or ranks that each save the same weights would clear each other's data
             _write(packer, tree, folder, writer=None)
 
 
@@ -158,10 +159,10 @@ def _write(packer: _Packer, tree: Any, folder: Path, writer: int | None) -> None
                 files.replace_file(data / _ARRAYS, content := safetensors.numpy.save(packer.arrays))
                 for number, held in enumerate(packer.tables):
                     if not held.snapshot.is_part:
-                        _commit(held.snapshot, data / f"table-{number}")
+                        catalog.commit_under(data / f"table-{number}", _SNAPSHOT, held.snapshot)
         for number, held in enumerate(packer.tables):
             if held.snapshot.is_part:
-                _commit(held.snapshot, data / f"table-{number}")
+                catalog.commit_under(data / f"table-{number}", _SNAPSHOT, held.snapshot)
         with step("save"):
             if writes:
                 body = {"data": data.name, "digest": xxhash.xxh3_64_hexdigest(content), "object": tree}
@@ -176,9 +177,19 @@ def _write(packer: _Packer, tree: Any, folder: Path, writer: int | None) -> None
                 shutil.rmtree(older, ignore_errors=True)
 
 
-def _commit(snapshot: Snapshot, table: Path) -> None:
-    ranks, count = ([RANK], WORLD_SIZE) if snapshot.is_part else (range(len(snapshot.shards)), len(snapshot.shards))
-    catalog.commit(table, _SNAPSHOT, snapshot, [table / shard_name(rank, count) for rank in ranks])
+def is_checkpoint(folder: Path) -> bool:
+    return (folder / _INDEX).is_file()
+
+
+def remove(folder: Path) -> None:
+    """Remove what saves wrote in a folder, and the folder if nothing else is in it. No save may be under way."""
+    for name in (_INDEX, LOCK_NAME):
+        (folder / name).unlink(missing_ok=True)
+    files.remove_drafts(folder / _INDEX)
+    for data in folder.glob(f"{_DATA_PREFIX}*"):
+        shutil.rmtree(data)
+    with contextlib.suppress(OSError):
+        folder.rmdir()
 
 
 def _points_to(folder: Path, data: Path) -> bool:
@@ -214,7 +225,7 @@ def load_values(path: Path, device: devices.DeviceLike | None, reader: int | Non
     """`load` with local tensors. If one rank is the `reader`, all call it, and the others open only tables' shards."""
 
     def read() -> tuple[dict[str, Any], bytes] | list[Any]:
-        if (path / _INDEX).is_file():
+        if is_checkpoint(path):
             return _read_ours(path)
         if (path / ONEFLOW_INDEX).is_file():
             return [load_oneflow(path, None)]

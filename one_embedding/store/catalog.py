@@ -219,6 +219,12 @@ def commit(path: TablePath, name: str, snapshot: Snapshot, shards: list[Path]) -
         _remove_quietly(older.values())
 
 
+def commit_under(path: Path, name: str, snapshot: Snapshot) -> None:
+    """Publish `snapshot` in shard folders with the usual names."""
+    ranks, count = ([RANK], WORLD_SIZE) if snapshot.is_part else (range(len(snapshot.shards)), len(snapshot.shards))
+    commit(path, name, snapshot, [path / shard_name(rank, count) for rank in ranks])
+
+
 def delete(path: TablePath, name: str) -> None:
     # Oldest first, or a crash could bring an outdated generation back.
     for generation in reversed(_generations(path, name).values()):

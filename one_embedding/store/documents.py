@@ -4,9 +4,9 @@ import json
 import re
 import types
 import typing
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import xxhash
 
@@ -15,6 +15,8 @@ from .files import replace_file
 
 MAX_DOCUMENT_BYTES = 64 << 20
 PLAIN_NAME = re.compile(r"\w[\w.-]{0,200}", re.ASCII)  # of a file, which then lies in the document's own folder
+_OPEN_ATTEMPTS = 50
+T = TypeVar("T")
 
 
 def _checksum(document: dict[str, Any]) -> str:
@@ -44,6 +46,30 @@ def read_document(path: Path, kind: str, version: int) -> dict[str, Any]:
         raise DamagedFileError(f"{path} is damaged: its checksum does not match its contents.")
     del document["format"], document["version"]
     return document
+
+
+def stamp_of(path: Path) -> tuple[int, ...] | None:
+    """Return what changes when a document is replaced, or None if there is none."""
+    try:
+        status = path.stat()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    return status.st_ino, status.st_mtime_ns, status.st_size
+
+
+def open_one_version(find_index: Callable[[], Path], open_files: Callable[[], T]) -> T:
+    """Open files that belong together, with no lock. If their index was replaced meanwhile, open them again."""
+    for _ in range(_OPEN_ATTEMPTS):
+        before = stamp_of(find_index())
+        try:
+            opened = open_files()
+        except OSError:
+            if stamp_of(find_index()) == before:
+                raise
+            continue
+        if stamp_of(find_index()) == before:
+            return opened
+    raise OSError(f"{find_index()} changes faster than it can be opened.")
 
 
 def check_version(path: Path, found: int, known: int) -> None:

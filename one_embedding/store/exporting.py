@@ -1,11 +1,12 @@
 """From snapshots to other formats, and back."""
 
 import dataclasses
+import functools
 import importlib
 import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from . import discovery, publishing
 from .formats import oneflow, published, smart_decay
@@ -15,11 +16,20 @@ from .progress import Progress, counted
 from .recasting import recast
 from .rows import ROW_SUM, UNNAMED, Rows
 from .snapshot import RowSource
-from .staging import is_vacant, staged
+from .staging import check_vacant, is_vacant, staged
 from .writing import SnapshotWriter, fill, folders_to_write
 
 FORMATS = ("parquet", "safetensors", "lmdb", "oneflow", "serving")
 _PUBLISHED = ("lmdb", "serving")
+
+
+class ServedModel(NamedTuple):
+    """What a serving export takes from a run. It was opened all at once, since the run may be replaced."""
+
+    description: dict[str, Any]
+    dense: bytes
+    snapshot_name: str
+    snapshot: RowSource
 
 
 def _format(name: str) -> Any:
@@ -34,25 +44,32 @@ def _weights_width(source: RowSource, dim: int | None) -> int:
     return dim or saved.dim
 
 
-def _check_destination(out: Path, source: Path, kind: str, overwrite: bool) -> None:
-    if source.resolve().is_relative_to(out.resolve()):
-        raise ValueError(f"--out {out} would replace the source. Choose another path.")
-    is_folder = kind in (*_PUBLISHED, "oneflow")
-    if not out.exists() or (is_folder and is_vacant(out)):
+def _is_same_kind(out: Path, kind: str) -> bool:
+    if kind in _PUBLISHED:
+        return published.is_export(out)
+    return _holds_only_oneflow(out) if kind == "oneflow" else out.is_file()
+
+
+def _check_destination(out: Path, kind: str, is_delta: bool, overwrite: bool) -> None:
+    if not out.exists() or (kind in (*_PUBLISHED, "oneflow") and is_vacant(out)):
         return
-    if is_folder:
-        same_kind = published.is_export(out) if kind in _PUBLISHED else _holds_only_oneflow(out)
-    else:
-        same_kind = out.is_file()
-    if not same_kind:
+    if not _is_same_kind(out, kind):
         raise FileExistsError(f"{out} exists, and is not a {kind} export. Choose another --out.")
+    if is_delta and published.read_note(out)["base_id"] is None:
+        raise FileExistsError(
+            f"{out} is a whole export, and a delta cannot replace one. Write the delta to another --out, and then "
+            "bring the export up to date with `table apply`."
+        )
     if not overwrite:
         raise FileExistsError(f"{out} exists. Choose another --out, or replace it with --overwrite.")
 
 
 def _holds_only_oneflow(path: Path) -> bool:
+    """The format is replaced as a whole, so a folder that holds anything else is not one to replace."""
     names = oneflow.names_on_disk(path)
-    return len(names) == 1 == len(discovery.snapshot_names(path)) and all((s / "LOCK").exists() for s in path.iterdir())
+    contents = (file.relative_to(path) for file in path.rglob("*"))
+    is_all_own = all(oneflow.OWN_PATH.fullmatch(str(file)) for file in contents)
+    return len(names) == 1 == len(discovery.snapshot_names(path)) and is_all_own
 
 
 def export(
@@ -69,33 +86,37 @@ def export(
     block_size: int = 4096,
     since: str | None = None,
     int8: bool = False,
-    model: tuple[dict[str, Any], bytes] | None = None,
+    model: ServedModel | None = None,
 ) -> dict[str, Any]:
     """Write a snapshot's keys and weights. OneFlow's format takes the optimizer's state too, unless `weights_only`.
 
-    A serving export also holds the `model`: its description, and its dense weights.
+    A serving export also holds the `model`.
     """
     if kind not in FORMATS:
         raise ValueError(f"--format must be one of {', '.join(FORMATS)}, but got {kind!r}.")
     if (since is not None and kind not in _PUBLISHED) or (int8 and kind != "serving"):
         raise ValueError("--since is for --format lmdb or serving, and --int8 for serving.")
-    _check_destination(out, path, kind, overwrite)
+    if path.resolve().is_relative_to(out.resolve()):
+        raise ValueError(f"--out {out} would replace the source. Choose another path.")
     if since is not None and Path(since).resolve().is_relative_to(out.resolve()) and Path(since).exists():
         raise ValueError(f"--out {out} would replace the delta's base. Choose another path.")
+    check_destination = functools.partial(_check_destination, out, kind, since is not None, overwrite)
     name = name or discovery.latest_name(path)
     source = recast(discovery.open_source(path, name))
+    if model is not None and name == model.snapshot_name:
+        source = recast(model.snapshot)
     saved, width = source.description, _weights_width(source, dim)
     if not saved.dim_is_known and dim is None and kind != "oneflow":
         progress.note(f"Writing all {width} values of each row. If some are optimizer state, pass --dim.")
     result = {"out": str(out), "format": kind, "snapshot": name, "rows": source.rows}
     if kind in _PUBLISHED:
-        base, (description, dense) = None if since is None else publishing.open_base(path, since), model or (None, None)
+        base = None if since is None else publishing.open_base(path, since)
         int8 |= isinstance(base, published.Version) and base.note["encoding"] == "int8"
         settings: dict[str, Any] = {"kind": kind, "encoding": "int8" if int8 else "float32", "dim": width}
-        if description is not None:
-            settings |= {"model": description, "table": dataclasses.asdict(saved)}
-        with staged(out) as draft:
-            counts = publishing.write(draft, source, settings, dense, base, progress)
+        if model is not None:
+            settings |= {"model": model.description, "table": dataclasses.asdict(saved)}
+        with publishing.folder_to_write(out, check_destination) as folder:
+            counts = publishing.write(folder, source, settings, model.dense if model else None, base, progress)
         return {**result, "dim": width, **counts}
     convert: Callable[[Rows], Rows] = lambda rows: rows.cut_to(width)  # noqa: E731
     if kind == "oneflow" and not weights_only and ROW_SUM not in saved.state:  # OneFlow has no such optimizer
@@ -103,7 +124,7 @@ def export(
         if saved.state == smart_decay.FIELDS:
             width, convert = smart_decay.packed_width(saved.dim), smart_decay.packed
     batches = map(convert, counted(source.scan(), source.rows, "exporting", progress))
-    with staged(out) as draft:
+    with staged(out, check_destination) as draft:
         if kind == "oneflow":
             geometry = oneflow.Geometry.standard(saved.stored_key_type, width, block_size)
             fill(OneFlowWriter(folders_to_write(draft, shards), name, geometry, distinct=True), batches)
@@ -185,6 +206,6 @@ def import_table(
     if out.exists():
         write_to(out)
     else:
-        with staged(out) as draft:
+        with staged(out, functools.partial(check_vacant, out)) as draft:
             write_to(draft)
     return {"out": str(out), "snapshot": name, "rows": count, "dim": description.dim, "shards": shards}

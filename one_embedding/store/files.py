@@ -1,15 +1,15 @@
 """File operations that survive a crash."""
 
-import contextlib
-import fcntl
 import hashlib
 import os
+import re
 import uuid
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import xxhash
+
+ID_PATTERN = "[0-9a-f]{32}"
 
 
 def new_id() -> str:
@@ -44,19 +44,6 @@ def make_folder(path: Path) -> None:
             raise
 
 
-@contextlib.contextmanager
-def taking_turns(folder: Path) -> Iterator[None]:
-    """Make a folder, and wait until no other process is inside this block for it."""
-    make_folder(folder)
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        with contextlib.suppress(OSError):  # some network file systems lock no folders
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(descriptor)
-
-
 def replace_file(path: Path, data: bytes) -> None:
     """Write a file so that it is whole or unchanged after a crash."""
     draft = path.with_name(f".{path.name}.{new_id()}")
@@ -68,6 +55,13 @@ def replace_file(path: Path, data: bytes) -> None:
     finally:
         draft.unlink(missing_ok=True)
     sync(path.parent)
+
+
+def remove_drafts(path: Path) -> None:
+    """Remove what a killed `replace_file` of this path left."""
+    for sibling in path.parent.glob(".*"):
+        if re.fullmatch(rf"\.{re.escape(path.name)}\.{ID_PATTERN}", sibling.name):
+            sibling.unlink()
 
 
 def digest_of(path: Path) -> str:

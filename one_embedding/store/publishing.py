@@ -2,23 +2,26 @@
 
 import contextlib
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from . import discovery
-from .files import taking_turns
+from .documents import open_one_version
+from .errors import DamagedFileError
 from .formats import lmdb, published
 from .formats.exported import note_of
-from .formats.published import Version
+from .formats.published import INCOMING, Version
 from .formats.sorting import aligned, sorted_rows
+from .locks import locked
 from .paths import table_in
 from .progress import Progress, counted
 from .recasting import recast
 from .rows import Rows
 from .snapshot import RowSource, Snapshot
+from .staging import being_written, staged
 
 _MOST_OVERLAY = 0.25  # of the first file's size. Past that, a delta has all rows written anew
 _SHARED = ("kind", "encoding", "dim", "key_space")
@@ -50,12 +53,37 @@ def open_base(table: Path, since: str) -> Version | RowSource:
     if since in discovery.snapshot_names(table):
         return discovery.open_source(table, since)
     if published.is_export(Path(since)):
-        return published.Follower(Path(since)).current()
+        base = Version.open(Path(since))
+        base.check_whole()
+        return base
     if not Path(since).is_dir():
         raise FileNotFoundError(
             f"--since {since} is no snapshot of {table}, and no lmdb or serving export, run or table."
         )
     return discovery.open_source(table_in(Path(since)), None)
+
+
+@contextlib.contextmanager
+def folder_to_write(out: Path, check: Callable[[], None]) -> Iterator[Path]:
+    """Yield the folder in which to `write` the export for `out`, once `check` has passed under its lock.
+
+    A folder that exists is written in place, since it may be a mount point, or hold other files too.
+    """
+    if out.is_dir():
+        with locked(out, being_written(out)):
+            published.settle(out)
+            check()
+            yield out
+        return
+
+    def check_absent() -> None:
+        check()
+        if out.exists():
+            raise FileExistsError(f"{out} has just been made by another command. Choose another --out.")
+
+    with staged(out, check_absent) as draft:
+        draft.mkdir()
+        yield draft
 
 
 def write(
@@ -64,8 +92,7 @@ def write(
 ) -> dict[str, int]:  # fmt: skip
     """Write an export, or with a `base` a delta. `settings` has its `kind`, `encoding` and `dim`, and any `model`."""
     note, counts = {**note_of(source.description, source.rows), **settings, "base_id": None}, Counter[str]()
-    folder.mkdir()
-    rows = _stored_rows(source, note, folder.parent, progress)
+    rows = _stored_rows(source, note, folder / INCOMING, progress)
     if isinstance(base, Version):
         _check_alike(base.note, note, f"--since {base.folder}")
         base.verify()
@@ -80,9 +107,9 @@ def write(
             base.label,
         )
         note["base_id"] = saved.snapshot_id
-        rows = _changes(_stored_rows(base, note, folder.parent, progress), rows, counts)
+        rows = _changes(_stored_rows(base, note, folder / INCOMING, progress), rows, counts)
     most_rows = source.rows + (0 if base is None else base.rows)
-    published.commit(folder, note, [published.write_file(folder, note, most_rows, rows, first=True)], dense)
+    published.replace_version(folder, note, [], most_rows, rows, dense)
     return {} if base is None else {"written": counts["written"], "deleted": counts["deleted"]}
 
 
@@ -93,38 +120,59 @@ def _check_alike(base: Mapping[str, Any], new: Mapping[str, Any], label: str) ->
 
 
 def apply(target: Path, delta_folder: Path) -> dict[str, Any]:
-    """Make an export the version that a delta leads to, or raise and leave it as it was."""
+    """Make an export the version that a delta leads to. After an error or a kill, the same call finishes the job."""
     for folder in (target, delta_folder):
         if not published.is_export(folder):
             raise ValueError(f"{folder} is no lmdb or serving export, and no delta. `export` writes those.")
-    delta = Version(delta_folder, verified=True)
+    delta = Version.open(delta_folder, verified=True)
     if delta.note["base_id"] is None:
         raise ValueError(f"{delta_folder} is a whole export. Make a delta with `export --since`.")
-    with taking_turns(target):
-        old = published.Follower(target).current()
-        if old.note["snapshot_id"] == delta.note["snapshot_id"]:
-            raise ValueError(f"{delta_folder} has been applied to {target} already.")
-        if old.note["snapshot_id"] != delta.note["base_id"]:
+    with locked(target):
+        was_unfinished = published.settle(target)
+        old = Version(target)
+        old.check_whole()
+        if old.note["snapshot_id"] == delta.note["base_id"] != delta.note["snapshot_id"]:
+            _merge(old, delta)
+        elif old.note["snapshot_id"] != delta.note["snapshot_id"]:
             raise ValueError(
                 f"{delta_folder} follows the snapshot {delta.note['base_id']}, but {target} holds "
                 f"{old.note['snapshot_id']}. Apply deltas in order, or make one with --since {target}."
             )
-        _check_alike(old.note, delta.note, str(target))
-        changes = sum(entry["size"] for entry in (*old.entries[1:], *delta.entries))
-        # Other programs read the first file of a plain LMDB export, so that must hold everything.
-        kept = int(old.note["kind"] == "serving" and changes <= _MOST_OVERLAY * old.entries[0]["size"])
-        old.verify(kept)
-        rows = published.merged([file.scan() for file in (*old.files[kept:], *delta.files)], keep_deletions=bool(kept))
-        try:
-            most_rows = sum(file.entries for file in (*old.files, *delta.files))
-            entry = published.write_file(target, delta.note, most_rows, rows, first=False)
-            published.commit(target, {**delta.note, "base_id": None}, [*old.entries[:kept], entry], delta.dense)
-        finally:
-            with contextlib.suppress(OSError):  # the next delta clears what stays
-                published.tidy(target)
+        elif not old.serves_other_programs():
+            _merge(old, delta)  # which changes no row, and writes `data.mdb` anew
+        elif not was_unfinished:
+            raise ValueError(f"{delta_folder} has been applied to {target} already.")
     return {
         "out": str(target),
         "rows": delta.rows,
         "step": delta.note["step"],
         "snapshot_id": delta.note["snapshot_id"],
     }
+
+
+def _merge(old: Version, delta: Version) -> None:
+    _check_alike(old.note, delta.note, str(old.folder))
+    first, changes = old.entries[0], sum(entry["size"] for entry in (*old.entries[1:], *delta.entries))
+    # Other programs read only the first file of a plain LMDB export, so that must hold everything.
+    as_overlay = old.note["kind"] == "serving" and first["file"] == published.FIRST_FILE
+    kept = [first] if as_overlay and changes <= _MOST_OVERLAY * first["size"] else []
+    old.verify(len(kept))
+    streams = [file.scan() for file in (*old.files[len(kept) :], *delta.files)]
+    rows = published.merged(streams, keep_deletions=bool(kept))
+    most_rows = sum(file.entries for file in (*old.files, *delta.files))
+    published.replace_version(old.folder, {**delta.note, "base_id": None}, kept, most_rows, rows, delta.dense)
+
+
+def verify(folder: Path) -> Version:
+    """Read through every file of an export or a delta that any reader opens."""
+
+    def check() -> Version:
+        version = Version(folder, verified=True)
+        if not version.serves_other_programs():
+            raise DamagedFileError(
+                f"{folder / published.FIRST_FILE} is missing, outdated or damaged, and other programs read it. "
+                "Apply the last delta again, or export again."
+            )
+        return version
+
+    return open_one_version(lambda: published.index_of(folder), check)

@@ -1,55 +1,84 @@
 """Outputs that appear whole or not at all."""
 
 import contextlib
-import fcntl
+import ctypes
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from .files import make_folder, sync
+from .files import sync
+from .locks import LOCK_NAME, locked
+from .paths import children
+
+_NOT_CONTENTS = (LOCK_NAME, "lost+found")  # a new volume has the second
+_AT_FDCWD, _RENAME_EXCHANGE = -100, 2
+
+
+def being_written(target: Path) -> str:
+    return f"{target} is being written by another command. Wait, or use another path."
 
 
 @contextlib.contextmanager
-def staged(target: Path) -> Iterator[Path]:
-    """Yield a path at which to make a file or a folder. It replaces `target` if the block ends without an error."""
+def staged(target: Path, check: Callable[[], None] = lambda: None) -> Iterator[Path]:
+    """Yield a path at which to make a file or a folder. It replaces `target` if the block ends without an error.
+
+    `check` raises if what is at `target` must not be replaced. It runs under the lock, before the block and after it.
+    """
     target = target.resolve()
     if target.exists() and not (target.is_file() or target.is_dir()):
         raise FileExistsError(f"{target} is not a regular file or a folder, so it cannot be replaced.")
+    if target.is_mount() or (target.is_dir() and target.samefile(".")):
+        raise FileExistsError(f"{target} is in use as a mount point or working folder. Name a new folder inside it.")
     stage = target.with_name(f".{target.name}.partial")
     draft, displaced = stage / "new" / target.name, stage / "old"
-    make_folder(stage)
-    lock = os.open(stage, os.O_RDONLY)
     try:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise FileExistsError(f"{target} is being written by another command. Wait, or use another path.") from None
-        try:
-            _clear(stage, displaced, target)  # of a command that was killed
-            draft.parent.mkdir()
-            yield draft
-            for path in [*draft.rglob("*"), draft]:
-                sync(path)
-            if target.is_dir() and draft.is_dir():
-                os.replace(target, displaced)
-            os.replace(draft, target)
-            sync(target.parent)
-        finally:
-            _clear(stage, displaced, target)
-            with contextlib.suppress(OSError):
-                stage.rmdir()
+        with locked(stage, being_written(target)):
+            try:
+                _clear(draft, displaced, target)  # of a command that was killed
+                check()
+                draft.parent.mkdir()
+                yield draft
+                for path in [*draft.rglob("*"), draft]:
+                    sync(path)
+                check()
+                _replace(draft, displaced, target)
+                sync(target.parent)
+            finally:
+                _clear(draft, displaced, target)
     finally:
-        os.close(lock)
+        with contextlib.suppress(OSError):  # another command has it
+            stage.rmdir()
 
 
-def _clear(stage: Path, displaced: Path, target: Path) -> None:
+def _exchange(first: Path, second: Path) -> bool:
+    """Swap two paths in one step, and say whether the system could. Python has no call for this."""
+    rename = getattr(ctypes.CDLL(None), "renameat2", None)
+    return rename is not None and rename(_AT_FDCWD, bytes(first), _AT_FDCWD, bytes(second), _RENAME_EXCHANGE) == 0
+
+
+def _replace(draft: Path, displaced: Path, target: Path) -> None:
+    if target.is_dir() and draft.is_dir():
+        if _exchange(draft, target):
+            return
+        os.replace(target, displaced)  # as on NFS. After a kill here, the next command puts it back
+    os.replace(draft, target)
+
+
+def _clear(draft: Path, displaced: Path, target: Path) -> None:
     if displaced.exists() and not target.exists():
         os.replace(displaced, target)
-    for leftover in stage.iterdir():
+    for leftover in (draft.parent, displaced):
         shutil.rmtree(leftover, ignore_errors=True)
 
 
-def is_vacant(path: Path) -> bool:
+def is_vacant(path: Path, apart_from: str = "") -> bool:
     """Say whether writing a folder at `path` would destroy nothing."""
-    return not path.exists() or (path.is_dir() and not any(path.iterdir()))
+    if not path.is_dir():
+        return not path.exists()
+    return all(child.name in (*_NOT_CONTENTS, apart_from) for child in children(path))
+
+
+def check_vacant(out: Path) -> None:
+    if not is_vacant(out):
+        raise FileExistsError(f"{out} is not empty. Choose a new folder for --out.")

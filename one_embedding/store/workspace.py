@@ -1,5 +1,6 @@
 """The right to write to a shard, and the folder for its working files."""
 
+import contextlib
 import fcntl
 import gc
 import os
@@ -9,9 +10,10 @@ from pathlib import Path
 
 from .errors import TableLockedError
 from .files import make_folder
-from .paths import SHARD_NAME, children
+from .paths import SHARD_NAME, SNAPSHOTS, children
 
 _LOCK = "writer.lock"  # not OneFlow's LOCK, whose presence tells OneFlow that its own files are there
+_WORK = "one-embedding-work"
 
 
 def _try_lock(descriptor: int, mode: int) -> bool:
@@ -46,7 +48,7 @@ class Workspace:
 
     def __init__(self, shard: Path) -> None:
         self.shard = shard
-        self.work = shard / "one-embedding-work"
+        self.work = shard / _WORK
         make_folder(shard)
         descriptor = os.open(shard / _LOCK, os.O_RDWR | os.O_CREAT, 0o666)
 
@@ -68,3 +70,21 @@ class Workspace:
         except OSError:
             self.close()
             raise
+
+
+def remove_unused_shards(path: Path) -> None:
+    """Remove the working files of writers that have gone, and the shard folders and the path if that empties them."""
+    for shard in children(path):
+        if SHARD_NAME.fullmatch(shard.name):
+            with contextlib.suppress(TableLockedError), contextlib.closing(Workspace(shard)):
+                for folder in [*children(shard / SNAPSHOTS), shard / SNAPSHOTS]:
+                    _remove_if_empty(folder)
+                if {child.name for child in children(shard)} <= {_LOCK, _WORK}:
+                    (shard / _LOCK).unlink()
+            _remove_if_empty(shard)
+    _remove_if_empty(path)
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with contextlib.suppress(OSError):
+        folder.rmdir()

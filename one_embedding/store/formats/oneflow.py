@@ -17,6 +17,10 @@ from ..rows import MAX_ROW_FLOATS, RowLayout, Rows
 
 LISTING = "LIST"
 SIZE_FILES = ("KEY_SIZE", "VALUE_SIZE", "PHYSICAL_BLOCK_SIZE", "NUM_LOGICAL_BLOCKS_PER_CHUNK")
+OWN_PATH = re.compile(  # of each file and folder under a table's path
+    rf"\d+-\d+(/(LOCK|{'|'.join(SIZE_FILES)}|keys(/key-\d+)?|values(/value-\d+)?"
+    rf"|{SNAPSHOTS}(/[^/]+(/({LISTING}|index-\d+))?)?))?"
+)
 _CHUNK_BYTES = 2**32
 _MAX_BATCH_ROWS = 65536
 _MAX_LISTING_BYTES = 1 << 20

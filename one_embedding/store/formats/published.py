@@ -1,29 +1,41 @@
-"""A folder of LMDB files that readers follow while deltas are applied to it.
+"""LMDB and serving exports: folders that are read, with no lock, while new versions are written into them.
 
-`export.json` lists the files, later ones winning, and is replaced last. So a reader sees one whole version or the next.
+`export.json` lists LMDB files, later ones winning. Other programs read only the first, `data.mdb`, so a version that
+replaces that file has to switch it and the index at one moment. Both are therefore prepared in the folder `INCOMING`:
+
+    rows written   INCOMING/data.mdb                          the old version counts
+    index written  INCOMING/data.mdb, INCOMING/export.json    the old version counts
+    committed      INCOMING/export.json                       the rename of `data.mdb` was the commit
+    settled        nothing                                    the index has followed
+
+Readers find the index through `index_of`. The next writer settles what a killed one left. No file is changed in place.
 """
 
 import contextlib
 import os
+import re
+import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ..documents import PLAIN_NAME, check_members, read_document, write_document
+from ..documents import PLAIN_NAME, check_members, open_one_version, read_document, write_document
 from ..errors import DamagedFileError
-from ..files import digest_of, new_id, replace_file
+from ..files import ID_PATTERN, digest_of, make_folder, new_id, replace_file, sync
+from ..paths import children
 from ..protocols import Located
 from ..rows import MAX_ROW_FLOATS, Rows
 from . import lmdb
 from .sorting import aligned
 
-INDEX, FIRST_FILE = "export.json", "data.mdb"
+INDEX, FIRST_FILE, INCOMING = "export.json", "data.mdb", ".export.next"
 VERSION = 2
 _KIND = "one-embedding lmdb export"
 _PLAIN = {"kind": "lmdb", "encoding": "float32", "base_id": None, "dense": None}  # what version 1 always is
-_OPEN_ATTEMPTS, _MAX_ROWS = 50, 2**48
+_OWN_FILE = re.compile(rf"data-{ID_PATTERN}\.mdb|dense-{ID_PATTERN}\.safetensors|\.link")
+_MAX_ROWS = 2**48
 _MEMBERS = {
     **dict.fromkeys(("kind", "encoding", "snapshot_id"), str),
     **dict.fromkeys(("dim", "rows", "step"), int),
@@ -32,8 +44,15 @@ _MEMBERS = {
 _DENSE = {"file": str, "digest": str}
 
 
+def index_of(folder: Path) -> Path:
+    """Return the index of the version that counts."""
+    incoming = folder / INCOMING
+    is_committed = (incoming / INDEX).is_file() and not (incoming / FIRST_FILE).exists()
+    return incoming / INDEX if is_committed else folder / INDEX
+
+
 def is_export(path: Path) -> bool:
-    return (path / INDEX).is_file()
+    return index_of(path).is_file()
 
 
 def stored_width(note: Mapping[str, Any]) -> int:
@@ -79,21 +98,40 @@ def _checked_entries(index: Path, note: Mapping[str, Any]) -> list[dict[str, Any
     return entries
 
 
+def read_note(folder: Path) -> dict[str, Any]:
+    """Return an export's index, checked, with its `files` listed in either version of the format."""
+    note = {**_PLAIN, **read_document(index_of(folder), _KIND, VERSION)}
+    return {**note, "files": _checked_entries(folder / INDEX, note)}
+
+
 class Version:
     """The export as it was when this was opened."""
 
     def __init__(self, folder: Path, verified: bool = False) -> None:
         """LMDB trusts its files, so those that are `verified` are read through before it sees them."""
-        self.folder, self.note = folder, {**_PLAIN, **read_document(folder / INDEX, _KIND, VERSION)}
-        self.entries = _checked_entries(folder / INDEX, self.note)
+        self.folder, self.note = folder, read_note(folder)
+        self.entries = self.note.pop("files")
         self.dim, self.rows = self.note["dim"], self.note["rows"]
         if verified:
             self.verify()
         self.files = [lmdb.LmdbFile.open(folder, entry, stored_width(self.note)) for entry in self.entries]
         self.dense = self.note["dense"] and self._checked(self.note["dense"]).read_bytes()
 
-    def _all_entries(self) -> list[dict[str, Any]]:
-        return [*self.entries, *filter(None, [self.note["dense"]])]
+    @classmethod
+    def open(cls, folder: Path, verified: bool = False) -> "Version":
+        """Open an export that another process may be writing to."""
+        return open_one_version(lambda: index_of(folder), lambda: cls(folder, verified))
+
+    def check_whole(self) -> None:
+        if self.note["base_id"] is not None:
+            raise ValueError(
+                f"{self.folder} is a delta. Apply it to its base with `one-embedding table apply`, and open that."
+            )
+
+    def serves_other_programs(self) -> bool:
+        """Say whether `data.mdb` holds the first file's rows. Some releases gave that file another name, and a link."""
+        usual, first = self.folder / FIRST_FILE, self.folder / self.entries[0]["file"]
+        return usual.is_file() and (usual.samefile(first) or digest_of(usual) == self.entries[0]["digest"])
 
     def _checked(self, entry: Mapping[str, Any]) -> Path:
         if not (path := self.folder / entry["file"]).is_file() or digest_of(path) != entry["digest"]:
@@ -123,78 +161,63 @@ class Version:
         return Located(values, np.zeros((len(values), 2), np.uint32), slots.clip(-1))
 
 
-class Follower:
-    """Gives the newest version of an export, for the price of one `stat`."""
-
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder.absolute()
-        self._known = self._open()
-        if self._known[1].note["base_id"] is not None:
-            raise ValueError(
-                f"{folder} is a delta. Apply it to its base with `one-embedding table apply`, and open that."
-            )
-        self.dim = self._known[1].dim
-
-    def _stamp(self) -> tuple[int, ...]:
-        status = (self._folder / INDEX).stat()
-        return status.st_ino, status.st_mtime_ns, status.st_size
-
-    def _open(self) -> tuple[tuple[int, ...], Version]:
-        for _ in range(_OPEN_ATTEMPTS):
-            stamp = self._stamp()
-            try:
-                version = Version(self._folder)
-            except OSError:
-                if self._stamp() == stamp:  # otherwise a delta has retired its files meanwhile
-                    raise
-                continue
-            if self._stamp() == stamp:
-                return stamp, version
-        raise OSError(f"{self._folder} changes faster than it can be opened.")
-
-    def current(self) -> Version:
-        with contextlib.suppress(FileNotFoundError):  # the folder is being replaced, or has gone
-            if self._stamp() != self._known[0]:
-                self._known = self._open()
-        return self._known[1]
-
-    @property
-    def rows(self) -> int:
-        return int(self.current().rows)
-
-    def get(self, keys: np.ndarray) -> Located:
-        return self.current().get(keys)
+def replace_version(
+    folder: Path, note: Mapping[str, Any], kept: list[dict[str, Any]], most_rows: int, ordered: Iterable[Rows],
+    dense: bytes | None,
+) -> None:  # fmt: skip
+    """Commit a version made of the files `kept` and a new one with the `ordered` rows. The caller has the lock."""
+    incoming = folder / INCOMING
+    try:
+        make_folder(incoming)
+        rows_file = folder / f"data-{new_id()}.mdb" if kept else incoming / FIRST_FILE
+        body = {**note, "files": [*kept, lmdb.write(rows_file, stored_width(note), most_rows, ordered)], "dense": None}
+        if dense is not None:
+            name = f"dense-{new_id()}.safetensors"
+            replace_file(incoming / name, dense)
+            os.replace(incoming / name, folder / name)
+            body["dense"] = {"file": name, "digest": digest_of(folder / name)}
+        sync(folder)
+        _write_index(incoming / INDEX, body)  # with files `kept`, this is the commit
+        if not kept:
+            os.replace(rows_file, folder / FIRST_FILE)
+    except BaseException:
+        with contextlib.suppress(OSError):  # the next writer tries again
+            settle(folder)
+        raise
+    settle(folder)
 
 
-def write_file(
-    folder: Path, note: Mapping[str, Any], most_rows: int, ordered: Iterable[Rows], first: bool
-) -> dict[str, Any]:
-    return lmdb.write(
-        folder / (FIRST_FILE if first else f"data-{new_id()}.mdb"), stored_width(note), most_rows, ordered
-    )
-
-
-def commit(folder: Path, note: Mapping[str, Any], entries: list[dict[str, Any]], dense: bytes | None) -> None:
-    """Make these files the export's new version."""
-    body = {**note, "files": entries, "dense": None}
-    if dense is not None:
-        replace_file(path := folder / f"dense-{new_id()}.safetensors", dense)
-        body["dense"] = {"file": path.name, "digest": digest_of(path)}
-    if [entry["file"] for entry in entries] == [FIRST_FILE] and all(
-        body[key] == plain for key, plain in _PLAIN.items()
-    ):
-        old = {key: value for key, value in {**body, **entries[0]}.items() if key not in (*_PLAIN, "files", "file")}
-        write_document(folder / INDEX, _KIND, 1, old)
+def _write_index(path: Path, body: dict[str, Any]) -> None:
+    first, *overlays = body["files"]
+    if not overlays and all(body[key] == plain for key, plain in _PLAIN.items()):
+        old = {key: value for key, value in {**body, **first}.items() if key not in (*_PLAIN, "files", "file")}
+        write_document(path, _KIND, 1, old)
     else:
-        write_document(folder / INDEX, _KIND, VERSION, body)
+        write_document(path, _KIND, VERSION, body)
 
 
-def tidy(folder: Path) -> None:
-    """Remove what the current version does not need. Other programs find its first file under the usual name."""
-    entries = Version(folder)._all_entries()
-    for path in (*folder.glob("data-*.mdb"), *folder.glob("dense-*.safetensors"), *folder.glob(".link")):
-        if path.name not in [entry["file"] for entry in entries]:
+def settle(folder: Path) -> bool:
+    """Finish a write that was committed, or undo one that was not, and say if it was. The caller has the lock."""
+    incoming = folder / INCOMING
+    if not incoming.is_dir():
+        return False
+    is_committed = index_of(folder) == incoming / INDEX
+    if is_committed:
+        sync(folder)
+        os.replace(incoming / INDEX, folder / INDEX)
+        sync(folder)
+    else:
+        (incoming / INDEX).unlink(missing_ok=True)  # first, since without the rows beside it, it would count
+    sync(incoming)
+    with contextlib.suppress(DamagedFileError):  # then nothing says which files are needed
+        _remove_unused_files(folder)
+    shutil.rmtree(incoming)
+    return is_committed
+
+
+def _remove_unused_files(folder: Path) -> None:
+    note = read_note(folder) if is_export(folder) else {"files": [], "dense": None}
+    needed = {entry["file"] for entry in (*note["files"], note["dense"]) if entry}
+    for path in children(folder):
+        if _OWN_FILE.fullmatch(path.name) and path.name not in needed:
             path.unlink()
-    if not (folder / FIRST_FILE).samefile(first := folder / entries[0]["file"]):
-        os.link(first, folder / ".link")
-        os.replace(folder / ".link", folder / FIRST_FILE)

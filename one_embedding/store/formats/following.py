@@ -1,0 +1,75 @@
+"""Reading an export whose version changes."""
+
+import logging
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from ..documents import stamp_of
+from ..protocols import Located
+from .published import Version, index_of
+
+T = TypeVar("T")
+_SECONDS_BETWEEN_RETRIES = 1  # a version may fail only because its files are still being copied
+_log = logging.getLogger("one_embedding")
+
+
+class Follower(Generic[T]):
+    """Gives what `load` made of an export's newest good version.
+
+    A version is good if it opens, is no delta, is of the first one's kind, and `load` accepts it.
+    """
+
+    def __init__(self, folder: Path, load: Callable[[Version], T]) -> None:
+        self._folder, self._load = folder.absolute(), load
+        stamp, version = stamp_of(index_of(self._folder)), Version.open(self._folder)
+        version.check_whole()
+        self._kind = version.note["kind"]
+        self._good = stamp, load(version)
+        self._failed_stamp: tuple[int, ...] | None = None
+        self._failed_at = 0.0
+
+    def current(self) -> T:
+        stamp = stamp_of(index_of(self._folder))
+        if stamp is None or stamp == self._good[0]:  # None: the folder is being replaced, or has gone
+            return self._good[1]
+        has_failed = stamp == self._failed_stamp
+        if not has_failed or time.monotonic() - self._failed_at > _SECONDS_BETWEEN_RETRIES:
+            try:
+                self._good = stamp, self._load_newest()
+            except (OSError, ValueError) as error:
+                self._failed_stamp, self._failed_at = stamp, time.monotonic()
+                if not has_failed:
+                    _log.warning("Keeping the last good version of %s: %s", self._folder, error)
+        return self._good[1]
+
+    def _load_newest(self) -> T:
+        version = Version.open(self._folder)
+        version.check_whole()
+        if version.note["kind"] != self._kind:
+            raise ValueError(f"it was a {self._kind} export, and is now a {version.note['kind']} export.")
+        return self._load(version)
+
+
+class FollowedRows:
+    """An export's newest rows. They keep the width that they had when it was opened."""
+
+    def __init__(self, folder: Path) -> None:
+        self.dim = dim = Version.open(folder).dim
+
+        def check_width(version: Version) -> Version:
+            if version.dim != dim:
+                raise ValueError(f"its rows were {dim} wide, and are now {version.dim} wide.")
+            return version
+
+        self._follower = Follower(folder, check_width)
+
+    @property
+    def rows(self) -> int:
+        return int(self._follower.current().rows)
+
+    def get(self, keys: np.ndarray) -> Located:
+        return self._follower.current().get(keys)
