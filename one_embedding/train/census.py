@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from ..ops.creation import from_numpy
 from ..store.batch import KeyBatch
 from .click_model import ClickModel
 from .data.examples import Examples
@@ -22,10 +21,7 @@ class Census:
         self.smallest = [np.empty(0, np.int64) for _ in self._names]
 
     def add(self, examples: Examples) -> None:
-        lengths = examples.bags.lengths
-        owners = np.repeat(np.tile(np.arange(lengths.shape[1]), len(lengths)), lengths.reshape(-1))
-        columns = [*examples.ids.T, *(examples.bags.keys[owners == bag] for bag in range(lengths.shape[1]))]
-        for number, (kept, keys) in enumerate(zip(self.smallest, columns, strict=True)):
+        for number, (kept, keys) in enumerate(zip(self.smallest, examples.keys_by_column(), strict=True)):
             both = np.concatenate([kept, keys[keys < kept[-1]] if len(kept) == _KEPT else keys])
             distinct = KeyBatch.of_keys(both, _ONE_TABLE, with_tables=False)  # far quicker than sorting the repeats
             self.smallest[number] = np.sort(distinct.keys[: distinct.count[0]])[:_KEPT]
@@ -34,6 +30,6 @@ class Census:
         columns = {}
         for name, keys in zip(self._names, self.smallest, strict=True):
             values = len(keys) if len(keys) < _KEPT else (_KEPT - 1) / (float(keys[-1]) / 2**64 + 0.5)
-            with_rows = model.embedding._has_rows(from_numpy(keys).to(model.prior.device)).sum().item()
+            with_rows = model.count_rows(keys)
             columns[name] = {"values": round(values), "rows": round(values * with_rows / max(len(keys), 1))}
         return columns

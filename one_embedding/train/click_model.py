@@ -14,9 +14,9 @@ from ..transport.world import WORLD_SIZE
 from .data.examples import Examples
 from .data.schema import Schema
 from .models import Network
-from .models.features import Features, History, Shape
+from .models.features import MAX_HISTORY, Features, History, Shape
+from .models.sizes import rows_at_once
 
-_MAX_HISTORY = 50  # the latest entries that attention reads
 # A first-order weight's gradient is so much larger than an embedding's that it would set a row-wise rate alone.
 _ROW_WISE_DAMPING = 1 / 32
 
@@ -33,37 +33,51 @@ class Inputs(NamedTuple):
     histories: list[tuple[Tensor, Tensor]]  # each one's places in `bag_keys`, and its mask
 
 
+class Outputs(NamedTuple):
+    logits: Tensor
+    ids_known: Tensor | None  # outside training, which of the ids have rows
+    bag_keys_known: Tensor | None
+
+
+def shape_of(network: Network, schema: Schema, dim: int, dropout: float) -> Shape:
+    histories = len(schema.histories) if getattr(network, "uses_histories", False) else 0
+    return Shape(len(schema.dense), len(schema.sparse) + len(schema.bags), dim, len(schema.labels), histories, dropout)
+
+
 def column_dims(network: Network, dim: int) -> list[int]:
     """A row holds the embedding, then the first-order weight, as far as the network uses them."""
     return [dim] * getattr(network, "uses_embeddings", True) + [1] * getattr(network, "uses_weights", False)
 
 
 class ClickModel(nn.Module):
-    """A value that has no row reads, and trains, its column's shared row."""
+    """A value that has no row reads, and trains, its column's shared row.
+
+    That row would learn the labels if they had a bearing on which values get rows. So a value is counted in every
+    row that is read, also one that negative sampling drops, but only in the column that owns it. A history holds what
+    was clicked, and any other column that shares rows may too.
+    """
 
     def __init__(self, table: nn.Module, network: Network, schema: Schema, dim: int, dropout: float) -> None:
         super().__init__()
         self._schema, self._has_weights = schema, getattr(network, "uses_weights", False)
         self._histories = schema.histories if getattr(network, "uses_histories", False) else {}
         self._dim = table.embedding_dim - self._has_weights
-        fields = len(schema.sparse) + len(schema.bags)
-        self.embedding = table
-        self.network = network(Shape(len(schema.dense), fields, dim, len(schema.labels), len(self._histories), dropout))
+        self.embedding, shape = table, shape_of(network, schema, dim, dropout)
+        self.network, self.rows_at_once = network(shape), rows_at_once(network, shape)
         self.register_buffer("prior", zeros(len(schema.labels)))  # the logits of the click rates
         self.register_buffer("_shared_keys", from_numpy(schema.shared_keys(schema.sparse)), persistent=False)
         self._bag_shared_keys = schema.shared_keys(schema.bags)
-        self.counting: bool | None = False  # whether values count towards admission. None: other ranks' do
+        self.counting: bool | None = False  # whether lookups count towards admission. None: other ranks' do
         self.is_row_wise = False  # whether the optimizer keeps one rate for a whole row
-        self.values_read = self.values_unknown = 0  # outside training
+
+    def _send(self, array: np.ndarray) -> Tensor:
+        return from_numpy(array).to(self.prior.device)
 
     def inputs(self, batch: Examples) -> Inputs:
-        def send(array: np.ndarray) -> Tensor:
-            return from_numpy(array).to(self.prior.device)
-
-        bags, offsets, histories = batch.bags, batch.bags.offsets, []
+        send, bags, offsets, histories = self._send, batch.bags, batch.bags.offsets, []
         for column in map(self._schema.bags.index, self._histories):
             lengths, ends = bags.lengths[:, column, None], offsets[1:].reshape(len(batch), -1)[:, column, None]
-            back = np.arange(min(max(lengths.max(), 1), _MAX_HISTORY), 0, -1)
+            back = np.arange(min(max(lengths.max(), 1), MAX_HISTORY), 0, -1)
             histories.append((send(np.maximum(ends - back, 0)), send((back <= lengths).astype(np.float32))))
         shared = np.repeat(np.tile(self._bag_shared_keys, len(batch)), bags.lengths.reshape(-1))
         arrays = batch.dense, batch.ids, bags.keys, shared, offsets, bags.scales
@@ -75,19 +89,33 @@ class ClickModel(nn.Module):
                 self.embedding.prefetch(keys)
 
     def count(self, examples: Examples) -> None:
-        for keys in (examples.ids, examples.bags.keys):
-            self.embedding._admit(from_numpy(keys).to(self.prior.device), True)
+        """Count values towards their admission, apart from any lookup."""
+        schema = self._schema
+        owned_ids = [name not in schema.features for name in schema.sparse]
+        owned_bags = np.array([name not in schema.features for name in schema.bags], np.bool_)
+        keys = [examples.ids[:, owned_ids].reshape(-1), examples.bags.keys[owned_bags[examples.bags.columns]]]
+        self.embedding._admit(self._send(np.concatenate(keys)), True)
 
-    def _rows(self, keys: Tensor, shared_keys: Tensor) -> Tensor:
+    def count_rows(self, keys: np.ndarray) -> int:
+        """Return how many of these keys have rows."""
+        return int(self.embedding._has_rows(self._send(np.ascontiguousarray(keys))).sum().item())
+
+    def give_rows(self, examples: Examples) -> None:
+        """Have the next step make the missing rows of admitted values, without training them."""
+        keys = self._send(np.concatenate([examples.ids.reshape(-1), examples.bags.keys]))
+        admitted, missing = self.embedding._admit(keys, False), ~self.embedding._has_rows(keys)
+        keys = keys[missing if admitted is None else admitted & missing]
+        if keys.numel() or WORLD_SIZE > 1:
+            (self.embedding(keys).sum() * 0).backward()
+
+    def _rows(self, keys: Tensor, shared_keys: Tensor) -> tuple[Tensor, Tensor | None]:
+        """Return the keys' rows, and outside training also which keys have their own."""
         if not keys.numel() and WORLD_SIZE == 1:  # other ranks may have keys for this one
-            return self.prior.new_zeros(*keys.shape, self.embedding.embedding_dim)
+            return self.prior.new_zeros(*keys.shape, self.embedding.embedding_dim), None
         if self.training:
             known = self.embedding._admit(keys, self.counting)
-            return self.embedding(keys if known is None else where(known, keys, shared_keys))
-        rows, known = self.embedding._rows_or(keys, shared_keys)
-        self.values_read += keys.numel()
-        self.values_unknown += keys.numel() - known.sum().item()
-        return rows
+            return self.embedding(keys if known is None else where(known, keys, shared_keys)), None
+        return self.embedding._rows_or(keys, shared_keys)
 
     def _first_order(self, rows: Tensor) -> Tensor:
         weights = rows[..., -1]
@@ -95,10 +123,11 @@ class ClickModel(nn.Module):
             return weights.detach() + (weights - weights.detach()) * _ROW_WISE_DAMPING
         return weights
 
-    def forward(self, x: Inputs) -> Tensor:
-        rows, histories = self._rows(x.ids, self._shared_keys), []
+    def forward(self, x: Inputs) -> Outputs:
+        rows, ids_known = self._rows(x.ids, self._shared_keys)
+        histories, bag_keys_known = [], None
         if self._schema.bags:
-            entries = self._rows(x.bag_keys, x.bag_shared_keys)
+            entries, bag_keys_known = self._rows(x.bag_keys, x.bag_shared_keys)
             for item, (places, mask) in zip(self._histories.values(), x.histories, strict=True):
                 past = entries[places] if len(entries) else entries.new_zeros(*places.shape, entries.shape[1])
                 candidate = rows[:, self._schema.sparse.index(item)]
@@ -113,7 +142,7 @@ class ClickModel(nn.Module):
                 f"The model gives logits of shape {tuple(logits.shape)} for {len(rows)} rows and {len(self.prior)} "
                 "label(s). For several labels, use --model mmoe."
             )
-        return logits + self.prior
+        return Outputs(logits + self.prior, ids_known, bag_keys_known)
 
     def dense_state(self) -> dict[str, Any]:
         """Return copies of all but the table, on the CPU."""

@@ -6,10 +6,12 @@ from typing import Any, Self
 
 from ..transport.world import WORLD_SIZE
 
+_AT_A_CHECKPOINT = "Stopped at a checkpoint. Run the same command with --resume to go on."
+
 
 class Interrupted(KeyboardInterrupt):
-    def __init__(self, number: int) -> None:
-        super().__init__("Stopped at a checkpoint. Run the same command with --resume to go on.")
+    def __init__(self, number: int, message: str = _AT_A_CHECKPOINT) -> None:
+        super().__init__(message)
         self.status = 128 + number
 
 

@@ -18,13 +18,13 @@ from ..core.generator import manual_seed
 from ..nn.parallel import DistributedDataParallel
 from ..ops.creation import from_numpy
 from ..ops.layers.loss import binary_cross_entropy_with_logits
-from ..serialization.checkpoints import load_values, save
+from ..serialization.checkpoints import is_checkpoint, load_values, save
 from ..store.progress import Progress
 from ..transport.mpi import share
 from ..transport.world import RANK, WORLD_SIZE
 from .census import Census
 from .click_model import ClickModel, Inputs
-from .data.batches import Log, in_background, own_share, rebatched, shuffled_batches, window_rows
+from .data.batches import Log, cut, in_background, own_share, rebatched, shuffled_batches, window_rows
 from .data.examples import Examples
 from .interrupts import Interrupted, Interrupts
 from .metrics import Scores, summary
@@ -36,6 +36,7 @@ _STEPS_BETWEEN_WAITS = 32  # reading the loss leaves a GPU idle
 _SECONDS_BETWEEN_CHECKPOINTS = 600
 _VALIDATIONS_PER_EPOCH = 4  # where there are several epochs
 _CURVE_POINTS = 100
+_PROBE_ROWS = 1024
 
 
 @dataclass
@@ -53,13 +54,33 @@ class Standing:
     best_scores: dict[str, Any] | None = None
     history: list[dict[str, Any]] = field(default_factory=list)
     seconds: dict[str, float] = field(default_factory=dict)
+    ids_per_row: float = 1  # in the first rows. It sizes the windows, so it must not change during a run
+
+
+class Part(NamedTuple):
+    """Rows that go through the model at once. A batch has one, unless that would take too much memory."""
+
+    examples: Examples  # of all ranks
+    own: Examples
+
+    @property
+    def to_run(self) -> Examples:
+        """A rank with no rows repeats one, with no weight, so that it can take part in the step."""
+        return self.own or self.examples[:1]
 
 
 class Batch(NamedTuple):
     place: tuple[int, int, int]
-    examples: Examples  # of all ranks
-    own: Examples
+    parts: list[Part]
+    dropped: Examples | None  # this rank's share of the rows that negative sampling left out
     epochs_done: float  # after it
+
+
+def _loss_of_a_constant(examples: Examples) -> float:
+    """Return the log loss of predicting each label's mean."""
+    weights = examples.weights if examples.weights.size else np.ones((len(examples), 1))
+    rates = ((examples.labels * weights).sum(0) + 1) / (weights.sum() + 2)
+    return float(-(rates * np.log(rates) + (1 - rates) * np.log1p(-rates)).mean())
 
 
 def _all_tiers(model: ClickModel) -> list[dict[str, Any]]:
@@ -72,17 +93,19 @@ def _all_tiers(model: ClickModel) -> list[dict[str, Any]]:
 
 class Trainer:
     def __init__(
-        self, run: Run, model: ClickModel, log: Log, machine: Machine, checkpoint_every: int | None, progress: Progress
-    ) -> None:
+        self, run: Run, model: ClickModel, log: Log, sample: Examples, machine: Machine, checkpoint_every: int | None,
+        progress: Progress,
+    ) -> None:  # fmt: skip
         self._run, self._settings, self.model, self._log = run, run.settings, model, log
         self._machine, self._checkpoint_every, self._progress = machine, checkpoint_every, progress
         DistributedDataParallel(model, broadcast_buffers=any(True for _ in model.network.buffers()))
         self.optimizer = make_optimizer(run.settings, model)
         self.train_rows = log.rows - run.settings.valid_rows(log.rows)
-        self.standing, self.census = Standing(), Census(run.schema)
+        self.standing, self.census = Standing(ids_per_row=sample.id_count / len(sample)), Census(run.schema)
+        self._checkpoint, self._probe = run.folder / CHECKPOINT, sample[:_PROBE_ROWS]
         self.tiers: list[dict[str, Any]] = []
         self._best: dict[str, Any] | None = None
-        self._unread: list[tuple[Any, Any, Batch]] = []  # losses and logits that are still on the device
+        self._unread: list[tuple[Any, Any, Part]] = []  # losses and logits that are still on the device
         self._recent: list[Scores] = []  # since the last point of the curves
         self._interrupts = Interrupts()
 
@@ -105,39 +128,64 @@ class Trainer:
         self.optimizer.load_state_dict(state["optimizer"])
         self.model.embedding.load_state_dict(state["table"], strict=False)
 
+    def _probe_loss(self) -> float:
+        """Return the model's log loss on the log's first rows."""
+        try:
+            by_label, _ = score(self.model, self._run.schema, iter([self._probe]), Progress())
+        except FloatingPointError:
+            return math.inf
+        return summary(by_label)["logloss"] or 0.0
+
     def _save_checkpoint(self) -> None:
+        """Weights blow up before they stop being finite. Such a checkpoint carries the last one from before that."""
         self._read_results()
         with self.timed("saving"):
             state = {"standing": asdict(self.standing), "census": self.census.smallest, "best": self._best}
-            save({**state, "current": self.weights()}, self._run.folder / CHECKPOINT)
+            state |= {"current": self.weights(), "lr": self._settings.lr}
+            if self._probe_loss() > 2 * _loss_of_a_constant(self._probe) + 0.1:
+                last = self._read_checkpoint()
+                state["before_diverging"] = last and last.get("before_diverging", last)
+            save(state, self._checkpoint)
 
-    def has_checkpoint(self) -> bool:
-        return share("looking for a checkpoint", (self._run.folder / CHECKPOINT / "checkpoint.json").exists())[0]
+    def _read_checkpoint(self) -> dict[str, Any] | None:
+        if not share("looking for a checkpoint", is_checkpoint(self._checkpoint))[0]:
+            return None
+        return load_values(self._checkpoint, "cpu", reader=0)
 
-    def resume(self) -> None:
-        state = load_values(self._run.folder / CHECKPOINT, "cpu", reader=0)
+    def resume(self) -> bool:
+        """Go on from the checkpoint, and say whether there was one. A lowered rate goes back before a divergence."""
+        state = self._read_checkpoint()
+        if state is not None and "before_diverging" in state and self._settings.lr < state["lr"]:
+            self._progress.note(f"The model was diverging by step {state['standing']['step']}. Going back before that.")
+            state = state["before_diverging"]
+        if state is None:
+            return False
         self.take_weights(state["current"])
         self.standing, self.census.smallest, self._best = Standing(**state["standing"]), state["census"], state["best"]
+        return True
 
     def _windows(self) -> Iterator[tuple[Examples, list[Batch]]]:
         settings, (first_epoch, first_window, first_batch) = self._settings, self.standing.place
-        size = window_rows(settings.batch_size)
+        size = window_rows(settings.batch_size, self.standing.ids_per_row)
         for epoch in range(first_epoch, settings.epochs):
-            windows = rebatched(self._log.read(first_window * size, self.train_rows), size)
+            windows = rebatched(self._log.read(first_window * size, self.train_rows), size, math.inf)
             for number, window in enumerate(windows, first_window):
                 random = np.random.default_rng([settings.seed, epoch, number])
-                parts = shuffled_batches(window, settings.batch_size, settings.negative_rate, random)
-                rows_done = number * size + len(window) * np.arange(1, len(parts) + 1) / max(len(parts), 1)
-                batches = [
-                    Batch((epoch, number, index), part, own_share(part), epoch + float(rows) / self.train_rows)
-                    for index, (part, rows) in enumerate(zip(parts, rows_done, strict=True))
-                ]
+                shuffled = shuffled_batches(window, settings.batch_size, settings.negative_rate, random)
+                batches = []
+                for index, (kept, dropped) in enumerate(shuffled):
+                    parts = [Part(rows, own_share(rows)) for rows in cut(kept, self.model.rows_at_once)]
+                    own_dropped = None if dropped is None else own_share(dropped)
+                    rows_done = number * size + len(window) * (index + 1) / len(shuffled)
+                    batches.append(
+                        Batch((epoch, number, index), parts, own_dropped, epoch + rows_done / self.train_rows)
+                    )
                 yield window, batches[first_batch:]
                 first_batch = 0
             first_window = 0
 
-    def _batches(self) -> Iterator[tuple[Batch, Inputs]]:
-        """Yield each batch once the next one's rows are on their way."""
+    def _batches(self) -> Iterator[tuple[Batch, list[Inputs]]]:
+        """Yield each batch, with its parts' inputs, once the next one's rows are on their way."""
         windows, previous = in_background(self._windows()), None
         while True:
             with self.timed("waiting for data"):
@@ -148,37 +196,39 @@ class Trainer:
                     self.census.add(window)
             for batch in batches:
                 with self.timed("training"):
-                    # A rank with no rows repeats one, with no weight, so that it can take part in the step.
-                    inputs = self.model.inputs(batch.own or batch.examples[:1])
+                    inputs = [self.model.inputs(part.to_run) for part in batch.parts]
                     if self._machine.store != "device_mem":
-                        self.model.prefetch(inputs)
+                        self.model.prefetch(inputs[0])
                 if previous is not None:
                     yield previous
                 previous = batch, inputs
         if previous is not None:
             yield previous
 
-    def train(self) -> None:
+    def train(self, interrupts: Interrupts) -> None:
         """Run to the last epoch, or until validation stops improving, and end with the best weights."""
-        if self._settings.epochs > 1 and self._settings.admit_after > 1 and not self.has_checkpoint():
-            self._count_values()
-        with self._interrupts:
-            try:
-                self._loop()
-            except Interrupted:
-                self._save_checkpoint()
-                raise
+        self._interrupts = interrupts
+        try:
+            self._loop()
+        except Interrupted:
+            self._save_checkpoint()
+            raise
         self._read_results()
         self._check_finite()
         self.tiers = _all_tiers(self.model)  # now, since loading the best model empties the caches
         if self._best is not None and self.standing.best_step != self.standing.step:
             self.take_weights(self._best)
         self._best = None
+        if self._probe_loss() == math.inf:
+            raise self._diverged("the model's output is")
 
-    def _count_values(self) -> None:
+    def count_values(self) -> None:
         """Several epochs would make rare values look frequent, so theirs are counted once, beforehand."""
+        if self._settings.epochs == 1 or self._settings.admit_after == 1:
+            return
         self._progress.start("counting values", self.train_rows)
         with self.timed("counting values"):
+            self.model.embedding._table.make_room_to_count()
             for examples in self._log.read(0, self.train_rows):
                 self.model.count(own_share(examples))
                 self._progress.advance(len(examples))
@@ -212,8 +262,8 @@ class Trainer:
         standing.validation_due |= not any(entry["step"] == standing.step for entry in self._validations())
         self._validate_if_due(last=True)
 
-    def _step(self, batch: Batch, inputs: Inputs) -> None:
-        standing, settings, examples, epoch = self.standing, self._settings, batch.examples, batch.place[0]
+    def _step(self, batch: Batch, inputs: list[Inputs]) -> None:
+        standing, settings, epoch = self.standing, self._settings, batch.place[0]
         if epoch != standing.place[0]:
             self._read_results()
             standing.loss, standing.rows = 0.0, 0
@@ -222,38 +272,59 @@ class Trainer:
         set_options(self.optimizer, settings, standing.step, standing.epochs_done / settings.epochs)
         if not self.model.training:
             self.model.train()
-        self.model.counting = settings.epochs == 1 and (True if batch.own else None)
-        logits = self.model(inputs)
-        if settings.negative_rate < 1:  # the sample's odds are higher by this, so the model itself learns the true ones
-            logits = logits - math.log(settings.negative_rate)
-        own, part = batch.own or examples[:1], len(batch.own) / len(examples)
-        labels, weights = (from_numpy(array).to(logits.device) for array in (own.labels, own.weights))
-        loss = binary_cross_entropy_with_logits(logits, labels, weights if weights.numel() else None)
-        (loss if WORLD_SIZE == 1 else loss * (part * WORLD_SIZE)).backward()  # the ranks' gradients are averaged
+        counts_in_lookups = self._admit_values(batch)
+        batch_rows = sum(len(part.examples) for part in batch.parts)
+        for part, part_inputs in zip(batch.parts, inputs, strict=True):
+            self.model.counting = counts_in_lookups and (True if part.own else None)
+            self._add_gradients(part, part_inputs, batch_rows)
+            if epoch == 0:
+                standing.clicks = (part.examples.labels.sum(0, np.float64) + (standing.clicks or 0)).tolist()
         self.optimizer.step()
         self.optimizer.zero_grad(set_to_none=True)
         standing.place, standing.epochs_done = (*batch.place[:2], batch.place[2] + 1), batch.epochs_done
-        if epoch == 0:
-            standing.clicks = (examples.labels.sum(0, np.float64) + (standing.clicks or 0)).tolist()
-        self._unread.append((loss.detach(), logits.detach(), batch))
-        if not logits.is_cuda or len(self._unread) >= _STEPS_BETWEEN_WAITS:
+        if not self.model.prior.is_cuda or len(self._unread) >= _STEPS_BETWEEN_WAITS:
             self._read_results()
+
+    def _admit_values(self, batch: Batch) -> bool:
+        """Do the admission that the batch's lookups cannot, and say whether those are to count their values."""
+        is_counting = self._settings.epochs == 1 and self._settings.admit_after > 1
+        if is_counting and (batch.dropped is not None or self._run.schema.features):
+            for part in batch.parts:
+                self.model.count(part.own)
+            if batch.dropped is not None:
+                self.model.count(batch.dropped)
+            is_counting = False
+        if batch.dropped is not None and batch.place[0] == 0:
+            self.model.give_rows(batch.dropped)
+        return is_counting
+
+    def _add_gradients(self, part: Part, inputs: Inputs, batch_rows: int) -> None:
+        logits = self.model(inputs).logits
+        if self._settings.negative_rate < 1:  # the sample's odds are higher by this, so the model learns the true ones
+            logits = logits - math.log(self._settings.negative_rate)
+        labels, weights = (from_numpy(array).to(logits.device) for array in (part.to_run.labels, part.to_run.weights))
+        loss = binary_cross_entropy_with_logits(logits, labels, weights if weights.numel() else None)
+        scale = len(part.own) / batch_rows * WORLD_SIZE  # the ranks' gradients are averaged
+        (loss if scale == 1 else loss * scale).backward()
+        self._unread.append((loss.detach(), logits.detach(), part))
 
     def _read_results(self) -> None:
         unread, self._unread = self._unread, []
-        own = [(loss.item() * len(batch.own), logits.numpy()[: len(batch.own)]) for loss, logits, batch in unread]
-        for (*_, batch), *by_rank in zip(unread, *share("reading losses", own), strict=True):
+        own = [(loss.item() * len(part.own), logits.numpy()[: len(part.own)]) for loss, logits, part in unread]
+        for (*_, part), *by_rank in zip(unread, *share("reading losses", own), strict=True):
             losses, logits = zip(*by_rank, strict=True)
             if not math.isfinite(sum(losses)):
                 raise self._diverged(f"by step {self.standing.step} the loss is")
             self.standing.loss += sum(losses)
-            self.standing.rows += len(batch.examples)
+            self.standing.rows += len(part.examples)
             self._recent = self._recent or [Scores() for _ in self._run.schema.labels]
-            for scores, *columns in zip(self._recent, np.concatenate(logits).T, batch.examples.labels.T, strict=True):
+            for scores, *columns in zip(self._recent, np.concatenate(logits).T, part.examples.labels.T, strict=True):
                 scores.add(*columns)
 
     def _diverged(self, what: str) -> FloatingPointError:
-        return FloatingPointError(f"Training stopped: {what} not finite. Try an --lr below {self._settings.lr}.")
+        return FloatingPointError(
+            f"Training stopped: {what} not finite. Run it again with --resume and an --lr below {self._settings.lr}."
+        )
 
     def _check_finite(self) -> None:
         if self.model.embedding._table.diverged or not all(x.isfinite().all() for x in self.model.parameters()):
@@ -282,7 +353,7 @@ class Trainer:
         if not standing.validation_due or self.train_rows == self._log.rows:
             return
         with self.timed("validating"):
-            by_label = score(self.model, self._run.schema, self._validation_rows(), Progress())
+            by_label, _ = score(self.model, self._run.schema, self._validation_rows(), Progress())
         loss, standing.validation_due = self._record("valid", by_label)["logloss"] or 0.0, False
         if standing.best_scores is None or loss < (summary(standing.best_scores)["logloss"] or 0.0):
             standing.best_step, standing.best_epochs, standing.best_scores = (

@@ -133,7 +133,9 @@ def test_negative_sampling_keeps_the_calibration_and_weights_move_it(command, sh
         return command("train", *common, "--out", tmp_path / name, *options)["calibration"]
 
     assert calibration("sampled", "--negative-rate", 0.25, "--ignore", "importance") == pytest.approx(1, abs=0.1)
-    assert calibration("weighted", "--weight", "importance") > 1.5
+    assert calibration("weighted", "--weight", "importance") == pytest.approx(1, abs=0.1)
+    pq.write_table(make_log(3000, 1).drop_columns("importance"), tmp_path / "unweighted.parquet")
+    assert command("eval", tmp_path / "weighted", tmp_path / "unweighted.parquet")["calibration"] > 1.5
 
 
 def test_a_config_file_gives_defaults_that_flags_override(command, shop, tmp_path):
@@ -288,3 +290,19 @@ def test_real_files_of_every_format_train_and_predict(name, unlabelled, command,
 def test_deepfm_is_near_its_peer_on_real_ads(real_data):
     aucs = [quality.aucs(real_data / "avazu", seed, model="deepfm", ignore="id") for seed in range(3)]
     assert np.mean(aucs) > 0.6897 - 0.01
+
+
+def test_a_file_of_counts_gives_the_figures_of_its_expanded_form(command, tmp_path, rng):
+    counts = make_log(800, 2).set_column(6, "importance", pa.array(rng.integers(0, 5, 800)))
+    expanded = counts.take(np.repeat(np.arange(800), counts["importance"])).drop_columns("importance")
+    for name, table in {"counts": counts, "head": counts[:300], "expanded": expanded}.items():
+        pq.write_table(table, tmp_path / f"{name}.parquet")
+    pq.write_table(expanded[sum(counts["importance"][:300].to_pylist()) :], tmp_path / "rest.parquet")
+    options = ["--history", "seen:item", "--ignore", "bought", "--weight", "importance", "--group", "user"]
+    log, run = tmp_path / "counts.parquet", tmp_path / "run"
+    report = command("train", log, "--eval", log, "--out", run, *options, "--model", "lr", "--epochs", 1)
+    expected = command("eval", run, tmp_path / "expanded.parquet")
+    del expected["rows"]
+    mixed = command("eval", run, tmp_path / "head.parquet", tmp_path / "rest.parquet")
+    for found in (report, command("eval", run, log), mixed):
+        assert {name: found[name] for name in expected} == pytest.approx(expected, rel=1e-5)

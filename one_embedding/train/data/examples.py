@@ -25,6 +25,11 @@ class Bags(NamedTuple):
     def offsets(self) -> np.ndarray:
         return np.concatenate([[0], self.lengths.cumsum()]).astype(np.int64)
 
+    @property
+    def columns(self) -> np.ndarray:
+        """The number of each key's bag column."""
+        return np.repeat(np.tile(np.arange(self.lengths.shape[1]), len(self.lengths)), self.lengths.reshape(-1))
+
     def pick(self, bags: np.ndarray, offsets: np.ndarray | None = None) -> "Bags":
         """Return the bags whose flat numbers are given, in the shape given."""
         lengths, starts = self.lengths.reshape(-1)[bags], (self.offsets if offsets is None else offsets)[bags]
@@ -49,6 +54,19 @@ class Examples:
 
     def __len__(self) -> int:
         return len(self.ids)
+
+    @property
+    def id_count(self) -> int:
+        return self.ids.size + len(self.bags.keys)
+
+    @property
+    def ids_by_row(self) -> np.ndarray:
+        return self.ids.shape[1] + self.bags.lengths.sum(1)
+
+    def keys_by_column(self) -> list[np.ndarray]:
+        """Return the keys of each id column, and then those of each bag column."""
+        columns = self.bags.columns
+        return [*self.ids.T, *(self.bags.keys[columns == bag] for bag in range(self.bags.lengths.shape[1]))]
 
     @property
     def _arrays(self) -> tuple[np.ndarray, ...]:
@@ -76,10 +94,11 @@ class Examples:
 
 
 def find_columns(source: Source, schema: Schema, training: bool, labelled: bool = True) -> dict[str, str]:
-    """Map each column that is needed to its spelling in this file."""
+    """Map each column that is needed to its spelling in this file. Outside training, weights are optional."""
     wanted = [*schema.dense, *schema.sparse, *schema.bags]
     wanted += [*schema.labels, *filter(None, [schema.group])] if labelled else []
-    wanted += [schema.weight] if training and schema.weight else []
+    if schema.weight and labelled and (training or schema.weight.casefold() in map(str.casefold, source.names)):
+        wanted.append(schema.weight)
     return {name: find_column(source, name) for name in wanted}
 
 
@@ -91,7 +110,9 @@ def convert(chunk: Chunk, schema: Schema, spelling: dict[str, str]) -> Examples:
     """Read the columns in `spelling`."""
     size = len(chunk.columns)
     labels = [values.labels(chunk, spelling[n], positive) for n, positive in schema.labels.items() if n in spelling]
-    weights = [values.weights(chunk, spelling[schema.weight])] if schema.weight in spelling else []
+    weights = []
+    if labels and schema.weight:
+        weights.append(values.weights(chunk, spelling[schema.weight]) if schema.weight in spelling else np.ones(size))
     groups = [values.keys(chunk, spelling[schema.group], schema.group)] if labels and schema.group else []
     dense = [
         values.scaled(chunk, spelling[name], schema.dense_transform, mean, deviation, name in schema.counts)

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from ...ops.metrics import area_under_curve
 from . import values
+from .batches import WINDOW_IDS, rebatched
 from .chunks import LABEL_NAMES, UNNAMED, Chunk, DataError, Source
 from .examples import Examples, convert, find_columns
 from .schema import Roles, Schema
@@ -130,7 +131,7 @@ def infer_schema(sources: Sequence[Source], roles: Roles) -> tuple[Schema, Examp
         file_columns=source.names, fields=source.form.fields,
     )  # fmt: skip
     names = {name: name for name in find_columns(source, schema, training=True)}
-    examples = Examples.join([convert(chunk, schema, names) for chunk in sample.chunks])
+    examples = next(rebatched((convert(chunk, schema, names) for chunk in sample.chunks), _SAMPLE_ROWS, WINDOW_IDS))
     return schema, examples, list(_warnings(schema, sample, examples))
 
 

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 
@@ -10,7 +11,13 @@ from ...store.formats.parquet import open_file
 from .chunks import Chunk, DataError, Form, Piece, check_names
 
 MAGIC = b"PAR1"
-_CHUNK_ROWS = 16384
+_CHUNK_ROWS, _CHUNK_VALUES = 16384, 1 << 21
+
+
+def _chunk_rows(group: Any) -> int:
+    """Long lists and wide rows come fewer at a time."""
+    values = sum(group.column(number).num_values for number in range(group.num_columns))
+    return max(min(_CHUNK_ROWS, _CHUNK_VALUES * group.num_rows // max(values, 1)), 1)
 
 
 class ParquetSource:
@@ -30,7 +37,8 @@ class ParquetSource:
         with open_file(self.path) as file:
             try:
                 for group in range(file.num_row_groups):
-                    for batch in file.iter_batches(_CHUNK_ROWS, [group], list(columns), use_threads=False):
+                    size = _chunk_rows(file.metadata.row_group(group))
+                    for batch in file.iter_batches(size, [group], list(columns), use_threads=False):
                         place = functools.partial(self._place, first)
                         yield Piece(len(batch), functools.partial(Chunk, pa.table(batch), place))
                         first += len(batch)
