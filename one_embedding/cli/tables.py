@@ -52,7 +52,7 @@ def export(
 
     if kind is None and since is not None:
         is_export = published.is_export(Path(since))
-        kind = published.Version(Path(since)).note["kind"] if is_export else "serving" if is_run(source) else "lmdb"
+        kind = published.read_note(Path(since))["kind"] if is_export else "serving" if is_run(source) else "lmdb"
     kind = kind or out.suffix.removeprefix(".")
     check_block_size(block_size)
     if shards != 1 and kind != "oneflow":
@@ -73,7 +73,8 @@ def info(path: TablePath, snapshot: Every = None, as_json: AsJson = False) -> No
     from ..store.formats import published
 
     if published.is_export(path):
-        note = dict(published.Version(path).note)
+        version = published.Version.open(path)
+        note = {**version.note, "files": version.entries}
         show(
             {"format": note.pop("kind"), **{k: v for k, v in note.items() if k not in ("model", "table", "dense")}},
             as_json,
@@ -86,16 +87,16 @@ def info(path: TablePath, snapshot: Every = None, as_json: AsJson = False) -> No
 @app.command()
 def verify(path: TablePath, snapshot: Every = None, as_json: AsJson = False) -> None:
     """Read every byte of a table, a run, an export or a delta, and fail on any damage."""
-    from ..store import maintenance
+    from ..store import maintenance, publishing
     from ..store.formats import published
-    from ..train.run import Run, is_run
+    from ..train.run import FinishedRun, is_run
 
     if published.is_export(path):
-        published.Version(path, verified=True)
+        publishing.verify(path)
         show({"ok": True}, as_json)
         return
     if is_run(path):
-        Run.read_finished(path).dense_state()
+        FinishedRun.open(path)
     with ProgressBar() as progress:
         checked = maintenance.verify(table_in(path), _names(table_in(path), snapshot), progress)
     show({"ok": True, "snapshots": checked}, as_json)
@@ -155,12 +156,11 @@ def reshard(
     import contextlib
 
     from ..store import maintenance
-    from ..store.staging import is_vacant, staged
+    from ..store.staging import check_vacant, staged
 
     table = table_in(path)
-    if out is not None and not is_vacant(out):
-        raise FileExistsError(f"{out} is not empty. Choose a new folder for --out.")
-    with ProgressBar() as progress, contextlib.nullcontext(table) if out is None else staged(out) as target:
+    destination = contextlib.nullcontext(table) if out is None else staged(out, lambda: check_vacant(out))
+    with ProgressBar() as progress, destination as target:
         written = [maintenance.rewrite(table, name, target, shards, progress) for name in _names(table, snapshot)]
     show({"out": str(out or table), "snapshots": written}, as_json)
 

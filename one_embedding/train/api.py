@@ -11,6 +11,7 @@ from ..store.progress import Progress
 from . import job, scoring
 from .data.schema import Roles
 from .models import Network
+from .planning import Job
 from .settings import Machine, Settings
 
 Data = PathLike | Sequence[PathLike]
@@ -26,22 +27,20 @@ def column_names(columns: str | Sequence[str] | None) -> list[str]:
     return list(columns or ())
 
 
-def make_job(data: Data, out: PathLike, options: dict[str, Any]) -> job.Job:
+def make_job(data: Data, out: PathLike, options: dict[str, Any]) -> Job:
     """Sort the options of `train`, in which None means the default."""
     given = {name: value for name, value in options.items() if value is not None}
 
-    def take(kind: Any) -> Any:
+    def take(kind: Any) -> dict[str, Any]:
         own = {field: given.pop(field.name) for field in dataclasses.fields(kind) if field.name in given}
-        return kind(
-            **{field.name: column_names(value) if field.default == () else value for field, value in own.items()}
-        )
+        return {field.name: column_names(value) if field.default == () else value for field, value in own.items()}
 
-    parts = take(Settings), take(Roles), take(Machine), _paths(given.pop("eval", ()))
+    parts = take(Settings), Roles(**take(Roles)), Machine(**take(Machine)), _paths(given.pop("eval", ()))
     if "init_from" in given:
         given["init_from"] = Path(given["init_from"])
     for name in given.keys() - {"overwrite", "resume", "init_from", "checkpoint_every", "network"}:
         raise TypeError(f"Training has no option {name!r}.")
-    return job.Job(_paths(data), Path(out), *parts, **given)
+    return Job(_paths(data), Path(out), *parts, **given)
 
 
 def fit(data: Data, out: PathLike, *, network: Network | None = None, **options: Any) -> dict[str, Any]:

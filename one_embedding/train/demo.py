@@ -9,9 +9,10 @@ from ..store.progress import Progress
 from ..transport.agreement import on_one_rank
 from .data.output import LOG_FORMATS, write_tables
 from .data.synthetic import synthetic_log
-from .job import Job, train
+from .job import train
+from .planning import Job
 from .scoring import evaluate, predict
-from .settings import Machine, Settings
+from .settings import Machine
 
 
 def synthesize(out: Path, rows: int, seed: int, progress: Progress) -> dict[str, Any]:
@@ -30,7 +31,7 @@ def demo(folder: Path, rows: int, machine: Machine, progress: Progress) -> dict[
     train_log, test_log, run = folder / "train.parquet", folder / "test.parquet", folder / "run"
     on_one_rank("the demo", lambda: synthesize(train_log, rows, 0, progress))
     on_one_rank("the demo", lambda: synthesize(test_log, max(rows // 5, 1), 1, progress))
-    results = train(Job([train_log], run, Settings(epochs=1), machine=machine, eval_data=[test_log]), progress)
+    results = train(Job([train_log], run, {"epochs": 1}, machine=machine, eval_data=[test_log]), progress)
     del results["run"]
     progress.note("Reloading the saved model.")
     reloaded = evaluate(run, [test_log], machine, progress)

@@ -2,185 +2,118 @@
 
 import contextlib
 import dataclasses
-import fcntl
-import os
-import shutil
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+import functools
+import time
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from ..core.generator import manual_seed
-from ..serialization import save
-from ..store.files import digest_of
 from ..store.held import HeldSnapshot
 from ..store.paths import RUN_TABLE
 from ..store.progress import Progress
-from ..store.staging import is_vacant, staged
 from ..transport.agreement import check_same, on_one_rank, together
-from . import report
-from .data.batches import Log
-from .data.chunks import DataError
-from .data.examples import Examples
-from .data.inference import infer_schema
-from .data.schema import Roles
-from .data.sources import data_files, open_source
+from ..transport.mpi import share
+from . import planning, report
+from .click_model import ClickModel
+from .interrupts import Interrupted, Interrupts
 from .metrics import summary
-from .models import Network
-from .run import CHECKPOINT, DENSE, SNAPSHOT, Run, is_run
-from .scoring import measure, open_log
-from .settings import CUSTOM, INHERITED, KEPT_UNLESS_GIVEN, Machine, Settings, changes, flag, make_table
+from .planning import Job, Plan
+from .run import FinishedRun, Run
+from .run_folder import RunFolder
+from .scoring import measure
+from .settings import Settings, flag, make_table
 from .trainer import Trainer
 
-
-@dataclass(frozen=True)
-class Job:
-    data: Sequence[Path]
-    out: Path
-    settings: Settings = dataclasses.field(default_factory=Settings)
-    roles: Roles = dataclasses.field(default_factory=Roles)
-    machine: Machine = dataclasses.field(default_factory=Machine)
-    eval_data: Sequence[Path] = ()
-    overwrite: bool = False
-    resume: bool = False
-    init_from: Path | None = None
-    checkpoint_every: int | None = None
-    network: Network | None = None
+_EVALUATION_FIGURES = ("auc", "logloss", "calibration", "group_auc", "groups", "labels", "rows", "unknown_share")
 
 
-def _working_folder(job: Job, inputs: Sequence[Path]) -> Path:
-    """Return `out`, or a folder beside it while a finished run there waits to be replaced."""
-    out = job.out
-    if is_vacant(out):
-        return out
-    if not is_run(out):
-        raise FileExistsError(f"{out} exists and is not a run. Choose another --out.")
-    finished = Run.read(out).results is not None
-    if not (job.overwrite or job.resume):
-        mend = "Choose another --out" if finished else "Go on with --resume"
-        raise FileExistsError(f"{out} already holds a run. {mend}, or replace it with --overwrite.")
-    for path in inputs:
-        if path.resolve().is_relative_to(out.resolve()):
-            raise ValueError(f"{path} is an input, and would be lost with the run {out}. Choose another --out.")
-    return out.resolve().with_name(f".{out.resolve().name}.next") if finished and job.overwrite else out
-
-
-def _inherited(job: Job, earlier: Run) -> Settings:
-    stated = {name: getattr(job.settings, name) or getattr(earlier.settings, name) for name in INHERITED}
-    differences = changes(earlier.settings, dataclasses.replace(earlier.settings, **stated))
-    given = {name: value for name, value in vars(job.roles).items() if value and value != getattr(Roles, name)}
-    if differences := differences + changes(earlier.roles, dataclasses.replace(earlier.roles, **given)):
-        raise ValueError(f"--init-from keeps the model and columns of {earlier.folder}: {'; '.join(differences)}.")
-    kept = {name: getattr(job.settings, name) or getattr(earlier.settings, name) for name in KEPT_UNLESS_GIVEN}
-    return dataclasses.replace(job.settings, **stated, **kept)
-
-
-def _plan(job: Job, folder: Path, files: list[Path], progress: Progress) -> tuple[Run, Log, Examples, list[str]]:
-    """Return the run to be made, its log, that log's first rows, and warnings."""
-    settings, roles, origin = job.settings, job.roles, None
-    warnings: list[str] = []
-    if job.network is not None:
-        settings = dataclasses.replace(settings, model=CUSTOM)
-    if job.init_from is None:
-        first = open_source(files[0], roles.form)
-        sources = [
-            first,
-            *(
-                open_source(path, dataclasses.replace(first.form, has_header=roles.form.has_header))
-                for path in files[1:]
-            ),
-        ]
-        schema, sample, warnings = infer_schema(sources, roles)
-        log = Log(sources, schema, training=True)
-    else:
-        earlier = Run.read_finished(job.init_from)
-        settings, roles, schema = (
-            _inherited(dataclasses.replace(job, settings=settings), earlier),
-            earlier.roles,
-            earlier.schema,
-        )
-        origin, log = earlier.snapshot().description.snapshot_id, open_log(files, schema, training=True)
-        sample = next(log.read(0, 4096))
-    if settings.negative_rate < 1 and len(schema.labels) > 1:
-        raise ValueError("--negative-rate needs a single label.")
-    progress.note("\n".join([schema.describe(), *(f"Warning: {warning}" for warning in warnings)]))
-    data = [[path.name, digest_of(path)] for path in files]
-    return Run(folder, settings.for_rows(log.rows), roles, schema, data, origin), log, sample, warnings
-
-
-def _check_same(saved: Run, run: Run) -> None:
-    if len(saved.data) != len(run.data):
-        differences = [f"it had {len(saved.data)} data file(s), not {len(run.data)}"]
-    else:
-        pairs = zip(saved.data, run.data, strict=True)
-        differences = [f"the data in {name} has changed" for (_, old), (name, new) in pairs if old != new]
-    differences += changes(saved.settings, run.settings) + changes(saved.roles, run.roles)
-    differences += ["--init-from names another run"] * (saved.started_from != run.started_from)
-    if differences:
-        raise ValueError(f"Cannot resume {saved.folder}: {'; '.join(differences)}. Start afresh with --overwrite.")
+def train(job: Job, progress: Progress) -> dict[str, Any]:
+    check_same("their options", _options(job))
+    folder = RunFolder(job.out, job.overwrite, job.resume)
+    with folder.claimed(), contextlib.ExitStack() as table:
+        with together("planning"):
+            plan = planning.plan(job, progress)
+        check_same("their files", _inputs(plan))
+        run = folder.begin(plan.run, functools.partial(planning.resumed, job, plan.run))
+        model = None
+        if run.results is None:
+            trainer = _make_trainer(job, plan, run, table, progress)
+            model, first_step = trainer.model, trainer.standing.step
+            run = _train_and_commit(trainer, plan, run, folder, progress)
+        else:
+            first_step = run.results["steps"]
+        if plan.eval_log is not None:
+            progress.note(f"The model is saved in {job.out}.")
+            try:
+                model = model or FinishedRun.open(run.folder).model(job.machine, progress, job.network)
+                run = _evaluated(run, model, plan, folder, progress)
+            except Exception as error:
+                error.add_note(f"The model was saved in {job.out}: mend this, and run `eval`.")
+                raise
+    return {**(run.results or {}), **({"resumed_from_step": first_step} if job.resume else {}), "run": str(job.out)}
 
 
 def _options(job: Job) -> dict[str, Any]:
     """Return what all ranks must be given alike."""
     own = {name: getattr(job, name) for name in ("overwrite", "resume", "checkpoint_every")}
     machine = {**vars(job.machine), "device": job.machine.device.partition(":")[0]}
-    return {flag(name): value for name, value in {**vars(job.settings), **vars(job.roles), **machine, **own}.items()}
+    options = {**vars(Settings(**job.given)), **vars(job.roles), **machine, **own, "out": job.out.resolve()}
+    return {flag(name): value for name, value in options.items()}
 
 
-@contextlib.contextmanager
-def _claimed_for_all(run: Run, resume: bool) -> Iterator[None]:
-    with contextlib.ExitStack() as claim:
-        on_one_rank("claiming the run", lambda: claim.enter_context(_claimed(run, resume)))
-        with together("finding the run"):
-            if not is_run(run.folder):
-                raise FileNotFoundError(f"Not every rank can see {run.folder}. Put --out on a shared file system.")
-        yield
+def _inputs(plan: Plan) -> dict[str, Any]:
+    """Return what all ranks must find alike."""
+    return {
+        "the data's checksum": [digest for _, digest in plan.run.data],
+        "--init-from": plan.run.started_from,
+        "the size of --eval": plan.eval_log and plan.eval_log.rows,
+        "the settings": plan.run.settings,
+    }
 
 
-@contextlib.contextmanager
-def _claimed(run: Run, resume: bool) -> Iterator[None]:
-    """Hold the run's folder. A run that fails before its first checkpoint leaves nothing."""
-    if is_vacant(run.folder):
-        with staged(run.folder) as draft:
-            draft.mkdir()
-            dataclasses.replace(run, folder=draft).write()
-    lock = os.open(run.folder, os.O_RDONLY)
-    try:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise FileExistsError(f"{run.folder} is being trained by another command.") from None
-        if resume:
-            _check_same(Run.read(run.folder), run)
-        else:
-            shutil.rmtree(run.folder / CHECKPOINT, ignore_errors=True)
-            run.write()
-        try:
-            yield
-        except BaseException:
-            if not (run.folder / CHECKPOINT).exists() and Run.read(run.folder).results is None:
-                shutil.rmtree(run.folder, ignore_errors=True)
-            raise
-    finally:
-        os.close(lock)
-
-
-def _start(trainer: Trainer, job: Job, sample: Examples) -> None:
-    if trainer.has_checkpoint():
-        trainer.resume()
-    elif job.init_from is not None:
-        earlier = Run.read_finished(job.init_from)
-        trainer.take_weights(
-            {**earlier.dense_state(), "table": {"OneEmbeddingSnapshot": HeldSnapshot(earlier.snapshot())}}
-        )
+def _make_trainer(job: Job, plan: Plan, run: Run, stack: contextlib.ExitStack, progress: Progress) -> Trainer:
+    """Return a trainer at the run's checkpoint, or else at its start. Its table stays open as long as the stack."""
+    log, sample = plan.log, plan.sample
+    store = job.machine.store_options(run.folder / RUN_TABLE, log.rows)
+    values = log.rows * sample.id_count // len(sample)
+    table = stack.enter_context(make_table(run.settings, run.network(job.network), store, values))
+    manual_seed(run.settings.seed)
+    model = run.make_model(table, job.network).to(job.machine.device)
+    trainer = Trainer(run, model, log, sample, job.machine, job.checkpoint_every, progress)
+    if trainer.resume():
+        return trainer
+    if plan.earlier is not None:
+        rows = {"OneEmbeddingSnapshot": HeldSnapshot(plan.earlier.snapshot)}
+        trainer.take_weights({**plan.earlier.dense, "table": rows})
     else:
         rate = (sample.labels.sum(0, np.float64) + 1) / (len(sample) + 2)
-        trainer.model.prior.copy_(np.log(rate / (1 - rate)))
+        model.prior.copy_(np.log(rate / (1 - rate)))
+    trainer.count_values()
+    return trainer
 
 
-def _results(trainer: Trainer, run: Run) -> dict[str, Any]:
+def _train_and_commit(trainer: Trainer, plan: Plan, run: Run, folder: RunFolder, progress: Progress) -> Run:
+    """A signal leads to a checkpoint while training goes on, and after that waits for the commit."""
+    model = trainer.model
+    with Interrupts() as interrupts:
+        trainer.train(interrupts)
+        late_warnings = [*_one_class_warnings(trainer, run), *_sharing_warnings(model, plan), *_changed_files(plan)]
+        for warning in late_warnings:
+            progress.note(warning)
+        with trainer.timed("saving"):
+            rows = model.embedding.state_dict()["OneEmbeddingSnapshot"].snapshot
+        dense = {"weights": model.dense_state(), "optimizer": trainer.optimizer.state_dict()}
+        records = report.records_of(trainer.standing, trainer.census.result(model), trainer.tiers)
+        run = dataclasses.replace(run, results=_results(trainer, run, [*plan.warnings, *late_warnings]))
+        run = folder.commit(run, rows, dense, records)
+    if number := next(filter(None, share("ending the run", interrupts.received)), None):
+        raise Interrupted(number, f"Stopped after training. The model is saved in {run.folder}.")
+    return run
+
+
+def _results(trainer: Trainer, run: Run, warnings: list[str]) -> dict[str, Any]:
     standing = trainer.standing
     validation = {} if standing.best_scores is None else summary(standing.best_scores)
     return {
@@ -192,7 +125,22 @@ def _results(trainer: Trainer, run: Run) -> dict[str, Any]:
         "epochs": round(standing.epochs_done, 2),
         "batch_size": run.settings.batch_size,
         "table_rows": trainer.model.embedding.num_rows(),
+        "seconds": round(sum(standing.seconds.values()), 3),
+        **({"warnings": warnings} if warnings else {}),
     }
+
+
+def _evaluated(run: Run, model: ClickModel, plan: Plan, folder: RunFolder, progress: Progress) -> Run:
+    """Score --eval, and store its figures in place of any earlier ones."""
+    assert plan.eval_log is not None and run.results is not None
+    began = time.perf_counter()
+    figures, scores = measure(model, run.schema, plan.eval_log, progress)
+    records = on_one_rank("reading the report", lambda: report.read_records(run.folder))
+    records = report.with_time(report.with_scores(records, scores), "evaluating", time.perf_counter() - began)
+    of_training = {name: value for name, value in run.results.items() if name not in _EVALUATION_FIGURES}
+    evaluated = dataclasses.replace(run, results={**figures, **of_training})
+    folder.update_results(evaluated, records)
+    return evaluated
 
 
 def _one_class_warnings(trainer: Trainer, run: Run) -> Iterator[str]:
@@ -202,69 +150,17 @@ def _one_class_warnings(trainer: Trainer, run: Run) -> Iterator[str]:
             yield f"Every training row's {name} is {kind}: with one class only, the model has learnt nothing of use."
 
 
-def _train(
-    job: Job, run: Run, log: Log, sample: Examples, warnings: list[str], eval_log: Log | None, progress: Progress
-) -> tuple[dict[str, Any], DataError | None]:
-    values = log.rows * (sample.ids.size + len(sample.bags.keys)) // len(sample)
-    store = job.machine.store_options(run.folder / RUN_TABLE, log.rows)
-    with make_table(run.settings, run.network(job.network), store, values) as table:
-        manual_seed(run.settings.seed)
-        model = run.make_model(table, job.network).to(job.machine.device)
-        trainer = Trainer(run, model, log, job.machine, job.checkpoint_every, progress)
-        _start(trainer, job, sample)
-        resumed = {"resumed_from_step": trainer.standing.step} if job.resume else {}
-        trainer.train()
-        results, scores, eval_error = _results(trainer, run), None, None
-        for warning in _one_class_warnings(trainer, run):
-            warnings.append(warning)
-            progress.note(warning)
-        with trainer.timed("saving"):
-            table.save_snapshot(SNAPSHOT)
-            dense = {"weights": model.dense_state(), "optimizer": trainer.optimizer.state_dict()}
-            save(dense, run.folder / DENSE, global_dst_rank=0)
-        if eval_log is not None:
-            try:
-                with trainer.timed("evaluating"):
-                    figures, scores = measure(model, run.schema, eval_log, progress)
-                results = {**figures, **results}
-            except DataError as error:  # a bad row there is no reason to lose the model
-                eval_error = error
-        standing = trainer.standing
-        results |= {"seconds": round(sum(standing.seconds.values()), 3), **({"warnings": warnings} if warnings else {})}
-        finished = dataclasses.replace(run, results=results)
-        parts = standing, scores or standing.best_scores, trainer.census.result(model), trainer.tiers
-        on_one_rank("reporting", lambda: report.write(finished, *parts))
-    on_one_rank("finishing", finished.write)
-    return {**results, **resumed}, eval_error
+def _sharing_warnings(model: ClickModel, plan: Plan) -> Iterator[str]:
+    schema = plan.run.schema
+    for name, keys in zip([*schema.sparse, *schema.bags], plan.sample.keys_by_column(), strict=True):
+        if name in schema.features and len(keys) and model.count_rows(keys) < len(keys) / 2:
+            yield (
+                f"Most values of {name!r} got no row, since only their occurrences in {schema.features[name]!r} "
+                "count towards one. --admit-after 1 gives every value a row."
+            )
 
 
-def _publish(folder: Path, out: Path) -> None:
-    shutil.rmtree(folder / CHECKPOINT, ignore_errors=True)
-    if folder != out:
-        with staged(out) as draft:
-            shutil.copytree(folder, draft, copy_function=os.link)
-        shutil.rmtree(folder)
-
-
-def train(job: Job, progress: Progress) -> dict[str, Any]:
-    check_same("their options", _options(job))
-    with together("planning"):
-        files, eval_error = data_files(job.data), None
-        eval_files = data_files(job.eval_data) if job.eval_data else []
-        if job.checkpoint_every is not None and job.checkpoint_every < 1:
-            raise ValueError(f"--checkpoint-every must be at least 1, but got {job.checkpoint_every}.")
-        folder = _working_folder(job, [*files, *eval_files, *filter(None, [job.init_from])])
-        run, log, sample, warnings = _plan(job, folder, files, progress)
-        eval_log = open_log(eval_files, run.schema) if eval_files else None
-    inputs = {"the data's checksum": [digest for _, digest in run.data], "--init-from": run.started_from}
-    check_same("their files", {**inputs, "the size of --eval": eval_log and eval_log.rows, "--out": folder.resolve()})
-    with _claimed_for_all(run, job.resume):
-        results = on_one_rank("reading the run", lambda: Run.read(folder).results)
-        if results is None:
-            results, eval_error = _train(job, run, log, sample, warnings, eval_log, progress)
-        else:
-            results = {**results, "resumed_from_step": results["steps"]}
-        on_one_rank("publishing the run", lambda: _publish(folder, job.out))
-    if eval_error is not None:
-        raise DataError(f"{eval_error} The model was saved in {job.out}: mend the file and run `eval`.")
-    return {**results, "run": str(job.out)}
+def _changed_files(plan: Plan) -> list[str]:
+    """A change that a read could have seen has stopped training. This is for one that came after the last read."""
+    changed = on_one_rank("checking the data", lambda: [one.path for one in plan.log.sources if one.has_changed()])
+    return [f"{path} has changed or gone since it was read. The model is of its earlier contents." for path in changed]

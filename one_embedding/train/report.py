@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from dataclasses import asdict
 from html import escape
+from pathlib import Path
 from typing import Any
 
 from ..store.files import replace_file
@@ -12,6 +13,7 @@ from .run import Run
 from .trainer import Standing
 
 PAGE, LINES = "report.html", "metrics.jsonl"
+Record = dict[str, Any]  # a line of the second, with its `kind`
 _STYLE = """
 body { font: 15px/1.4 system-ui, sans-serif; margin: 2em auto; max-width: 72em; padding: 0 1em; color: #222 }
 main { display: grid; grid-template-columns: repeat(auto-fit, minmax(21em, 1fr)); gap: 1em 2.5em }
@@ -36,24 +38,60 @@ def _flat(results: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]
             yield prefix + name, value
 
 
-def write(run: Run, standing: Standing, scores: Any, columns: dict[str, Any], tiers: list[dict[str, Any]]) -> None:
-    results, seconds = run.results or {}, standing.seconds
-    curves = {name: figures["curve"] for name, figures in (scores or {}).items()}
+def records_of(standing: Standing, columns: dict[str, Any], tiers: list[dict[str, Any]]) -> list[Record]:
     records = [
         *standing.history,
-        *({"kind": "calibration", "label": n, "predicted": p, "observed": o} for n in curves for p, o in curves[n]),
         *({"kind": "column", "name": name, **counts} for name, counts in columns.items()),
         *({"kind": "tier", **tier, "hit_rate": _hit_rate(tier)} for tier in tiers),
-        *({"kind": "time", "part": part, "seconds": value} for part, value in seconds.items()),
-        {"kind": "result", **results},
+        *({"kind": "time", "part": part, "seconds": value} for part, value in standing.seconds.items()),
     ]
-    replace_file(run.folder / LINES, "".join(json.dumps(record, allow_nan=False) + "\n" for record in records).encode())
+    return with_scores(records, standing.best_scores or {})
+
+
+def with_scores(records: list[Record], scores: dict[str, Any]) -> list[Record]:
+    """Return the records with the calibration curves of these labels' scores, in place of any others."""
+    points = (
+        {"kind": "calibration", "label": label, "predicted": predicted, "observed": observed}
+        for label, figures in scores.items()
+        for predicted, observed in figures["curve"]
+    )
+    return [*(record for record in records if record["kind"] != "calibration"), *points]
+
+
+def with_time(records: list[Record], part: str, seconds: float) -> list[Record]:
+    others = (record for record in records if record.get("part") != part)
+    return [*others, {"kind": "time", "part": part, "seconds": seconds}]
+
+
+def read_records(folder: Path) -> list[Record]:
+    """Return what `write` was given. Nothing needs the report, so it may have been deleted."""
+    lines = (folder / LINES).read_text().splitlines() if (folder / LINES).exists() else []
+    return [record for record in map(json.loads, lines) if record["kind"] != "result"]
+
+
+def write(run: Run, records: list[Record]) -> None:
+    lines = (json.dumps(record, allow_nan=False) for record in [*records, {"kind": "result", **(run.results or {})}])
+    replace_file(run.folder / LINES, "".join(f"{line}\n" for line in lines).encode())
+    replace_file(run.folder / PAGE, _page(run, records).encode(errors="replace"))
+
+
+def _page(run: Run, records: list[Record]) -> str:
+    def of_kind(kind: str) -> list[Record]:
+        return [record for record in records if record["kind"] == kind]
 
     def over_time(figure: str) -> dict[str, Any]:
-        points = [entry for entry in standing.history if entry[figure] is not None]
         kinds = {"training, before each update": "train", "validation": "valid"}
-        return {name: [(e["epoch"], e[figure]) for e in points if e["kind"] == kind] for name, kind in kinds.items()}
+        return {
+            name: [(entry["epoch"], entry[figure]) for entry in of_kind(kind) if entry[figure] is not None]
+            for name, kind in kinds.items()
+        }
 
+    results, tiers = run.results or {}, of_kind("tier")
+    seconds = {record["part"]: record["seconds"] for record in of_kind("time")}
+    columns = {record["name"]: record for record in of_kind("column")}
+    curves: dict[str, list[tuple[float, float]]] = {}
+    for point in of_kind("calibration"):
+        curves.setdefault(point["label"], []).append((point["predicted"], point["observed"]))
     top = max((value for curve in curves.values() for point in curve for value in point), default=0)
     most_rows = max((counts["rows"] for counts in columns.values()), default=0) or 1
     sections = [
@@ -68,7 +106,7 @@ def write(run: Run, standing: Standing, scores: Any, columns: dict[str, Any], ti
         + table(
             "Time", ["part", "seconds"], seconds.items(), [value / sum(seconds.values()) for value in seconds.values()]
         )
-        + table("Tiers", ["tier", "rows", "hit rate"], ((t["tier"], t["rows"], _hit_rate(t)) for t in tiers))
+        + table("Tiers", ["tier", "rows", "hit rate"], ((t["tier"], t["rows"], t["hit_rate"]) for t in tiers))
         + "</div>",
         table(
             "Columns (estimated above 4,096 values)",
@@ -81,8 +119,7 @@ def write(run: Run, standing: Standing, scores: Any, columns: dict[str, Any], ti
         f"{run.settings.model} on {', '.join(name for name, _ in run.data[:3])}{', ...' * (len(run.data) > 3)}"
     )
     warnings = "".join(f'<p class="warning">{escape(warning)}</p>' for warning in results.get("warnings", ()))
-    page = (
+    return (
         '<!doctype html><html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">'
         f"<title>{title}</title><style>{_STYLE}</style><h1>{title}</h1>{warnings}<main>{''.join(sections)}</main></html>"
     )
-    replace_file(run.folder / PAGE, page.encode(errors="replace"))

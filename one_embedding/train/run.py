@@ -10,7 +10,7 @@ from ..embedding.frozen import FrozenEmbedding
 from ..serialization import load
 from ..store import catalog, documents
 from ..store.errors import DamagedFileError
-from ..store.paths import RUN_INDEX, RUN_TABLE
+from ..store.paths import RUN_INDEX, RUN_TABLE, current_run
 from ..store.progress import Progress
 from ..store.snapshot import Snapshot
 from .click_model import ClickModel, column_dims
@@ -18,7 +18,7 @@ from .data.schema import Roles, Schema
 from .models import MODELS, Network
 from .settings import CUSTOM, Machine, Settings
 
-VERSION = 1
+VERSION = 2
 SNAPSHOT = "final"
 DENSE, CHECKPOINT = "dense", "checkpoint"
 _KIND = "one-embedding run"
@@ -38,19 +38,24 @@ class Run:
     data: list[list[str]]  # each training file's name and digest
     started_from: str | None = None  # the snapshot id of an earlier run's table
     results: dict[str, Any] | None = None  # None until it has finished
+    sized_by_data: list[str] | None = None  # the settings that the data's size decided; version 1 does not say
 
     def write(self) -> None:
-        documents.write_document(self.folder / RUN_INDEX, _KIND, VERSION, self.described())
+        version = 1 if self.sized_by_data is None else VERSION
+        documents.write_document(self.folder / RUN_INDEX, _KIND, version, self.described())
 
     def described(self) -> dict[str, Any]:
         body = asdict(self)
         del body["folder"]
+        if self.sized_by_data is None:
+            del body["sized_by_data"]
         # As pairs, since the order of the labels is that of the model's outputs.
         body["schema"] |= {name: list(body["schema"][name].items()) for name in ("labels", "histories")}
         return body
 
     @classmethod
     def read(cls, folder: Path) -> "Run":
+        """Read the run.json in this very folder. Those who hold no lock use `FinishedRun.open`."""
         if not is_run(folder):
             raise FileNotFoundError(f"{folder} is not a run: it has no {RUN_INDEX}. Give the --out folder of `train`.")
         return cls.from_description(folder, documents.read_document(folder / RUN_INDEX, _KIND, VERSION))
@@ -62,18 +67,12 @@ class Run:
             schema = body.pop("schema")
             schema = {**schema, **{name: dict(schema[name]) for name in ("labels", "histories")}}
             documents.check_members(folder, schema, {name: _SCHEMA[name] for name in schema})
+            documents.check_members(folder, {"sized_by_data": None, **body}, {"sized_by_data": list[str] | None})
             run = cls(folder, Settings(**body.pop("settings")), Roles(**body.pop("roles")), Schema(**schema), **body)
         except (KeyError, TypeError, ValueError) as error:
             raise DamagedFileError(f"{folder} is damaged: its model's description is malformed ({error}).") from error
         if None in (run.settings.model, run.settings.dim) or not run.schema.is_sound():
             raise DamagedFileError(f"{folder} is damaged: its model's description is impossible.")
-        return run
-
-    @classmethod
-    def read_finished(cls, folder: Path) -> "Run":
-        run = cls.read(folder)
-        if run.results is None:
-            raise ValueError(f"{folder} has not finished training. Run its `train` command again with --resume.")
         return run
 
     def network(self, given: Network | None) -> Network:
@@ -89,18 +88,29 @@ class Run:
         model.is_row_wise = self.settings.optimizer == "rowwise_adagrad"
         return model
 
-    def dense_state(self) -> dict[str, Any]:
-        """Return the dense `weights`, and their `optimizer` state."""
-        return load(self.folder / DENSE, map_location="cpu")
 
-    def snapshot(self) -> Snapshot:
-        return catalog.open_snapshot(self.folder / RUN_TABLE, SNAPSHOT)
+@dataclass(frozen=True)
+class FinishedRun:
+    """A run's description, table and dense state, which belong together even if the run is being replaced."""
 
-    def open_model(self, machine: Machine, progress: Progress, network: Network | None = None) -> ClickModel:
+    run: Run
+    snapshot: Snapshot
+    dense: dict[str, Any]  # the `weights`, and their `optimizer` state
+
+    @classmethod
+    def open(cls, folder: Path) -> "FinishedRun":
+        def open_files() -> FinishedRun:
+            run = Run.read(current_run(folder))
+            if run.results is None:
+                raise ValueError(f"{folder} has not finished training. Run its `train` command again with --resume.")
+            snapshot = catalog.open_snapshot(run.folder / RUN_TABLE, SNAPSHOT)
+            return cls(run, snapshot, load(run.folder / DENSE, map_location="cpu"))
+
+        return documents.open_one_version(lambda: current_run(folder) / RUN_INDEX, open_files)
+
+    def model(self, machine: Machine, progress: Progress, network: Network | None = None) -> ClickModel:
         """Return the trained model, whose table is read in place."""
-        table = FrozenEmbedding.of(
-            self.snapshot(), int(machine.cache_mb * 2**20), device(machine.device).type, progress
-        )
-        model = self.make_model(table, network).to(machine.device)
-        model.load_dense_state(self.dense_state()["weights"])
+        table = FrozenEmbedding.of(self.snapshot, int(machine.cache_mb * 2**20), device(machine.device).type, progress)
+        model = self.run.make_model(table, network).to(machine.device)
+        model.load_dense_state(self.dense["weights"])
         return model.eval()

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import threading
 from collections.abc import Iterator
 from pathlib import Path
@@ -19,25 +20,28 @@ from ..kernels.forks import delaying_forks
 from ..ops.creation import from_numpy
 from ..serialization.checkpoints import read_arrays
 from ..store.errors import DamagedFileError
+from ..store.exporting import ServedModel
 from ..store.formats import published
+from ..store.formats.following import Follower
 from ..store.manifest import Description
 from ..store.progress import Progress
 from .click_model import ClickModel
 from .data.chunks import Chunk, DataError
 from .data.examples import convert, find_columns
 from .models import Network
-from .run import Run, is_run
-from .scoring import BATCH_ROWS, checked_logits
+from .run import SNAPSHOT, FinishedRun, Run, is_run
+from .scoring import BATCH_ROWS, batches_to_score, checked_logits
 from .settings import Machine
 
 
-def model_of(folder: Path) -> tuple[dict[str, Any], bytes]:
-    """Return what a serving export holds of a run, beside its rows."""
+def model_of(folder: Path) -> ServedModel:
+    """Return what a serving export holds of a run."""
     if not is_run(folder):
         raise ValueError(f"--format serving needs a run, but {folder} is only a table. Use --format lmdb for that.")
-    run = Run.read_finished(folder)
-    weights = {name: np.asarray(value.numpy(), order="C") for name, value in run.dense_state()["weights"].items()}
-    return dataclasses.replace(run, data=[], results={}).described(), safetensors.numpy.save(weights)
+    finished = FinishedRun.open(folder)
+    weights = {name: np.asarray(value.numpy(), order="C") for name, value in finished.dense["weights"].items()}
+    description = dataclasses.replace(finished.run, data=[], results={}, sized_by_data=None).described()
+    return ServedModel(description, safetensors.numpy.save(weights), SNAPSHOT, finished.snapshot)
 
 
 def _description(version: published.Version) -> Description:
@@ -47,35 +51,37 @@ def _description(version: published.Version) -> Description:
     return described
 
 
+def _load_export(network: Network | None, version: published.Version) -> tuple[Run, ClickModel]:
+    if version.note["kind"] != "serving":
+        raise ValueError(f"{version.folder} holds rows only. Export the run with --format serving.")
+    run = Run.from_description(version.folder, version.note["model"])
+    table = FrozenEmbedding(str(version.folder), _description(version), version)
+    with _leaving_the_generator_alone():
+        model = run.make_model(table, network).eval()
+    model.load_dense_state({name: from_numpy(x) for name, x in read_arrays(version.dense, version.folder).items()})
+    return run, model
+
+
 class Model:
     """A trained click model, on the CPU. Threads may share it."""
 
     @delaying_forks()
     def __init__(self, folder: Path, network: Network | None) -> None:
-        self._network, self._loading = network, threading.Lock()
-        self._export = published.Follower(folder) if published.is_export(folder) else None
-        self._version: published.Version | None = None
-        if self._export is None:
-            self._run = Run.read_finished(folder)
+        self._loading = threading.Lock()
+        self._export: Follower[tuple[Run, ClickModel]] | None = None
+        if published.is_export(folder):
+            self._export = Follower(folder, functools.partial(_load_export, network))
+        else:
+            finished = FinishedRun.open(folder)
             with _leaving_the_generator_alone():
-                self._model = self._run.open_model(Machine(), Progress(), network)
-        self._current()
+                self._of_run = finished.run, finished.model(Machine(), Progress(), network)
 
     @delaying_forks()
     def _current(self) -> tuple[Run, ClickModel]:
+        if self._export is None:
+            return self._of_run
         with self._loading:
-            if self._export is not None and (version := self._export.current()) is not self._version:
-                if version.note["kind"] != "serving":
-                    raise ValueError(f"{version.folder} holds rows only. Export the run with --format serving.")
-                run = Run.from_description(version.folder, version.note["model"])
-                table = FrozenEmbedding(str(version.folder), _description(version), version)
-                with _leaving_the_generator_alone():
-                    model = run.make_model(table, self._network).eval()
-                model.load_dense_state(
-                    {name: from_numpy(x) for name, x in read_arrays(version.dense, version.folder).items()}
-                )
-                self._run, self._model, self._version = run, model, version
-            return self._run, self._model
+            return self._export.current()
 
     @property
     def labels(self) -> list[str]:
@@ -94,14 +100,23 @@ class Model:
         names = columns.column_names if hasattr(columns, "column_names") else list(columns)
         source: Any = SimpleNamespace(path="The input", names=list(map(str, names)))
         spelling = find_columns(source, run.schema, training=False, labelled=False)
-        table, parts = _table(columns, list(dict.fromkeys(spelling.values()))), []
-        for start in range(0, len(table), BATCH_ROWS):
-            chunk = Chunk(table.slice(start, BATCH_ROWS), lambda row, start=start: f"The input, row {start + row + 1}")  # type: ignore[misc]
-            parts.append(checked_logits(model(model.inputs(convert(chunk, run.schema, spelling))).numpy()))
+        table = _table(columns, list(dict.fromkeys(spelling.values())))
+        examples = (convert(chunk, run.schema, spelling) for chunk in _chunks(table))
+        parts = [
+            checked_logits(model(model.inputs(batch)).logits.numpy()) for batch in batches_to_score(model, examples)
+        ]
         chances = (
             from_numpy(np.concatenate([np.empty((0, len(run.schema.labels)), np.float32), *parts])).sigmoid().numpy()
         )
         return chances[:, 0] if chances.shape[1] == 1 else chances
+
+
+def _chunks(table: pa.Table) -> Iterator[Chunk]:
+    def place(start: int, row: int) -> str:
+        return f"The input, row {start + row + 1}"
+
+    for start in range(0, len(table), BATCH_ROWS):
+        yield Chunk(table.slice(start, BATCH_ROWS), functools.partial(place, start))
 
 
 def _table(columns: Any, names: list[str]) -> pa.Table:

@@ -39,8 +39,8 @@ SCHEDULES = {
 }
 STORES = ("device_mem", "cached_host_mem", "cached_ssd")
 CUSTOM = "custom"  # a model that the user's program supplies
-INHERITED = ("model", "dim", "optimizer", "admit_after")  # from the run that a new one starts from
-KEPT_UNLESS_GIVEN = ("max_rows", "max_age", "eviction_policy", "row_dtype")
+FIXED = ("model", "dim", "optimizer", "admit_after")  # a run that starts from another cannot change these
+SIZED_BY_DATA = ("epochs", "batch_size")  # by default
 # The loss is a mean, so a row gets a small share of the gradient. The adaptive optimizers make up for that themselves.
 _SGD_ROW_FACTOR = 64
 _ROWS_TO_SEE = 1_000_000  # a small file is repeated until about this many, or until it stops helping

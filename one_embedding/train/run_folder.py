@@ -1,0 +1,200 @@
+"""A run folder's whole life, as one transaction under one lock.
+
+    <out>/run.json, dense/, tables/ids/, report.html, metrics.jsonl    the run
+          checkpoint/                                                  while it has not finished
+          .attempt-<n>/      a run that is to replace it: its run.json, checkpoint and working table
+          .run.next/         such a run's finished model, on its way into <out>
+
+A folder's state follows from its files alone, so a kill at any moment leaves one of these:
+
+    vacant       no run.json, or one with neither results nor a checkpoint. Training starts in <out>.
+    interrupted  a checkpoint, and no results. `--resume` goes on in <out>, and `--overwrite` starts an attempt.
+    finished     run.json has results. `--overwrite` starts an attempt, or with `--resume` goes on with one.
+    replaced     `.run.next` has a run.json. Readers use that run, and the next writer copies it into <out>.
+
+Invariants:
+1. All is decided, written and removed under the folder's lock.
+2. A model is committed by writing a run.json with results, after its other files. Nothing that follows can undo that.
+3. A finished model, or a checkpoint, is removed only after a later model has been committed.
+4. Only files that a run wrote are removed, and <out> itself is never renamed, since it may be a mount point.
+5. Under several ranks, the first one holds the lock and does this work. The others write only their shards.
+"""
+
+import contextlib
+import dataclasses
+import os
+import re
+import shutil
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from ..serialization import checkpoints
+from ..store import catalog
+from ..store.files import make_folder, remove_drafts, replace_file, sync
+from ..store.locks import locked
+from ..store.paths import INCOMING_RUN, RUN_INDEX, RUN_TABLE, children, shard_name
+from ..store.snapshot import Snapshot
+from ..store.staging import is_vacant
+from ..store.workspace import Workspace, remove_unused_shards
+from ..transport.agreement import on_one_rank, together
+from ..transport.mpi import share
+from . import report
+from .run import CHECKPOINT, DENSE, SNAPSHOT, FinishedRun, Run, is_run
+
+_ATTEMPT = re.compile(r"\.attempt-(\d+)")
+_REPORTS = (report.LINES, report.PAGE)
+Resumer = Callable[[Run], Run | str]  # gives a stored run as it is to go on, or the reason why it cannot
+
+
+def _has_checkpoint(folder: Path) -> bool:
+    return is_run(folder) and checkpoints.is_checkpoint(folder / CHECKPOINT)
+
+
+def _is_finished(folder: Path) -> bool:
+    return is_run(folder) and Run.read(folder).results is not None
+
+
+class RunFolder:
+    def __init__(self, out: Path, overwrite: bool, resume: bool) -> None:
+        self._out = out.resolve() if out.is_symlink() else out
+        self._overwrite, self._resume = overwrite, resume
+
+    @contextlib.contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Hold the lock, or raise if the folder is busy, or holds what this command may not touch."""
+        with contextlib.ExitStack() as stack:
+            on_one_rank("claiming the run", lambda: self._claim(stack))
+            yield
+            share("leaving the run", None)  # every rank has closed its table before the first one tidies up
+
+    def _claim(self, stack: contextlib.ExitStack) -> None:
+        out, not_a_run = self._out, FileExistsError(f"{self._out} exists and is not a run. Choose another --out.")
+        if out.exists() and not out.is_dir():
+            raise not_a_run
+        stack.enter_context(locked(out, f"{out} is being trained by another command."))
+        remove_drafts(out / RUN_INDEX)
+        if not is_run(out) and not is_vacant(out):
+            raise not_a_run
+        self._install_replacement()
+        self._remove_leftovers()
+        if self._holds_work() and not (self._overwrite or self._resume):
+            mend = "Choose another --out" if _is_finished(out) else "Go on with --resume"
+            raise FileExistsError(f"{out} already holds a run. {mend}, or replace it with --overwrite.")
+        stack.callback(self._remove_leftovers_quietly)
+
+    def _holds_work(self) -> bool:
+        return _is_finished(self._out) or _has_checkpoint(self._out)
+
+    def begin(self, planned: Run, resumed: Resumer) -> Run:
+        """Return the run to train, in the folder to train it in. If it has results, there is nothing left to train."""
+        run = on_one_rank("beginning the run", lambda: self._begin(planned, resumed))
+        with together("finding the run"):
+            if not is_run(run.folder):
+                raise FileNotFoundError(f"Not every rank can see {run.folder}. Put --out on a shared file system.")
+        return run
+
+    def _begin(self, planned: Run, resumed: Resumer) -> Run:
+        run = self._find_resumable(resumed) if self._resume and self._holds_work() else None
+        if run is None:
+            run = dataclasses.replace(planned, folder=self._new_attempt() if self._holds_work() else self._out)
+            make_folder(run.folder)
+        if run.results is None:
+            run.write()
+        return run
+
+    def _find_resumable(self, resumed: Resumer) -> Run | None:
+        if not self._overwrite:
+            if isinstance(run := resumed(Run.read(self._out)), str):
+                raise ValueError(f"Cannot resume {self._out}: {run}. Start afresh with --overwrite.")
+            return run
+        self._take_in_outside_attempt()
+        for folder in [*reversed(self._attempts()), self._out]:
+            if isinstance(run := resumed(Run.read(folder)), Run):
+                return run
+        return None
+
+    def _attempts(self) -> list[Path]:
+        """Return the attempts' folders, oldest first."""
+        matches = filter(None, (_ATTEMPT.fullmatch(child.name) for child in children(self._out)))
+        return [self._out / match[0] for match in sorted(matches, key=lambda match: int(match[1]))]
+
+    def _new_attempt(self) -> Path:
+        numbers = [int(folder.name.rpartition("-")[2]) for folder in self._attempts()]
+        return self._out / f".attempt-{max(numbers, default=0) + 1}"
+
+    def _take_in_outside_attempt(self) -> None:
+        """Runs of format version 1 kept an attempt beside their folder."""
+        out = self._out.resolve()
+        outside = out.parent / f".{out.name}.next"
+        if _has_checkpoint(outside) and not _is_finished(outside):
+            os.replace(outside, self._new_attempt())
+
+    def commit(self, run: Run, table: Snapshot, dense: dict[str, Any], records: list[report.Record]) -> Run:
+        """Store the model of a run that has its results, and return that run as it then is in <out>."""
+        target = self._out if run.folder == self._out else self._out / INCOMING_RUN
+        catalog.commit_under(target / RUN_TABLE, SNAPSHOT, table)
+        checkpoints.save(dense, target / DENSE, global_dst_rank=0)
+
+        def finish() -> None:
+            self._write_results(dataclasses.replace(run, folder=target), records)
+            self._install_replacement()
+            checkpoints.remove(self._out / CHECKPOINT)
+
+        on_one_rank("committing the run", finish)
+        return dataclasses.replace(run, folder=self._out)
+
+    def update_results(self, run: Run, records: list[report.Record]) -> None:
+        """Store new results for the finished run. Its model stays as it is."""
+        on_one_rank("recording the evaluation", lambda: self._write_results(run, records))
+
+    @staticmethod
+    def _write_results(run: Run, records: list[report.Record]) -> None:
+        report.write(run, records)
+        run.write()
+
+    def _install_replacement(self) -> None:
+        """Copy a committed replacement into <out>, by hard links where it can. Repeating this does no harm."""
+        out, incoming = self._out, self._out / INCOMING_RUN
+        if not is_run(incoming):
+            return
+        new = FinishedRun.open(incoming)
+        with contextlib.ExitStack() as locks:
+            for rank in range(count := len(new.snapshot.shards)):
+                locks.enter_context(contextlib.closing(Workspace(out / RUN_TABLE / shard_name(rank, count))))
+            catalog.commit_under(out / RUN_TABLE, SNAPSHOT, new.snapshot)
+        checkpoints.save(new.dense, out / DENSE)
+        for name in (*_REPORTS, RUN_INDEX):
+            replace_file(out / name, (incoming / name).read_bytes())
+        for folder in [*self._attempts(), incoming]:  # without its run.json, a folder is only a leftover
+            (folder / RUN_INDEX).unlink(missing_ok=True)
+            sync(folder)
+
+    def _remove_leftovers(self) -> None:
+        """Remove all that is neither a committed model nor a checkpoint to go on from."""
+        out = self._out
+        if not is_run(out) or is_run(out / INCOMING_RUN):
+            return
+        for folder in [*self._attempts(), out / INCOMING_RUN]:
+            if folder.exists() and not _has_checkpoint(folder):
+                shutil.rmtree(folder)
+        for name in (*_REPORTS, RUN_INDEX):
+            remove_drafts(out / name)
+        is_finished = _is_finished(out)
+        if not is_finished:
+            catalog.delete(out / RUN_TABLE, SNAPSHOT)
+            checkpoints.remove(out / DENSE)
+            for name in _REPORTS:
+                (out / name).unlink(missing_ok=True)
+        if is_finished or not _has_checkpoint(out):
+            checkpoints.remove(out / CHECKPOINT)
+        remove_unused_shards(out / RUN_TABLE)
+        with contextlib.suppress(OSError):  # it is in use
+            (out / RUN_TABLE).parent.rmdir()
+        # Beside the user's own files it stays, to show that this is a run's folder.
+        if not is_finished and is_vacant(out, apart_from=RUN_INDEX):
+            (out / RUN_INDEX).unlink()
+
+    def _remove_leftovers_quietly(self) -> None:
+        with contextlib.suppress(OSError):  # the next command tries again
+            self._remove_leftovers()
