@@ -229,7 +229,8 @@ def uniform_(input: Tensor, a: float = 0, b: float = 1, *, generator: Generator 
     """Fill with draws from [a, b)."""
     if a > b:
         raise ValueError(f"expected a <= b, but got a={a} and b={b}.")
-    return copy_(input, rand(input.shape, dtype=input.dtype, generator=generator) * (b - a) + a)
+    drawn = rand(input.shape, dtype=input.dtype, generator=generator) * (b - a) + a
+    return copy_(input, drawn.masked_fill(drawn >= b, a))  # rounding can give b, which PyTorch also turns into a
 
 
 @op
