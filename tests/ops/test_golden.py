@@ -10,6 +10,7 @@ from tests import support
 from tests.support import assert_close, by_name, golden
 
 CASES = golden("ops.json")["cases"]
+UPSTREAM_BUGS = [case for case in CASES if case.get("note", "").startswith("UPSTREAM BUG")]
 
 
 def array_of(node):
@@ -42,18 +43,25 @@ def assert_matches(found, node):
         assert found is node
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case["op"])
+@pytest.mark.parametrize("case", UPSTREAM_BUGS, ids=lambda case: case["op"])
+def test_is_right_where_oneflow_is_wrong(case, device):
+    result = by_name(case["op"])(*decode(case["args"], []), **decode(case["kwargs"], []))
+    assert result.reshape(-1).tolist() == np.ravel(json.loads(case["note"].rpartition(" is ")[2].rstrip("."))).tolist()
+
+
+def marked(case):
+    if case not in UPSTREAM_BUGS:
+        return case
+    return pytest.param(case, marks=pytest.mark.xfail(reason=case["note"], raises=AssertionError, strict=True))
+
+
+@pytest.mark.parametrize("case", list(map(marked, CASES)), ids=lambda case: case["op"])
 def test_matches_oneflow(case, device):
     function, floats = by_name(case["op"]), []
     if "training" in case:
         function = function(**case.get("init", {})).train(case["training"]).to(device)
         function.load_state_dict(decode(case.get("state", {}), []))
     result = function(*decode(case["args"], floats), **decode(case["kwargs"], floats))
-    if case.get("note", "").startswith("UPSTREAM BUG"):
-        assert (
-            result.reshape(-1).tolist() == np.ravel(json.loads(case["note"].rpartition(" is ")[2].rstrip("."))).tolist()
-        )
-        return
     assert_matches(result, case["output"])
     for position, field in enumerate(case.get("output_fields", [])):
         assert getattr(result, field) is result[position]

@@ -83,6 +83,7 @@ CASES = [
     Case("rrelu", [[real(9), 0.2, 0.2, True]]),
     Case("glu", [[real(2, 6)], [real(4, 3), 0]]),
     *each("alpha_dropout feature_alpha_dropout", [[real(2, 3, 2), 0.5], [real(2, 3, 2), 1.0, True]]),
+    Case("empty", [[2, 3], [(0, 2)], [(), {"dtype": "float64"}]], then=lambda x: x.new_ones(x.shape)),
     Case("empty_like", [[real(2, 3)]], then=lambda x: x.new_ones(x.shape)),
     Case("new_empty", [[real(4), (2, 3)]], then=lambda x: x.new_ones(x.shape)),
     Case("new_full", [[whole(4), (2, 3), 7]]),
