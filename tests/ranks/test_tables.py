@@ -32,12 +32,18 @@ def alone(tmp_path_factory):
 @pytest.mark.parametrize(("ranks", "device"), [(2, "cpu"), (3, "cpu"), pytest.param(2, "cuda", marks=pytest.mark.cuda)])
 def test_the_number_of_ranks_changes_only_rounding_and_the_store_nothing(ranks, device, alone, tmp_path):
     results = trained(ranks, device, tmp_path)
-    assert results.keys() == alone.keys() or (device == "cuda" and results)
+    assert results.keys() == alone.keys() or (device == "cuda" and results.keys() < alone.keys())
     for name, (rows, weights) in results.items():
         assert_equal(rows.keys, alone[name][0].keys), assert_equal(rows.usage, alone[name][0].usage)
         assert_close(rows.values, alone[name][0].values, err_msg=name)
         assert_close(weights, alone[name][1], err_msg=name)
-        assert_same_rows(rows, results.get(f"{name.split()[0]} device_mem", [rows])[0])
+    for way in {name.split()[0] for name in alone}:
+        rows, weights = results[f"{way} device_mem"]
+        others = [name for name in results if name.split()[0] == way and name != f"{way} device_mem"]
+        assert others
+        for name in others:
+            assert_same_rows(results[name][0], rows)
+            assert_equal(results[name][1], weights, err_msg=name)
 
 
 def test_a_full_disk_on_one_rank_fails_a_step_on_all_and_changes_nothing(tmp_path):
@@ -50,7 +56,7 @@ def test_a_snapshot_of_three_ranks_loads_bit_for_bit_on_any_number(tmp_path):
         output(ranks, *SNAPSHOTS, "load", tmp_path)
     names, expected = discovery.snapshot_names(tmp_path / "table"), saved_rows(tmp_path / "table", "first")
     assert len(names) == 1 + 6 * len(AVAILABLE_MAIN_STORES)
-    for name in names:
+    for name in set(names) - {"first"}:
         assert_same_rows(saved_rows(tmp_path / "table", name), expected)
     maintenance.verify(tmp_path / "table", names, Progress())
     shards = [maintenance.describe(tmp_path / "table", name)["shards"] for name in names]

@@ -95,13 +95,29 @@ def in_a_graph(table, kind=flow.optim.Adam):
     return model
 
 
+def check_padded_means():
+    tables = [oe.make_table_options(oe.make_constant_initializer(value)) for value in (1, 10)]
+    with new_table(folder / "tables" / "bags", 1, tables=tables, padding_idx=0, key_space="per_table") as table:
+        bags = ids([5, 0, 6, 0]), ids([0, 3, 4, 4, 4])
+        means = table.pooled(*bags, "mean", bag_table_ids=ids([1, 0, 0, 0]))
+        assert means.tolist() == [[10], [0], [0], [0]]
+        means.sum().backward()
+        flow.optim.SGD(table.parameters(), lr=1).step()
+        whole = [x.to_global(flow.placement.all(device), sbp.broadcast) for x in (*bags, ids([1, 0, 0, 0]))]
+        keys, offsets, bag_tables = (x.to_global(sbp=sbp.split(0)) for x in whole)
+        means = table.pooled(keys, offsets, "mean", bag_table_ids=bag_tables)
+        assert (means.to_local().tolist(), table.num_rows()) == ([[10 - SIZE / 2], [0], [0], [0]], 2)
+
+
 with using(device := sys.argv[1]):
     folder = Path(sys.argv[2])
+    check_padded_means()
     stores = AVAILABLE_MAIN_STORES[: 2 if device == "cuda" else None]
     ways = {f"{way.__name__} {store}": (way, store, {}) for way in (data_parallel, in_a_graph) for store in stores}
-    ways["admission"] = data_parallel, "device_mem", {"admit_after": 3, "admission_mb": 1, "padding_idx": 0}
-    ways["eviction"] = data_parallel, "log", {"max_rows": 40, "eviction_policy": "lfu", "max_age": 2}
-    ways["LAMB"] = lambda table: in_a_graph(table, flow.optim.LAMB), "device_mem", {}
+    for store in ("device_mem", "log"):
+        ways[f"admission {store}"] = data_parallel, store, {"admit_after": 3, "admission_mb": 1, "padding_idx": 0}
+        ways[f"eviction {store}"] = data_parallel, store, {"max_rows": 40, "eviction_policy": "lfu", "max_age": 2}
+        ways[f"LAMB {store}"] = lambda table: in_a_graph(table, flow.optim.LAMB), store, {}
     for name, (way, store, options) in ways.items():
         with new_table(folder / "tables" / name, tables=TABLES, store=store, **options) as table:
             flow.save({"state": way(table).state_dict(), "rows": table.num_rows()}, folder / "results" / name)
