@@ -8,6 +8,7 @@ import numpy as np
 
 from .._tensor import Tensor
 from ..core import dtypes
+from ..kernels.forks import delaying_forks
 from ..store import discovery
 from ..store.errors import KeyTypeError, OptionError
 from ..store.formats import published, smart_decay
@@ -173,11 +174,13 @@ class ReadOnlyTable(_Closing):
     def __init__(self, rows: Any) -> None:
         self._rows, self._count, self.embedding_dim = rows, rows.rows, rows.dim
 
+    @delaying_forks()
     def num_rows(self) -> int:
         """Return the number of keys."""
         self._count = self._count if self._rows is None else self._rows.rows
         return int(self._count)
 
+    @delaying_forks()
     def lookup(self, keys: Any) -> tuple[np.ndarray, np.ndarray]:
         """Return `(weights, found)`, with shapes `keys.shape + (embedding_dim,)` and `keys.shape`. Absent is 0."""
         if self._rows is None:
@@ -197,6 +200,7 @@ class ReadOnlyTable(_Closing):
         self._rows = None
 
 
+@delaying_forks()
 def open_table(path: TablePath, snapshot: str | None = None) -> ReadOnlyTable:
     """Read weights in place, with no lock, from a table's path, a run, or an LMDB or serving export.
 

@@ -116,6 +116,13 @@ def test_a_refusal_names_every_missing_column_that_is_needed(file):
     assert open_source(file(b"D,b,a,x\n1,2,3,4\n"), form).names == ["D", "b", "a", "x"]
 
 
+def test_a_header_must_have_the_columns_of_the_run_and_of_names(file):
+    with pytest.raises(ValueError, match="has no column 'user', 'item'"):
+        read_for_a_run(file, b"label,item_id,user_id\n1,it1,u1\n")
+    with pytest.raises(ValueError, match="has no column 'item'"):
+        load(file(b"label,user,item_id\n1,u1,it1\n"), names=["label", "user", "item"])
+
+
 def test_a_header_need_not_have_the_columns_that_are_ignored(file):
     found = read_for_a_run(file, b"row,user\n7,u1\n", ignore=["item"])
     assert_equal(found[:, 0], oe.hash_keys("user", ["u1"]))

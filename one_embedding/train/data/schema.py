@@ -60,7 +60,8 @@ class Roles:
     @property
     def form(self) -> Form:
         known = [*self.dense, *self.sparse, *self.multi, *self.ignore]
-        return Form(list(self.positives), self.names, known, False if self.no_header else None, self.fields)
+        has_header = False if self.no_header else None
+        return Form(list(self.positives), self.names, known, has_header, self.fields, self.ignore)
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,9 @@ class Schema:
 
     @property
     def form(self) -> Form:
-        return Form(list(self.labels), self.file_columns, (), None, self.fields)
+        features = {*self.dense, *self.sparse, *self.bags}
+        optional = [name for name in self.file_columns if name not in features]
+        return Form(list(self.labels), self.file_columns, (), None, self.fields, optional)
 
     def is_sound(self) -> bool:
         return (
