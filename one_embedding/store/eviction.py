@@ -1,6 +1,6 @@
 """Choosing the rows to forget. The choice depends only on keys and usage, so on neither the store nor the ranks."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,7 +14,8 @@ POLICIES = ("lru", "lfu")
 _SLACK = 20  # a full table drops one row in so many, and is then left alone until it has filled again
 _SWEEPS_PER_AGE = 8
 _NOTHING = np.empty(0, np.int64)
-Usages = Iterable[tuple[np.ndarray, np.ndarray]]  # batches of keys, and of their rows' usage
+Usage = tuple[np.ndarray, np.ndarray]  # keys, and their rows' usage
+_NO_USAGE = _NOTHING, np.empty((0, 2), np.uint32)
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,11 @@ class _Candidates:
             low = np.flatnonzero(worth <= self._bound)
             self._worth, self._keys = [worth[low]], [keys[low]]
 
+    def remove(self, unwanted: KeyIndex) -> None:
+        worth, keys = np.concatenate(self._worth), np.concatenate(self._keys)
+        kept = unwanted.find(keys) < 0
+        self._worth, self._keys = [worth[kept]], [keys[kept]]
+
     def least(self, wanted: int) -> np.ndarray:
         """Return this rank's keys among the `wanted` least of all ranks. At equal worth, lower keys go first."""
         worth, keys = np.concatenate(self._worth), np.concatenate(self._keys)
@@ -71,33 +77,39 @@ class _Candidates:
         return np.concatenate([below, tied[tied <= _smallest(tied, wanted - _total(len(below)))]])
 
 
-def after_update(usages: Usages, keys: np.ndarray, usage: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Yield the usages as they will be once these keys have that `usage`."""
-    updated = KeyIndex()
-    updated.assign(keys, np.zeros(len(keys), np.int64))
-    for stored_keys, stored_usage in usages:
-        others = np.flatnonzero(updated.find(np.ascontiguousarray(stored_keys)) < 0)
-        yield stored_keys.take(others), stored_usage.take(others, axis=0)
-    yield keys, usage
+def _worth(usage: np.ndarray, policy: str) -> np.ndarray:
+    worth = usage[:, codes.LAST_STEP].astype(np.int64)
+    if policy == "lfu":
+        worth |= usage[:, codes.UPDATE_COUNT].clip(max=2**31 - 2).astype(np.int64) << 32
+    return worth
 
 
-def victims(scan: Callable[[], Usages], limits: Limits, step: int, rows: int) -> np.ndarray:
-    """Return this rank's keys to erase, from one pass over their usage. `rows` counts those of all ranks."""
+def victims(
+    scan: Callable[[], Iterable[Usage]], limits: Limits, step: int, rows: int, updated: Usage = _NO_USAGE
+) -> np.ndarray:
+    """Return this rank's keys to erase, from one pass over their usage. `rows` counts those of all ranks.
+
+    Ahead of a step, `updated` is what that will make of its keys' usage, and overrides the scan.
+    """
     excess = 0 if limits.max_rows is None else max(rows - limits.max_rows, 0)
-    oldest, expired, candidates = (
-        step - (step if limits.max_age is None else limits.max_age),
-        [_NOTHING],
-        _Candidates(excess),
-    )
+    oldest = 0 if limits.max_age is None else step - limits.max_age
+    updated_keys, updated_usage = updated
+    # Updated keys are taken out after the pass, when few keys are left to check. So as many more are kept.
+    old_keys, candidates = [_NOTHING], _Candidates(excess + len(updated_keys))
     with together("reading the usage of rows"):
         for keys, usage in scan():
-            worth = usage[:, codes.LAST_STEP].astype(np.int64)
-            old = np.flatnonzero(worth < oldest) if oldest > 0 else _NOTHING
-            expired.append(keys[old])
+            old = np.flatnonzero(usage[:, codes.LAST_STEP] < oldest) if oldest > 0 else _NOTHING
+            old_keys.append(keys[old])
             if excess:
-                if limits.policy == "lfu":
-                    worth |= usage[:, codes.UPDATE_COUNT].clip(max=2**31 - 2).astype(np.int64) << 32
+                worth = _worth(usage, limits.policy)
                 worth[old] = 2**63 - 1
                 candidates.add(worth, keys)
-    more = excess - _total(sum(map(len, expired)))
-    return np.concatenate([*expired, candidates.least(more) if more > 0 else _NOTHING])
+    overridden, expired = KeyIndex(), np.concatenate(old_keys)
+    overridden.assign(updated_keys, np.zeros(len(updated_keys), np.int64))
+    expired = expired[overridden.find(expired) < 0]
+    more = excess - _total(len(expired))
+    if more <= 0:
+        return expired
+    candidates.remove(overridden)
+    candidates.add(_worth(updated_usage, limits.policy), updated_keys)
+    return np.concatenate([expired, candidates.least(more)])

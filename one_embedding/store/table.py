@@ -19,7 +19,7 @@ from ..transport.world import WORLD_SIZE
 from .admission import FILE_NAME as ADMISSION_FILE
 from .admission import Admission
 from .batch import NOTHING, Gradient, KeyBatch
-from .eviction import Limits, after_update, victims
+from .eviction import Limits, victims
 from .files import new_id
 from .loading import layout_for_loading, state_conflict, with_unpacked_steps
 from .manifest import Description
@@ -220,7 +220,7 @@ class Table:
         due = self.limits.due(step.number, rows)
         if due is None:
             return NOTHING
-        return victims(lambda: after_update(store.usages(), *step.usage_afterwards()), due, step.number, rows)
+        return victims(store.usages, due, step.number, rows, step.usage_afterwards())
 
     def _take_step(self, store: Store, step: Step, evicted: np.ndarray, must_succeed: bool) -> None:
         self._version += 1

@@ -21,6 +21,20 @@ def test_a_scan_in_many_batches_takes_exactly_the_least(policy, make_table, monk
     assert_equal(contents(table).keys, np.sort(keys[np.lexsort((keys, last, count * (policy == "lfu")))[777:]]))
 
 
+@pytest.mark.parametrize("policy", ["lru", "lfu"])
+def test_a_standing_limit_evicts_as_a_call_after_each_step_would(policy, make_table, monkeypatch, rng):
+    monkeypatch.setattr(rows, "BATCH_BYTES", 2000)
+    table, twin = make_table(1, max_rows=400, max_age=7, eviction_policy=policy), make_table(1)
+    for _ in range(40):
+        stored = contents(twin)
+        stalest = stored.keys[np.argsort(stored.usage[:, 0])[:20]]  # which this step rescues
+        keys = np.r_[stalest, rng.integers(-600, 600, rng.choice([5, 100, 700], p=[0.4, 0.5, 0.1]))]
+        for each in (table, twin):
+            step(each, flow.optim.SGD(each.parameters()), keys)
+        twin.evict(380 if twin.num_rows() > 400 else None, policy, max_age=7)
+        assert_equal(contents(table).keys, contents(twin).keys)
+
+
 def test_a_standing_age_is_enforced_within_an_eighth(make_table):
     table = make_table(max_age=40)
     optimizer, sizes = flow.optim.SGD(table.parameters()), []
