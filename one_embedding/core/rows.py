@@ -1,6 +1,5 @@
 """How optimizers reach an embedding table: through its `shadow` parameter."""
 
-from collections.abc import Mapping
 from typing import Protocol
 
 from ..kernels.arrays import Array
@@ -11,9 +10,6 @@ class TableRows(Protocol):
 
     def expect_state(self, fields: tuple[str, ...]) -> None:
         """Learn which state fields the optimizer keeps."""
-
-    def step(self, rule: int, settings: Array, state: Mapping[str, float]) -> None:
-        """Update the rows that have gradients, and use those up. `state` gives each field's value in a new row."""
 
     def summed_gradient(self) -> Array | None:
         """Return the waiting gradient of this rank's keys, a row for each. Changing it in place changes the step."""

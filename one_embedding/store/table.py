@@ -190,10 +190,6 @@ class Table:
         """Learn the optimizer's state fields ahead of its first step, so that a load can be checked against them."""
         self._optimizer_state = fields
 
-    def step(self, rule: int, settings: Array, state: Mapping[str, float]) -> None:
-        """Update the rows that have gradients, and use those up. `state` gives each field's value in a new row."""
-        step_tables({self: RowRule(rule, settings, state)})
-
     def _prepare_step(self, store: Store, rule: RowRule) -> tuple[Step, np.ndarray] | None:
         """Return the step, and the keys to evict after it. This changes no row, and raises on all ranks or none."""
         if not self._gradients:
