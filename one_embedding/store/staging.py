@@ -69,7 +69,8 @@ def _clear(draft: Path, displaced: Path, target: Path) -> None:
     if displaced.exists() and not target.exists():
         os.replace(displaced, target)
     for leftover in (draft.parent, displaced):
-        shutil.rmtree(leftover, ignore_errors=True)
+        if leftover.exists():
+            shutil.rmtree(leftover)
 
 
 def is_vacant(path: Path, apart_from: str = "") -> bool:
