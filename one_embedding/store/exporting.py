@@ -27,6 +27,7 @@ class ServedModel(NamedTuple):
     """What a serving export takes from a run. It was opened all at once, since the run may be replaced."""
 
     description: dict[str, Any]
+    description_version: int
     dense: bytes
     snapshot_name: str
     snapshot: RowSource
@@ -115,6 +116,8 @@ def export(
         settings: dict[str, Any] = {"kind": kind, "encoding": "int8" if int8 else "float32", "dim": width}
         if model is not None:
             settings |= {"model": model.description, "table": dataclasses.asdict(saved)}
+            if model.description_version > 1:
+                settings["model_version"] = model.description_version
         with publishing.folder_to_write(out, check_destination) as folder:
             counts = publishing.write(folder, source, settings, model.dense if model else None, base, progress)
         return {**result, "dim": width, **counts}

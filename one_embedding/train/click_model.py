@@ -28,6 +28,7 @@ class Inputs(NamedTuple):
     ids: Tensor
     bag_keys: Tensor
     bag_shared_keys: Tensor
+    bag_keeps_rare: Tensor | None  # for each key, False if it reads as zeros unless it has a row
     bag_offsets: Tensor
     bag_scales: Tensor
     histories: list[tuple[Tensor, Tensor]]  # each one's places in `bag_keys`, and its mask
@@ -35,7 +36,7 @@ class Inputs(NamedTuple):
 
 class Outputs(NamedTuple):
     logits: Tensor
-    ids_known: Tensor | None  # outside training, which of the ids have rows
+    ids_known: Tensor | None  # which of the ids have rows; None if all do
     bag_keys_known: Tensor | None
 
 
@@ -55,6 +56,9 @@ class ClickModel(nn.Module):
     That row would learn the labels if they had a bearing on which values get rows. So a value is counted in every
     row that is read, also one that negative sampling drops, but only in the column that owns it. A history holds what
     was clicked, and any other column that shares rows may too.
+
+    A history's entry with no row reads as zeros instead. Histories fill with new items as time passes, so a shared row
+    would come to outweigh the rest.
     """
 
     def __init__(self, table: nn.Module, network: Network, schema: Schema, dim: int, dropout: float) -> None:
@@ -80,8 +84,13 @@ class ClickModel(nn.Module):
             back = np.arange(min(max(lengths.max(), 1), MAX_HISTORY), 0, -1)
             histories.append((send(np.maximum(ends - back, 0)), send((back <= lengths).astype(np.float32))))
         shared = np.repeat(np.tile(self._bag_shared_keys, len(batch)), bags.lengths.reshape(-1))
-        arrays = batch.dense, batch.ids, bags.keys, shared, offsets, bags.scales
-        return Inputs._make([*map(send, arrays), histories])
+        keeps_rare = None
+        if self._schema.omits_rare_history:
+            keeps_rare = send(
+                np.array([name not in self._schema.histories for name in self._schema.bags])[bags.columns]
+            )
+        dense, ids, keys = send(batch.dense), send(batch.ids), send(bags.keys)
+        return Inputs(dense, ids, keys, send(shared), keeps_rare, send(offsets), send(bags.scales), histories)
 
     def prefetch(self, inputs: Inputs) -> None:
         for keys in (inputs.ids, inputs.bag_keys):
@@ -109,12 +118,12 @@ class ClickModel(nn.Module):
             (self.embedding(keys).sum() * 0).backward()
 
     def _rows(self, keys: Tensor, shared_keys: Tensor) -> tuple[Tensor, Tensor | None]:
-        """Return the keys' rows, and outside training also which keys have their own."""
+        """Return the keys' rows, and which keys have their own."""
         if not keys.numel() and WORLD_SIZE == 1:  # other ranks may have keys for this one
             return self.prior.new_zeros(*keys.shape, self.embedding.embedding_dim), None
         if self.training:
             known = self.embedding._admit(keys, self.counting)
-            return self.embedding(keys if known is None else where(known, keys, shared_keys)), None
+            return self.embedding(keys if known is None else where(known, keys, shared_keys)), known
         return self.embedding._rows_or(keys, shared_keys)
 
     def _first_order(self, rows: Tensor) -> Tensor:
@@ -128,6 +137,8 @@ class ClickModel(nn.Module):
         histories, bag_keys_known = [], None
         if self._schema.bags:
             entries, bag_keys_known = self._rows(x.bag_keys, x.bag_shared_keys)
+            if x.bag_keeps_rare is not None and bag_keys_known is not None:
+                entries = entries * (bag_keys_known | x.bag_keeps_rare).unsqueeze(1)
             for item, (places, mask) in zip(self._histories.values(), x.histories, strict=True):
                 past = entries[places] if len(entries) else entries.new_zeros(*places.shape, entries.shape[1])
                 candidate = rows[:, self._schema.sparse.index(item)]

@@ -40,15 +40,19 @@ class Run:
     results: dict[str, Any] | None = None  # None until it has finished
     sized_by_data: list[str] | None = None  # the settings that the data's size decided; version 1 does not say
 
+    @property
+    def version(self) -> int:
+        """The first version of the format that can describe this run."""
+        return VERSION if self.sized_by_data is not None or self.schema.omits_rare_history else 1
+
     def write(self) -> None:
-        version = 1 if self.sized_by_data is None else VERSION
-        documents.write_document(self.folder / RUN_INDEX, _KIND, version, self.described())
+        documents.write_document(self.folder / RUN_INDEX, _KIND, self.version, self.described())
 
     def described(self) -> dict[str, Any]:
         body = asdict(self)
         del body["folder"]
-        if self.sized_by_data is None:
-            del body["sized_by_data"]
+        if self.version == 1:
+            del body["sized_by_data"], body["schema"]["omits_rare_history"]
         # As pairs, since the order of the labels is that of the model's outputs.
         body["schema"] |= {name: list(body["schema"][name].items()) for name in ("labels", "histories")}
         return body

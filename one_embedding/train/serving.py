@@ -40,8 +40,8 @@ def model_of(folder: Path) -> ServedModel:
         raise ValueError(f"--format serving needs a run, but {folder} is only a table. Use --format lmdb for that.")
     finished = FinishedRun.open(folder)
     weights = {name: np.asarray(value.numpy(), order="C") for name, value in finished.dense["weights"].items()}
-    description = dataclasses.replace(finished.run, data=[], results={}, sized_by_data=None).described()
-    return ServedModel(description, safetensors.numpy.save(weights), SNAPSHOT, finished.snapshot)
+    run = dataclasses.replace(finished.run, data=[], results={}, sized_by_data=None)
+    return ServedModel(run.described(), run.version, safetensors.numpy.save(weights), SNAPSHOT, finished.snapshot)
 
 
 def _description(version: published.Version) -> Description:

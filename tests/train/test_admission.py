@@ -1,5 +1,7 @@
 """Which values get rows in a run."""
 
+import json
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
@@ -9,6 +11,7 @@ import pytest
 import one_embedding as flow
 from one_embedding import train
 from one_embedding.train.settings import OPTIMIZERS
+from tests.commands import Command
 from tests.support import assert_equal, saved_rows
 
 ROWS = 4000
@@ -54,6 +57,15 @@ def test_values_of_dropped_rows_get_finite_rows_under_every_optimizer(optimizer,
     train.fit(write_log(tmp_path / "log.parquet", 2), tmp_path / "run", **options)
     assert_equal(items_with_rows(tmp_path / "run"), np.unique(ITEMS))
     assert np.isfinite(saved_rows(tmp_path / "run/tables/ids", "final").values).all()
+
+
+@pytest.mark.parametrize("kind", ["run", "serving"])
+def test_a_historys_entries_with_no_row_read_as_zeros(kind, tmp_path):
+    train.fit(write_log(tmp_path / "log.parquet", 1), tmp_path / "run", epochs=1, **WAYS["history"])
+    Command()("export", tmp_path / "run", "--format", "serving", "--out", tmp_path / "serving")
+    scores = flow.load_model(tmp_path / kind).predict({"item": [1] * 3, "seen": [[], [-1, -2, -3], [2]]})
+    assert scores[0] == pytest.approx(scores[1], abs=1e-7) != scores[2]
+    assert json.loads((tmp_path / "serving/export.json").read_text())["version"] == 3
 
 
 def test_a_sharing_column_whose_values_get_no_rows_is_named(tmp_path):

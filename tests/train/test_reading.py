@@ -296,7 +296,7 @@ def test_suspect_columns_are_warned_about(file):
 def test_shuffled_batches_hold_each_row_once_with_its_bag(file, rng):
     lines = [f"{n % 2},{n}.5,{'|'.join([str(n)] * (n % 4))}" for n in range(1000)]
     window = load(file("\n".join(["label,n,bag", *lines]).encode()), multi=["bag"], dense_transform="none")[1]
-    joined = Examples.join(shuffled_batches(window, 64, 1.0, rng))
+    joined = Examples.join([batch for batch, _ in shuffled_batches(window, 64, 1.0, rng)])
     order = joined.dense[:, 0].astype(int)
     assert sorted(order) == list(range(1000)) != list(order)
     assert_equal(joined.bags.keys, oe.hash_keys("bag", np.repeat(order, order % 4)))

@@ -31,7 +31,7 @@ from . import lmdb
 from .sorting import aligned
 
 INDEX, FIRST_FILE, INCOMING = "export.json", "data.mdb", ".export.next"
-VERSION = 2
+VERSION = 3
 _KIND = "one-embedding lmdb export"
 _PLAIN = {"kind": "lmdb", "encoding": "float32", "base_id": None, "dense": None}  # what version 1 always is
 _OWN_FILE = re.compile(rf"data-{ID_PATTERN}\.mdb|dense-{ID_PATTERN}\.safetensors|\.link")
@@ -188,12 +188,13 @@ def replace_version(
 
 
 def _write_index(path: Path, body: dict[str, Any]) -> None:
+    """Use the first version of the format that will do, so that older servers can go on reading."""
     first, *overlays = body["files"]
     if not overlays and all(body[key] == plain for key, plain in _PLAIN.items()):
         old = {key: value for key, value in {**body, **first}.items() if key not in (*_PLAIN, "files", "file")}
         write_document(path, _KIND, 1, old)
     else:
-        write_document(path, _KIND, VERSION, body)
+        write_document(path, _KIND, VERSION if "model_version" in body else 2, body)
 
 
 def settle(folder: Path) -> bool:

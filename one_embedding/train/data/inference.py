@@ -128,7 +128,7 @@ def infer_schema(sources: Sequence[Source], roles: Roles) -> tuple[Schema, Examp
         counts=[n for n, seen in zip(dense, numbers, strict=True) if _is_criteos(n) and not (seen % 1 > 0).any()],
         features={name: _root(name, hashed_as) for name in hashed_as},
         histories=histories, weight=next(iter(weight), None), group=next(iter(group), None),
-        file_columns=source.names, fields=source.form.fields,
+        file_columns=source.names, fields=source.form.fields, omits_rare_history=bool(histories),
     )  # fmt: skip
     names = {name: name for name in find_columns(source, schema, training=True)}
     examples = next(rebatched((convert(chunk, schema, names) for chunk in sample.chunks), _SAMPLE_ROWS, WINDOW_IDS))

@@ -82,6 +82,7 @@ class Schema:
     group: str | None = None
     file_columns: Sequence[str] = ()
     fields: int | None = None
+    omits_rare_history: bool = False  # if not, as in format version 1, such an entry reads the column's shared row
 
     @property
     def form(self) -> Form:
