@@ -56,6 +56,7 @@ bench-more: $(VENV)/.tools
 
 soak: $(VENV)/.tools
 	$(PYTEST) --long
+	$(BIN)/python -m soaks.file_operations
 	$(BIN)/python -m soaks.kills
 	$(BIN)/python -m soaks.big_table
 	$(BIN)/python -m soaks.drifting_ids

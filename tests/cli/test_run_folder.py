@@ -192,7 +192,7 @@ def test_a_change_after_the_last_read_is_reported(days, run, monkeypatch):
 
 @pytest.mark.parametrize(("warmup", "goes_back_to"), [(0, 0), (100_000, 1)], ids=["at once", "later"])
 def test_a_lower_rate_resumes_from_before_the_divergence(warmup, goes_back_to, days, run):
-    """Under the warm-up, the first steps are sound. The weights then grow for some steps while they are still finite."""
+    """Under the warm-up, the first steps are sound. The weights then grow for a while, still finite."""
     options = {"model": "deepfm", "optimizer": "sgd", "batch_size": 8, "valid": 0, "warmup": warmup, "resume": True}
     rate, options["epochs"] = 10_000 if warmup else 100, 3
     with pytest.raises(FloatingPointError, match="--resume and an --lr below"):
