@@ -300,8 +300,11 @@ def test_shuffled_batches_hold_each_row_once_with_its_bag(file, rng):
     order = joined.dense[:, 0].astype(int)
     assert sorted(order) == list(range(1000)) != list(order)
     assert_equal(joined.bags.keys, oe.hash_keys("bag", np.repeat(order, order % 4)))
-    sampled = Examples.join(shuffled_batches(window, 64, 0.2, rng)).labels
+    sampled, dropped = (
+        Examples.join(part).labels for part in zip(*shuffled_batches(window, 64, 0.2, rng), strict=True)
+    )
     assert (sampled.sum(), 70 < (1 - sampled).sum() < 130) == (500, True)
+    assert (dropped.sum(), len(sampled) + len(dropped)) == (0, 1000)
 
 
 @pytest.mark.parametrize("price", ["$81.95", "81.95 €", "12.5%", "1 825,51", "1\u00a0825.51", "1,825.51"])
