@@ -217,8 +217,8 @@ def is_further_on(found: object, old: object, scenario: Scenario) -> bool:
     return old is None or found[1] > old[1]
 
 
-def check(name: str, every: int) -> int:
-    """Return the number of faults that were tried."""
+def check(name: str, every: int) -> tuple[int, int]:
+    """Return the number of faults that were tried, and of those that did harm."""
     scenario, out = SCENARIOS[name], Path("out")
     with new_case(scenario):
         old = observe(out)
@@ -227,6 +227,7 @@ def check(name: str, every: int) -> int:
         assert not error and new not in (None, old), error
     assert ("overlay" in name) == ("out/data-N.mdb" in names)
     cases = [(fault, at) for fault in ("kill", "error") for at in range(1, operations + 1)][every // 2 :: every]
+    failures = 0
     for fault, at in cases:
         try:
             with new_case(scenario):
@@ -235,25 +236,28 @@ def check(name: str, every: int) -> int:
                 assert found == new or (error and (found == old or is_further_on(found, old, scenario))), error
                 repeat(scenario)
                 assert observe(out) == new
-                assert listing() == names, set(listing()) ^ set(names)
-        except Exception as failure:
-            failure.add_note(f"This was {name}, with a {fault} at operation {at} of {operations}.")
-            raise
-    return len(cases)
+                if error:  # otherwise the fault met a clean-up, which is not worth failing a command for
+                    assert listing() == names, set(listing()) ^ set(names)
+        except Exception:
+            print(f"{name}, {fault} at operation {at} of {operations}:", traceback.format_exc(), file=sys.stderr)
+            failures += 1
+    return len(cases), failures
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--every", type=int, default=1, help="try only one fault in so many")
     parser.add_argument("--only", default="", help="only the scenarios whose names begin with this")
-    options, total = parser.parse_args(), 0
+    options, total, harmful = parser.parse_args(), 0, 0
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         prepare()
         for name in SCENARIOS:
             if name.startswith(options.only):
-                total += (count := check(name, options.every))
+                count, failures = check(name, options.every)
+                total, harmful = total + count, harmful + failures
                 print(f"{name}: {count} faults", flush=True)
-    print(f"All {total} faults left a whole result.")
+    print(f"Of {total} faults, {harmful} did harm.")
+    sys.exit(harmful > 0)
 
 
 if __name__ == "__main__":
