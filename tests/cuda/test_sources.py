@@ -16,7 +16,8 @@ VARIANTS = {
     "gather.cu": [Variant(), Variant(wide=4)],
     "interaction.cu": [Variant(), Variant("double")],
     "linear.cu": [Variant(), Variant(wide=4), Variant("double"), Variant("double", 2)],
-    "update.cu": [Variant(), Variant("double", 2, codes.FTRL), *(Variant(wide=4, rule=rule) for rule in range(7))],
+    "update.cu": [Variant(), *(Variant(wide=4, rule=rule) for rule in range(7))],
+    "dense.cu": [Variant(), Variant("double", 2, codes.FTRL), *(Variant(wide=4, rule=rule) for rule in range(6))],
 }
 pytestmark = pytest.mark.cuda
 

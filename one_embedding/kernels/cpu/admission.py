@@ -11,6 +11,8 @@ from ..threads import parallel
 from .hashing import GOLDEN_RATIO, mix, u64
 from .jit import AHEAD, LINE_BYTES, helper, kernel, peek, prefetch
 
+__all__ = ["admission_check", "admission_count", "admission_lines"]
+
 
 @helper
 def _counters(counters: Array, key: int) -> tuple[int, int, int]:

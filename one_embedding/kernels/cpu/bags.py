@@ -5,6 +5,8 @@ from ..threads import parallel
 from .jit import kernel, peek, prefetch_span
 from .lanes import LANES, load, store, zeros
 
+__all__ = ["pool_bags", "pool_keys", "spread_bags"]
+
 _POSITIONS_AHEAD = 64
 
 

@@ -12,6 +12,8 @@ from ..arrays import Array
 from .hashing import mix, u64
 from .jit import AHEAD, kernel, prefetch, scale_down
 
+__all__ = ["cache_remember", "cache_touch", "cache_victims"]
+
 
 @kernel
 def cache_touch(slots: Array, heat: Array, clock: Array) -> None:

@@ -13,6 +13,8 @@ from .hashing import GOLDEN_RATIO, u64
 from .jit import helper, kernel, peek, prefetch
 from .memory import empty
 
+__all__ = ["check_ids", "deduplicate", "group_positions", "lowest_tables"]
+
 _FREE = -1
 _BLOCK = 512
 _AHEAD = 24

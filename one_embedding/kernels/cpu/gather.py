@@ -5,6 +5,8 @@ from ..threads import parallel
 from .jit import AHEAD, LINE_BYTES, helper, kernel, peek, prefetch_span
 from .lanes import LANES, fence, load, store, stream, zeros
 
+__all__ = ["copy_rows", "gather"]
+
 _POSITIONS_AHEAD = 128  # most positions repeat a row that is in cache already
 _CACHE_BYTES = 8 << 20  # a larger result would only push the rows out of the caches
 

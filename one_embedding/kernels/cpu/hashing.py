@@ -5,6 +5,8 @@ import numpy as np
 from ..arrays import Array
 from .jit import helper, kernel, read_uint32, read_uint64
 
+__all__ = ["hash_texts", "trim_fields"]
+
 u64 = np.uint64
 GOLDEN_RATIO = u64(0x9E3779B97F4A7C15)
 _P1, _P2, _P3 = u64(0x9E3779B185EBCA87), u64(0xC2B2AE3D27D4EB4F), u64(0x165667B19E3779F9)

@@ -15,6 +15,17 @@ from .hashing import mix
 from .jit import AHEAD, LINE_BYTES, helper, kernel, prefetch, scale_down
 from .memory import GrowingArray
 
+__all__ = [
+    "ERASING_LEAVES_MARKS",
+    "count_found",
+    "index_assign",
+    "index_claim",
+    "index_erase",
+    "index_find",
+    "index_scan",
+    "new_index",
+]
+
 ERASING_LEAVES_MARKS = False
 
 

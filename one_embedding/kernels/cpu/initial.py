@@ -10,6 +10,8 @@ from ..threads import parallel
 from .hashing import GOLDEN_RATIO, mix, u64
 from .jit import helper, kernel
 
+__all__ = ["initial_values"]
+
 _DRAW_BYTES = 16  # the memory traffic that takes as long as drawing one value
 
 # Peter Acklam's rational approximation of the normal quantile, good to 1.2e-9: far below float32's rounding.

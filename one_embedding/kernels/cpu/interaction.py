@@ -15,6 +15,8 @@ from .jit import helper, kernel, prefetch_span
 from .lanes import LANES, load, multiply_add, store, zeros
 from .memory import empty
 
+__all__ = ["dot_interaction", "dot_interaction_backward"]
+
 
 @helper
 def _stage(head: Array, tail: Array, sample: int, x: Array) -> None:

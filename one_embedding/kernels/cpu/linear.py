@@ -13,6 +13,8 @@ from .jit import kernel
 from .lanes import LANES, load, store, where_less
 from .memory import empty
 
+__all__ = ["linear", "linear_backward", "log_loss"]
+
 _BLOCK_ROWS = 512
 
 

@@ -11,6 +11,8 @@ from collections import deque
 import numpy as np
 from numpy.typing import DTypeLike
 
+__all__ = ["GrowingArray", "empty"]
+
 _HUGE_PAGE = 2 << 20
 _MOVE_BYTES = 8 << 20  # what a move holds twice
 _RAM_BYTES = os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE

@@ -13,6 +13,8 @@ from ..threads import parallel
 from .hashing import GOLDEN_RATIO, mix, u64
 from .jit import AHEAD, helper, instruction, kernel, prefetch_span
 
+__all__ = ["pack_rows", "unpack_rows"]
+
 _SMALLEST_NORMAL, _BIAS = 0x38800000, 0x38000000  # float16's, and the gap between the exponents, as float32 bits
 
 

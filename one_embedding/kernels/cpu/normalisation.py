@@ -16,6 +16,8 @@ from ..threads import parallel, run_ranges, split
 from .jit import kernel, summing_kernel
 from .memory import empty
 
+__all__ = ["standardise", "standardise_backward"]
+
 
 @summing_kernel
 def _row_sum(row: Array, shift: float, squared: bool) -> float:

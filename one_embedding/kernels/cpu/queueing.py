@@ -6,6 +6,8 @@ import numpy as np
 
 from ..arrays import Array
 
+__all__ = ["STEPS_AHEAD", "Counter", "aside", "download", "mark", "settle", "upload", "used"]
+
 STEPS_AHEAD = 1  # batches of new keys for which a table keeps room
 
 

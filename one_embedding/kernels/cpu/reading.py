@@ -14,6 +14,8 @@ from ..arrays import Array
 from ..threads import run_ranges, split
 from .jit import call_llvm, instruction, kernel
 
+__all__ = ["read_scattered"]
+
 _IN_FLIGHT = 256
 _PAGE_BYTES = 4096
 _MAX_THREADS = 8

@@ -9,6 +9,8 @@ from .gather import copy_span
 from .hashing import xxh64
 from .jit import helper, kernel
 
+__all__ = ["decode_records", "encode_records", "record_checksums"]
+
 _STEP, _COUNT, _VALUES = 2, 4, 5  # in 4-byte words
 
 

@@ -15,6 +15,8 @@ from .jit import helper, kernel, peek, prefetch, prefetch_span, summing_kernel
 from .lanes import LANES, has_nan, load, store, where_less, zeros
 from .rules import apply_rule, coefficients
 
+__all__ = ["reduce_bag_gradients", "reduce_gradients", "scale_by_row", "update_dense", "update_rows"]
+
 _ROWS_AHEAD = 32
 _POSITIONS_AHEAD = 48
 _TILE_ROWS = 16

@@ -1,73 +1,12 @@
 """The GPU kernels: CUDA C++, compiled by CuPy on first use. They run on the current stream, and never wait."""
 
-from .layers import dot_interaction, dot_interaction_backward, linear, linear_backward, log_loss, pool_bags, spread_bags
-from .memory import STEPS_AHEAD, Counter, GrowingArray, aside, download, empty, mark, settle, upload, used
-from .tables import (
-    ERASING_LEAVES_MARKS,
-    admission_check,
-    admission_count,
-    cache_remember,
-    cache_touch,
-    cache_victims,
-    check_ids,
-    copy_rows,
-    count_found,
-    deduplicate,
-    gather,
-    group_positions,
-    index_assign,
-    index_claim,
-    index_erase,
-    index_find,
-    index_scan,
-    initial_values,
-    lowest_tables,
-    new_index,
-)
-from .update import pack_rows, reduce_gradients, scale_by_row, unpack_rows, update_dense, update_rows
+from ..._namespaces import public_names
+from .cache import *
+from .dense import *
+from .layers import *
+from .memory import *
+from .streams import *
+from .tables import *
+from .update import *
 
-__all__ = [
-    "ERASING_LEAVES_MARKS",
-    "STEPS_AHEAD",
-    "Counter",
-    "GrowingArray",
-    "admission_check",
-    "admission_count",
-    "aside",
-    "cache_remember",
-    "cache_touch",
-    "cache_victims",
-    "check_ids",
-    "copy_rows",
-    "count_found",
-    "deduplicate",
-    "dot_interaction",
-    "dot_interaction_backward",
-    "download",
-    "empty",
-    "gather",
-    "group_positions",
-    "index_assign",
-    "index_claim",
-    "index_erase",
-    "index_find",
-    "index_scan",
-    "initial_values",
-    "linear",
-    "linear_backward",
-    "log_loss",
-    "lowest_tables",
-    "mark",
-    "new_index",
-    "pack_rows",
-    "pool_bags",
-    "reduce_gradients",
-    "scale_by_row",
-    "settle",
-    "spread_bags",
-    "unpack_rows",
-    "update_dense",
-    "update_rows",
-    "upload",
-    "used",
-]
+__all__ = public_names(globals())

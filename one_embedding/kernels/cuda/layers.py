@@ -5,6 +5,16 @@ from ..capture import on_every_replay
 from .launch import BLOCK, Variant, kernel
 from .memory import empty
 
+__all__ = [
+    "dot_interaction",
+    "dot_interaction_backward",
+    "linear",
+    "linear_backward",
+    "log_loss",
+    "pool_bags",
+    "spread_bags",
+]
+
 _SLAB_ROWS = 16
 
 

@@ -2,15 +2,16 @@
 
 import contextlib
 import functools
-import threading
 from collections import deque
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from ..arrays import Array, cupy, pinned_empty
+from .streams import mark
+
+__all__ = ["STEPS_AHEAD", "Counter", "GrowingArray", "download", "empty", "upload", "used"]
 
 STEPS_AHEAD = 4  # a table keeps room for this many batches of new keys, so that the host need not know how many came
 _GROWTH = 1.5
@@ -118,35 +119,3 @@ class Counter:
     def __del__(self) -> None:
         with contextlib.suppress(Exception):
             self.exactly()  # or a copy could land in pinned memory that has been given to another array
-
-
-class _Streams(threading.local):
-    side: Any = None
-
-
-_streams = _Streams()
-
-
-def mark() -> Any:
-    """Return an event that follows the work queued so far on the current stream."""
-    event = cupy().cuda.Event(disable_timing=True)
-    event.record()
-    return event
-
-
-@contextlib.contextmanager
-def aside(after: Any) -> Iterator[None]:
-    """Work on this thread's own side stream, from the mark `after` on, and wait for that work alone at the end."""
-    if _streams.side is None:
-        _streams.side = cupy().cuda.Stream(non_blocking=True)
-    with _streams.side as stream:
-        stream.wait_event(after)
-        try:
-            yield
-        finally:
-            stream.synchronize()
-
-
-def settle() -> None:
-    """Wait for the current stream, so that another may take over its arrays."""
-    cupy().cuda.get_current_stream().synchronize()

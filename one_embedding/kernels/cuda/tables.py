@@ -1,4 +1,4 @@
-"""Launchers for the kernels of index, batches and cache. The CPU's kernels of the same names describe the calls."""
+"""Launchers for the kernels of index and batches. The CPU's kernels of the same names describe the calls."""
 
 import numpy as np
 
@@ -6,6 +6,26 @@ from .. import determinism
 from ..arrays import Array, cupy
 from .launch import PLAIN, Variant, kernel, or_null
 from .memory import GrowingArray, constant, empty
+
+__all__ = [
+    "ERASING_LEAVES_MARKS",
+    "admission_check",
+    "admission_count",
+    "check_ids",
+    "copy_rows",
+    "count_found",
+    "deduplicate",
+    "gather",
+    "group_positions",
+    "index_assign",
+    "index_claim",
+    "index_erase",
+    "index_find",
+    "index_scan",
+    "initial_values",
+    "lowest_tables",
+    "new_index",
+]
 
 ERASING_LEAVES_MARKS = True
 _NO_POSITION = 2**32 - 1
@@ -122,20 +142,6 @@ def copy_rows(source: Array, source_rows: Array, target: Array, target_rows: Arr
         kernel("gather.cu", "copy_rows", variant)(
             size << shift, source, source_rows, target, target_rows, size, width, shift
         )
-
-
-def cache_touch(slots: Array, heat: Array, clock: Array) -> None:
-    kernel("cache.cu", "cache_touch")(len(slots), slots, len(slots), heat, clock)
-
-
-def cache_victims(heat: Array, pins: Array, most_hot: int, clock: Array, victims: Array, count: Array) -> None:
-    sweep, wanted = cupy().zeros(3, np.int64), len(victims)
-    kernel("cache.cu", "cache_sweep")(wanted, heat, len(heat), pins, most_hot, clock, victims, wanted, sweep)
-    kernel("cache.cu", "cache_rest")(1, len(heat), clock, wanted, sweep, count)
-
-
-def cache_remember(keys: Array, salt: int, history: Array, recalled: Array) -> None:
-    kernel("cache.cu", "cache_remember")(len(keys), keys, len(keys), salt, history, len(history), recalled)
 
 
 def admission_count(keys: Array, inverse: Array, limit: int, counters: Array) -> None:

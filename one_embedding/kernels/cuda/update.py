@@ -8,6 +8,8 @@ from .launch import PLAIN, Variant, kernel
 from .memory import constant, empty
 from .tables import group_positions
 
+__all__ = ["pack_rows", "reduce_gradients", "scale_by_row", "unpack_rows", "update_rows"]
+
 _TILE = 64  # `TILE` in update.cu
 
 
@@ -42,13 +44,6 @@ def update_rows(
     )
     if rule == codes.SMART_DECAY_ADAM:
         kernel("update.cu", "stamp_rows", variant)(len(slots), count, step, slots, usage)
-
-
-def update_dense(rule: int, settings: Array, step: Array, gradient: Array, weights: Array, state: Array) -> None:
-    variant = Variant.of(gradient, weights, state, rule=rule)
-    kernel("update.cu", "update_dense", variant)(
-        len(weights) // variant.wide // 4, constant(settings), constant(step), gradient, weights, state, len(weights)
-    )
 
 
 def scale_by_row(settings: Array, gradients: Array, count: Array, slots: Array, values: Array, diverged: Array) -> None:
