@@ -1,7 +1,11 @@
 """A strict stand-in for CuPy, on NumPy.
 
 Its arrays refuse to mix with NumPy's, and it offers only names and arguments that the installed CuPy has. It counts the
-calls that would wait for a GPU, fills fresh memory with garbage, and like CuPy never returns a scalar.
+calls that would wait for a GPU and those that it would queue, fills fresh memory with garbage, and like CuPy never
+returns a scalar.
+
+CuPy's pool hands a freed block at once to the next array of the stream that allocated it. So freeing an array that
+another stream may still be working on fails the test.
 """
 
 import contextlib
@@ -9,6 +13,7 @@ import functools
 import inspect
 import os
 import sys
+import traceback
 import types
 import weakref
 from unittest import mock
@@ -20,14 +25,16 @@ import scipy.special
 
 from one_embedding.kernels import arrays
 
-from . import kernels, nccl, streams
+from . import dtypes, kernels, nccl, streams
 
 WAITING_FUNCTIONS = {"flatnonzero", "nonzero", "unique", "isin", "bincount", "argwhere", "compress", "repeat"}
 LIBRARY_CALLS = {"matmul", "__matmul__", "dot", "einsum", "tensordot"}
 WRITERS = {"__setitem__", "fill", "at", "copyto"}
 FROM_NOTHING = {"zeros", "ones", "full", "empty", "arange", "linspace", "eye"}
 memory = types.SimpleNamespace(used=0, limit=float("inf"))
-_allocations = {}
+# CuPy's scan takes three kernels on a long array. Any other call counts as one.
+LAUNCHES = {"_garbage": 0, "may_share_memory": 0, "cumsum": 3}
+_allocations, _freed_early = {}, []
 
 
 class Allocation:
@@ -35,13 +42,14 @@ class Allocation:
         if memory.used + owner.nbytes > memory.limit:
             raise real.cuda.memory.OutOfMemoryError(owner.nbytes, memory.used)
         memory.used += owner.nbytes
-        self.last_use = streams.NULL, 0
+        self.last_use, self._pool = (streams.NULL, 0), streams.get_current_stream()
         weakref.finalize(owner, self._free, id(owner), owner.nbytes)
 
-    @staticmethod
-    def _free(key, size):
+    def _free(self, key, size):
         memory.used -= size
         del _allocations[key]
+        if size and self.last_use[0] is not self._pool and streams.has_work_left(*self.last_use):
+            _freed_early.append("".join(traceback.format_stack(limit=8)))
 
 
 def _allocation_of(array):
@@ -111,10 +119,11 @@ def _run(function, *args, host_allowed=False, **kwargs):
         assert not host_allowed, "A capturing stream takes no copy from the host."
         return _wrap(_captured(captured, function, *inputs), seen)
     with np.errstate(all="ignore"):
-        result = _wrap(function(*inputs[0], **inputs[1]), seen)
+        result = _wrap(dtypes.as_cupy_would(function, *inputs), seen)
     is_view = isinstance(result, ndarray) and seen[-1] in seen[:before] and "out" not in kwargs
     if not is_view or function.__name__.startswith("__i"):
         streams.use(seen)
+        streams.count(function.__name__, LAUNCHES.get(function.__name__, 1))
     return result
 
 
@@ -278,6 +287,7 @@ class RawModule:
             if (captured := streams.get_current_stream().captured) is not None:
                 return captured.append(call)
             streams.use(seen)
+            streams.count(name)
             call()
 
         return launch
@@ -350,7 +360,10 @@ def installed():
     with mock.patch.multiple(arrays, _library=lambda: cupy, _gpu=None, nccl=lambda: nccl):
         sys.modules["cupyx.scipy.special"], before = _special, sys.modules.get("cupyx.scipy.special")
         try:
+            _freed_early.clear()
             yield
+            if _freed_early:
+                raise streams.StreamRace(f"An array was freed while another stream had work on it:\n{_freed_early[0]}")
         finally:
             del sys.modules["cupyx.scipy.special"]
             sys.modules.update({"cupyx.scipy.special": before} if before else {})

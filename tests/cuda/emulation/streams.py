@@ -1,5 +1,6 @@
 """Streams and events that run everything at once, but notice what a GPU could have run in the wrong order."""
 
+import contextlib
 import threading
 from collections import Counter
 
@@ -12,6 +13,20 @@ class Waits(threading.local):
 
 
 waits = Waits()
+queued = Counter()  # launches, copies and events of all threads, by name
+
+
+def count(name, times=1):
+    with _lock:
+        queued[name] += times
+
+
+@contextlib.contextmanager
+def counting():
+    """Yield a counter that, after the block, has the launches, copies and events that it queued."""
+    before, result = queued.copy(), Counter()
+    yield result
+    result.update(queued - before)
 
 
 class StreamRace(AssertionError):
@@ -26,6 +41,7 @@ class Graph:
 
     def launch(self):
         Graph.launches += 1
+        count("graph")
         for step in self._steps:
             step()
 
@@ -52,6 +68,7 @@ class Stream:
         _current.stack.pop()
 
     def wait_event(self, event):
+        count("wait_event")
         with _lock:
             self.follows |= event.follows
 
@@ -88,6 +105,7 @@ class Event:
         self.follows, self._looks, self.then = Counter(), 0, []
 
     def record(self):
+        count("event")
         with _lock:
             stream = get_current_stream()
             self.follows = stream.follows.copy()
@@ -111,6 +129,11 @@ class Event:
 
 
 late_copies = {}  # to the host, by stream: they land when the next event is seen to be done
+
+
+def has_work_left(stream, tick):
+    with _lock:
+        return tick > _finished[stream]
 
 
 def use(allocations):
