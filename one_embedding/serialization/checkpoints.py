@@ -175,6 +175,9 @@ def _write(packer: _Packer, tree: Any, folder: Path, writer: int | None) -> None
         for older in children(folder) if writes or packer.tables else ():
             if older.name.startswith(_DATA_PREFIX) and older != data:
                 shutil.rmtree(older, ignore_errors=True)
+        if writes:
+            with contextlib.suppress(OSError):
+                files.remove_drafts(folder / _INDEX)
 
 
 def is_checkpoint(folder: Path) -> bool:
