@@ -117,7 +117,7 @@ def main():
         )
 
         step = report(launch(*PYTHON, "-m", "benchmarks.ranks", "--as-rank", folder, "--link", LINK))
-        expected = (step["distinct"] * (16 + 8 * dlrm.DIM) + 8 * step["dense"]) / 2
+        expected = (step["distinct"] * (8 + 8 * dlrm.DIM) + 8 * step["dense"]) / 2
         print(
             f"A DLRM step, with {step['distinct']:,.0f} distinct keys a rank and {step['dense']:,.0f} dense weights: "
             f"a rank sends {step['sent'] / 1e6:.2f} MB, and the model says {expected / 1e6:.2f}."

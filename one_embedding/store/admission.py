@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ..kernels import backend, kernels_for
-from ..kernels.arrays import Array, fetch, library_of, to_device
+from ..kernels import kernels_for
+from ..kernels.arrays import Array, fetch, library_of, namespace, to_device
 from ..transport.collectives import all_reduce
 from ..transport.mpi import announce
 from ..transport.world import RANK, WORLD_SIZE
@@ -79,10 +79,11 @@ class Admission:
         return result
 
 
-def _keepers(keys: np.ndarray) -> np.ndarray:
-    lines = np.empty(len(keys), np.int64)
-    backend("cpu").admission_lines(keys, _FEWEST_LINES, lines)
-    return lines * WORLD_SIZE // _FEWEST_LINES
+def _keepers(keys: Array, count: Array) -> Array:
+    kernels = kernels_for(keys)
+    owners = kernels.empty(keys.shape, np.uint16)
+    kernels.counter_owners(keys, count, _FEWEST_LINES, WORLD_SIZE, owners)
+    return owners
 
 
 class SharedAdmission(Admission):
@@ -91,10 +92,11 @@ class SharedAdmission(Admission):
     def count(self, batch: KeyBatch) -> None:
         self._has_counted = True
         route = Route("counting ids", batch, _keepers)
-        occurrences = np.bincount(fetch(batch.inverse) + 1, minlength=len(batch.keys) + 1)[1:]
-        repeats = route.send(occurrences.clip(max=self.admit_after).astype(np.uint8))
-        kernels, inverse = kernels_for(batch.keys), np.repeat(np.arange(len(repeats), dtype=np.int32), repeats)
-        kernels.admission_count(kernels.upload(route.keys), kernels.upload(inverse), self.admit_after, self.counters)
+        xp = namespace(batch.keys)
+        occurrences = xp.zeros(len(batch.keys) + 1, np.int32)  # padding's -1 goes to the last
+        xp.add.at(occurrences, batch.inverse, np.int32(1))
+        times = route.send(xp.minimum(occurrences, self.admit_after).astype(np.uint8))
+        kernels_for(times).admission_add(route.keys, times, self.admit_after, self.counters)
 
     def admitted(self, batch: KeyBatch) -> Array:
         route = Route("admitting ids", batch, _keepers)

@@ -13,38 +13,40 @@ from .batch import KeyBatch
 
 
 class Route:
-    """The host decides the route, since it needs the counts anyway. Rows stay on their device."""
+    """Keys are sorted by owner on their device. The host waits only to learn how many go to each rank."""
 
-    def __init__(self, call: str, batch: KeyBatch, owners_of: Callable[[np.ndarray], np.ndarray]) -> None:
-        self._batch, self._upload = batch, kernels_for(batch.keys).upload
-        keys = fetch(batch.keys[: int(fetch(batch.count)[0])])
-        owners = owners_of(keys)
-        self._order = np.argsort(owners.astype(np.uint16), kind="stable")
-        self._sent = np.bincount(owners, minlength=WORLD_SIZE).tolist()
+    def __init__(self, call: str, batch: KeyBatch, owners_of: Callable[[Array, Array], Array]) -> None:
+        """`owners_of(keys, count)` gives uint16 ranks, and past the count the number of ranks."""
+        self.batch, xp = batch, namespace(batch.keys)
+        owners = owners_of(kernels_for(batch.keys).used(batch.keys, batch.count), batch.count)
+        order = xp.argsort(owners, kind="stable")
+        starts = fetch(xp.searchsorted(owners[order], xp.arange(WORLD_SIZE + 1, dtype=np.uint16)))
+        self._order, self._sent = order[: starts[-1]], np.diff(starts).tolist()
         self._received = announce(call, self._sent)
-        self.keys = self.send(keys)  # those that arrive, on the host: rank after rank, so with repeats
+        self.keys = self.send(batch.keys)  # those that arrive: rank after rank, so with repeats
 
     def send(self, of_keys: Array) -> Array:
         """Send a row for each of the batch's keys, and return one for each that arrived."""
-        order = self._order if isinstance(of_keys, np.ndarray) else self._upload(self._order)
-        return all_to_all(of_keys.take(order, 0), self._sent, self._received)
+        return all_to_all(of_keys.take(self._order, 0), self._sent, self._received)
 
     def arrived(self, with_tables: bool) -> KeyBatch:
-        """Return the keys that arrived as a batch, on the device."""
-        tables = self.send(fetch(self._batch.tables[: len(self._order)])) if with_tables else np.zeros(len(self.keys))
-        return KeyBatch.of_keys(self._upload(self.keys), self._upload(tables.astype(np.int64)), with_tables)
+        """Return the keys that arrived as a batch."""
+        xp = namespace(self.keys)
+        tables = self.send(self.batch.tables).astype(np.int64) if with_tables else xp.zeros(len(self.keys), np.int64)
+        return KeyBatch.of_keys(self.keys, tables, with_tables)
 
     def _answers(self, of_arrived: Array) -> tuple[Array, Array]:
         """Return the answers, and the place among them of each of the batch's keys."""
-        places = np.zeros(len(self._batch.keys), np.int64)
-        places[self._order] = np.arange(len(self._order))
-        return all_to_all(of_arrived, self._received, self._sent), self._upload(places)
+        xp = namespace(self.keys)
+        places = xp.zeros(len(self.batch.keys), np.int64)
+        places[self._order] = xp.arange(len(self._order))
+        return all_to_all(of_arrived, self._received, self._sent), places
 
     def answer_rows(self, of_arrived: Array) -> Array:
         """Send back a row for each key that arrived, and return one for each of the batch's ids."""
         (rows, places), kernels = self._answers(of_arrived), kernels_for(of_arrived)
-        out = kernels.empty((len(self._batch.inverse), rows.shape[1]), rows.dtype)
-        kernels.gather(rows, places, rows[:0], self._batch.inverse, out)
+        out = kernels.empty((len(self.batch.inverse), rows.shape[1]), rows.dtype)
+        kernels.gather(rows, places, rows[:0], self.batch.inverse, out)
         return out
 
     def answer_flags(self, of_arrived: Array) -> Array:

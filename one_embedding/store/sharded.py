@@ -1,11 +1,12 @@
 """A table of which each rank holds one shard."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import numpy as np
 
-from ..kernels.arrays import Array, library_of
+from ..kernels.arrays import Array, fetch, library_of
 from ..transport.agreement import check_same, together
 from ..transport.mpi import announce
 from ..transport.world import RANK, WORLD_SIZE
@@ -14,7 +15,7 @@ from .batch import Gradient, KeyBatch
 from .persistent import PersistentTable
 from .protocols import Store
 from .routing import Route
-from .sharding import OneShard, shard_of
+from .sharding import OneShard, shard_owners
 from .snapshot import RowSource, Snapshot
 from .stepping import RowRule, Step
 from .table import Lookup
@@ -29,7 +30,7 @@ class ShardedTable(PersistentTable):
     def __init__(self, *args: Any) -> None:
         self._unsent: list[Gradient] = []
         self._unsent_batches: list[KeyBatch] = []
-        self._last_read: tuple[np.ndarray, Lookup] | None = None  # the keys that arrived, and what was found for them
+        self._last_read: tuple[Route, Lookup] | None = None  # and what was found for the keys that arrived
         self._last_rule: RowRule | None = None  # since the last load
         super().__init__(*args)
 
@@ -37,14 +38,14 @@ class ShardedTable(PersistentTable):
         return "int64" if self.spec.key_space == "per_table" or key_type == "int64" else self.spec.key_type
 
     def _route(self, purpose: str, batch: KeyBatch) -> Route:
-        key_type = self._key_rule(self._key_type)
-        return Route(f"{purpose} of {self.spec.name!r}", batch, lambda keys: shard_of(keys, key_type, WORLD_SIZE))
+        owners_of = functools.partial(shard_owners, key_type=self._key_rule(self._key_type), shards=WORLD_SIZE)
+        return Route(f"{purpose} of {self.spec.name!r}", batch, owners_of)
 
     def _read(self, batch: KeyBatch, for_update: bool) -> tuple[Array, Lookup]:
         with self._turn():
             route = self._route("a lookup", batch)
             rows, found = super()._read(route.arrived(self.spec.tables_differ), for_update)
-            self._last_read = (route.keys, found) if for_update else self._last_read
+            self._last_read = (route, found) if for_update else self._last_read
             return route.answer_rows(rows), dataclasses.replace(found, batch=batch)
 
     def _has_rows(self, batch: KeyBatch) -> Array:
@@ -57,7 +58,7 @@ class ShardedTable(PersistentTable):
             super()._prefetch(self._route("a prefetch", batch).arrived(with_tables=False))
 
     def _own_keys(self, batch: KeyBatch) -> np.ndarray:
-        return np.unique(self._route("an erasure", batch).keys)
+        return np.unique(fetch(self._route("an erasure", batch).keys))
 
     def add_gradient(self, lookup: Lookup, values: Array, borrowed: bool) -> None:
         with self._turn():
@@ -75,18 +76,23 @@ class ShardedTable(PersistentTable):
             for batch in [*self._unsent_batches, *[nothing] * lookups][:lookups]:
                 self._admission.count(batch)
         own = Gradient.total(self._unsent or [Gradient(nothing, xp.zeros((0, self.spec.dim), np.float32))]).summed()
-        route = self._route("a step", own.batch)
-        values, batch = route.send(own.values), route.arrived(self.spec.tables_differ)
+        route, found = self._route_of_gradient(own.batch)
+        values = route.send(own.values)
         if self.gradient_scale != 1:
             values *= self.gradient_scale
-        # Usually the same keys arrive as for the lookup, whose slots then serve again.
-        self._lookup = None
-        if self._last_read is not None and not self._gradients:
-            keys, found = self._last_read
-            if found.version == self._version and np.array_equal(keys, route.keys):
-                self._lookup, batch = found, dataclasses.replace(found.batch, tables=batch.tables)
-        self._gradients.append(Gradient(batch, values))
+        self._lookup = None if self._gradients else found
+        self._gradients.append(
+            Gradient(route.arrived(self.spec.tables_differ) if found is None else found.batch, values)
+        )
         self._unsent, self._unsent_batches, self._last_read = [], [], None
+
+    def _route_of_gradient(self, batch: KeyBatch) -> tuple[Route, Lookup | None]:
+        """Usually every rank's gradient is that of the last lookup, whose route and slots then serve again."""
+        last = self._last_read
+        is_same = last is not None and last[0].batch.keys is batch.keys
+        if all(announce(f"routing a step of {self.spec.name!r}", is_same)) and last is not None:
+            return last
+        return self._route("a step", batch), None
 
     def summed_gradient(self) -> Array | None:
         with self._turn():
@@ -139,7 +145,7 @@ class ShardedTable(PersistentTable):
         identity = source.description.snapshot_id if isinstance(source, Snapshot) else source.rows
         check_same("the snapshot to load", {"its identity": identity, "reset_state": reset_state})
         super().load(source, reset_state)
-        self._last_rule = None
+        self._last_rule = self._last_read = None
 
     def _is_cut_as_here(self, source: RowSource) -> bool:
         return source.description.stored_key_type == self._key_rule(source.description.key_type)

@@ -4,21 +4,24 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..kernels import backend
+from ..kernels import kernels_for
 from ..kernels.arrays import Array
-from .rows import Rows
+from .rows import Rows, count_of
 from .snapshot import RowSource
 
 MAX_SHARDS = 256  # that one process writes at once, each with open files
 
 
-def shard_of(keys: Array, key_type: str, shards: int) -> Array:
-    """Return `XXH64(key, seed=1) % shards`. A 32-bit key is extended with zeros."""
-    data = np.ascontiguousarray(keys & 0xFFFFFFFF if key_type == "int32" else keys).view(np.uint8)
-    starts, hashes = np.arange(0, len(data), 8), np.empty(len(keys), np.int64)
-    data.flags.writeable = False  # the array type that the kernel is compiled for already
-    backend("cpu").hash_texts(data, starts, starts + 8, np.uint64(1), hashes)
-    return (hashes.view(np.uint64) % np.uint64(shards)).astype(np.int64)
+def shard_owners(keys: Array, count: Array, key_type: str, shards: int) -> Array:
+    """Return `XXH64(key, seed=1) % shards`, and past the count `shards`. A 32-bit key is extended with zeros."""
+    kernels = kernels_for(keys)
+    owners = kernels.empty(keys.shape, np.uint16)
+    kernels.shard_owners(keys, count, 0xFFFFFFFF if key_type == "int32" else -1, shards, owners)
+    return owners
+
+
+def shard_of(keys: np.ndarray, key_type: str, shards: int) -> np.ndarray:
+    return shard_owners(keys, count_of(keys), key_type, shards)
 
 
 def split_by_shard(rows: Rows, key_type: str, shards: int) -> Iterator[Rows]:
@@ -27,7 +30,7 @@ def split_by_shard(rows: Rows, key_type: str, shards: int) -> Iterator[Rows]:
         yield rows
         return
     owners = shard_of(rows.keys, key_type, shards)
-    order = np.argsort(owners.astype(np.uint16), kind="stable")
+    order = np.argsort(owners, kind="stable")
     yield from map(rows.take, np.split(order, np.bincount(owners, minlength=shards).cumsum()[:-1]))
 
 

@@ -20,6 +20,7 @@ from .normalisation import *
 from .queueing import *
 from .reading import *
 from .records import *
+from .routing import *
 from .update import *
 
 __all__ = public_names(globals())

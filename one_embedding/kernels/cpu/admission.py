@@ -11,7 +11,7 @@ from ..threads import parallel
 from .hashing import GOLDEN_RATIO, mix, u64
 from .jit import AHEAD, LINE_BYTES, helper, kernel, peek, prefetch
 
-__all__ = ["admission_check", "admission_count", "admission_lines"]
+__all__ = ["admission_add", "admission_check", "admission_count"]
 
 
 @helper
@@ -35,22 +35,29 @@ def _announce(counters: Array, key: int) -> None:
 
 
 @kernel
-def _count(keys: Array, inverse: Array, limit: int, counters: Array, occurrences: Array) -> None:
+def _occurrences(inverse: Array, limit: int, times: Array) -> int:
     used = 0
     for i in range(len(inverse)):
         number = peek(inverse, i)
         if number >= 0:
-            occurrences[u64(number)] += occurrences[u64(number)] < limit
+            times[u64(number)] += times[u64(number)] < limit
             used = max(used, number + 1)
-    for number in range(used):
-        _announce(counters, keys[min(number + AHEAD, used - 1)])
+    return used
+
+
+@kernel
+def admission_add(keys: Array, times: Array, limit: int, counters: Array) -> None:
+    """Count each key so many `times`, up to `limit`. Keys may repeat."""
+    for number in range(len(keys)):
+        _announce(counters, keys[min(number + AHEAD, len(keys) - 1)])
         for at in _counters(counters, keys[number]):
-            counters[at] = max(counters[at], min(counters[at] + occurrences[number], limit))
+            counters[at] = max(counters[at], min(counters[at] + times[number], limit))
 
 
 def admission_count(keys: Array, inverse: Array, limit: int, counters: Array) -> None:
     """Count `keys[k]` once for each k in `inverse` that is not negative, up to `limit`."""
-    _count(keys, inverse, limit, counters, np.zeros(len(keys), np.uint8))
+    times = np.zeros(len(keys), np.uint8)
+    admission_add(keys[: _occurrences(inverse, limit, times)], times, limit, counters)
 
 
 @kernel
@@ -64,10 +71,3 @@ def _check(start: int, stop: int, keys: Array, limit: int, counters: Array, admi
 def admission_check(keys: Array, count: Array, limit: int, counters: Array, admitted: Array) -> None:
     """Say which keys have been counted `limit` times. Collisions can admit a key early, but never late."""
     parallel(_check, int(count[0]), 2 * LINE_BYTES, keys, limit, counters, admitted)
-
-
-@kernel
-def admission_lines(keys: Array, lines: int, out: Array) -> None:
-    """Number each key's cache line in a sketch of so many. Keys that share a line in a larger sketch share one here."""
-    for i in range(len(keys)):
-        out[i] = np.int64(mix(u64(keys[i]) + GOLDEN_RATIO) & u64(lines - 1))

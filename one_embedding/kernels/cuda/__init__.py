@@ -5,6 +5,7 @@ from .cache import *
 from .dense import *
 from .layers import *
 from .memory import *
+from .routing import *
 from .streams import *
 from .tables import *
 from .update import *
