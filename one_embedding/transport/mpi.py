@@ -5,7 +5,7 @@ Every collective opens with `announce`. So ranks that are at different calls, or
 
 import pickle
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,18 +14,28 @@ from ..kernels import capture
 from .world import PEERS, RANK, WORLD_SIZE, communicator, wait
 
 _COLLECTIVE_TAG, _LETTER_TAG = 1, 2
+_MOST_BYTES = 1 << 30  # in a message. Before MPI 4, its length is a 32-bit integer
 _unsent: list[Any] = []
 
 
-def _bytes(array: np.ndarray) -> np.ndarray:
+def _pieces(array: np.ndarray) -> list[np.ndarray]:
+    """Cut a contiguous array into messages. Those between two ranks arrive in the order in which they were sent."""
     assert array.flags.c_contiguous
-    return array.reshape(-1).view(np.uint8)
+    flat, size = array.reshape(-1), _MOST_BYTES // array.itemsize
+    return [flat[start : start + size] for start in range(0, max(len(flat), 1), size)]
+
+
+def _start(transfer: Callable[..., Any], arrays: Mapping[int, np.ndarray], tag: int) -> list[Any]:
+    return [transfer(piece.view(np.uint8), peer, tag) for peer, array in arrays.items() for piece in _pieces(array)]
 
 
 def exchange(sends: Mapping[int, np.ndarray], receives: Mapping[int, np.ndarray], may_leave: bool = False) -> None:
     """Send contiguous arrays to other ranks, and fill others with what they send."""
-    requests = [communicator.Irecv(_bytes(array), peer, _COLLECTIVE_TAG) for peer, array in receives.items()]
-    requests += [communicator.Isend(_bytes(array), peer, _COLLECTIVE_TAG) for peer, array in sends.items()]
+    if not sends and not receives:
+        return
+    requests = _start(communicator.Irecv, receives, _COLLECTIVE_TAG) + _start(
+        communicator.Isend, sends, _COLLECTIVE_TAG
+    )
     wait(requests, list(receives) if may_leave else ())
 
 
@@ -58,19 +68,20 @@ def share(call: str, value: Any) -> list[Any]:
 def all_reduce(array: np.ndarray, operation: str) -> None:
     from mpi4py import MPI
 
-    wait([communicator.Iallreduce(MPI.IN_PLACE, array.reshape(-1), getattr(MPI, operation))])
+    wait([communicator.Iallreduce(MPI.IN_PLACE, piece, getattr(MPI, operation)) for piece in _pieces(array)])
 
 
 def send(value: Any, rank: int) -> None:
     """Start a letter on its way to another rank's `receive`."""
     content = np.frombuffer(pickle.dumps(value), np.uint8)
     _unsent[:] = [request for request in _unsent if not request.Test()]
-    _unsent.extend(communicator.Isend(part, rank, _LETTER_TAG) for part in (np.array([len(content)]), content))
+    for part in (np.array([len(content)]), content):
+        _unsent.extend(_start(communicator.Isend, {rank: part}, _LETTER_TAG))
 
 
 def receive(rank: int) -> Any:
     size = np.empty(1, np.int64)
-    wait([communicator.Irecv(size, rank, _LETTER_TAG)], [rank])
+    wait(_start(communicator.Irecv, {rank: size}, _LETTER_TAG), [rank])
     content = np.empty(size[0], np.uint8)
-    wait([communicator.Irecv(content, rank, _LETTER_TAG)])
+    wait(_start(communicator.Irecv, {rank: content}, _LETTER_TAG))
     return pickle.loads(content.data)

@@ -51,3 +51,13 @@ def test_a_ranks_children_and_ranks_that_ask_for_it_are_alone():
     ask = "import one_embedding as flow; print(flow.env.get_world_size(), end='')"
     parent = f"import subprocess, sys, one_embedding; subprocess.run([sys.executable, '-c', {ask!r}])"
     assert output(2, *PYTHON, "-c", parent) == output(2, *PYTHON, "-c", ask, ONE_EMBEDDING_ALONE="1") == "11"
+
+
+def test_long_messages_travel_in_pieces():
+    output(2, *PYTHON, "-m", "tests.ranks.programs.long_messages")
+
+
+@pytest.mark.cuda
+@pytest.mark.skipif(flow.cuda.is_available(), reason="it needs the stand-in's accounts")
+def test_keys_are_routed_on_the_device(tmp_path):
+    output(2, *PYTHON, "-m", "tests.ranks.programs.routing", tmp_path)
