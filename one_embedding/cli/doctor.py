@@ -21,6 +21,7 @@ _LIBRARIES = (
     "cupy-cuda12x",
     "cupy-cuda13x",
 )
+_NVIDIA_DRIVER = Path("/dev/nvidiactl")
 
 
 def _version(package: str) -> str | None:
@@ -71,10 +72,15 @@ def _kernels() -> dict[str, Any]:
 
 
 def doctor(as_json: AsJson = False) -> None:
-    """Show the devices, libraries and kernel cache that this installation uses."""
+    """Show the devices, libraries and kernel cache that this installation uses, and fail if one is broken."""
     kernels = _kernels()
     libraries = {name: _version(name) for name in _LIBRARIES}
     versions = {"version": __version__, "python": platform.python_version()}
-    show({**versions, "devices": _devices(), "libraries": libraries, "kernels": kernels}, as_json)
+    devices = _devices()
+    show({**versions, "devices": devices, "libraries": libraries, "kernels": kernels}, as_json)
     if not kernels["work"]:
         raise OSError(f"A kernel gave a wrong result. Delete {kernels['cache']}, and reinstall numba.")
+    # A machine that lacks either a driver or CuPy is not meant to use a GPU.
+    has_cupy = libraries["cupy-cuda12x"] or libraries["cupy-cuda13x"]
+    if not devices["cuda"]["works"] and (devices["gpus"] or (has_cupy and _NVIDIA_DRIVER.exists())):
+        raise OSError(f"CUDA does not work: {devices['cuda'].get('problem', 'a kernel gave a wrong result.')}")

@@ -156,3 +156,13 @@ def test_the_demo_runs_on_a_gpu_on_each_store(cuda, command):
     for report in reports:
         assert report["logloss"] == reports[0]["logloss"] == pytest.approx(on_cpu["logloss"], rel=1e-3)
         assert report["exported_rows"] == on_cpu["table_rows"]
+
+
+@pytest.mark.cuda
+def test_doctor_fails_on_a_gpu_that_runs_no_kernel(cuda, command, monkeypatch):
+    def fail(*args):
+        raise RuntimeError("libnvrtc.so is missing")
+
+    monkeypatch.setattr(flow.nn.functional, "binary_cross_entropy_with_logits", fail)
+    status, report, _ = command._run(["doctor"])
+    assert "CUDA does not work: libnvrtc.so is missing" in status and "numba" in report
