@@ -71,7 +71,8 @@ install-check:
 
 # Installs nothing, so that it works on a machine with no network.
 gpu-check:
-	$(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON)) -m soaks.gpu_check --report $(REPORT)
+	$(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON)) -m soaks.gpu_check --report $(REPORT) \
+		$(if $(QUICK),--quick) $(if $(REHEARSE),--rehearse)
 
 # Numba's cache notices edits to a kernel's own file only, so run this after changing a helper that kernels share.
 clean:

@@ -1,6 +1,7 @@
 """On a GPU: the lookup step, the hash table and the DLRM step, beside PyTorch, TorchRec and the copy bandwidth."""
 
 import argparse
+import functools
 import importlib.util
 import time
 from dataclasses import dataclass
@@ -43,11 +44,11 @@ class Lookup:
         return np.random.default_rng(1).standard_normal((TABLES, self.ids_per_table, DIM), np.float32) / 100
 
 
-LOOKUPS = [
-    Lookup("on the GPU, SGD", "SGD", 1_677_721),
-    Lookup("on the GPU, Adam", "Adam", 1_677_721),
-    Lookup("cached host memory, SGD", "SGD", 26_843_545, cached=True),
-]
+LOOKUPS = {
+    "lookup": Lookup("on the GPU, SGD", "SGD", 1_677_721),
+    "adam-lookup": Lookup("on the GPU, Adam", "Adam", 1_677_721),
+    "cached-lookup": Lookup("cached host memory, SGD", "SGD", 26_843_545, cached=True),
+}
 
 
 def mean_ms(step, batches, wait=flow.cuda.synchronize):
@@ -211,24 +212,25 @@ def _peer(library, contender, args, expected):
     return milliseconds
 
 
-def report_lookups():
-    print_header("Lookup, ms per step", "one-embedding", "PyTorch", "TorchRec")
-    for setting in LOOKUPS:
-        own, rows, steps = isolated(our_lookup, setting)
-        contenders = ("torch", torch_lookup), ("torchrec", torchrec_lookup)
-        peers = ["" if setting.cached else _peer(*peer, (setting, steps), rows) for peer in contenders]
-        print_row(setting.title, own, *peers)
+def report_lookup(name, with_peers):
+    setting = LOOKUPS[name]
+    own, rows, steps = isolated(our_lookup, setting)
+    contenders = {"PyTorch": ("torch", torch_lookup), "TorchRec": ("torchrec", torchrec_lookup)}
+    peers = contenders if with_peers and not setting.cached else {}
+    print_header("Lookup, ms per step", "one-embedding", *peers)
+    print_row(setting.title, own, *(_peer(*peer, (setting, steps), rows) for peer in peers.values()))
 
 
-def report_hash_table():
+def report_hash_table(with_peers):
     print_header("Billions of keys a second", "insert", "find", "find and copy the row", "copy bandwidth, GB/s")
     print_row("hash table", *isolated(hash_table), isolated(copy_bandwidth))
 
 
-def report_dlrm():
+def report_dlrm(with_peers):
     own, losses = isolated(our_dlrm)
-    print_header("ms per step", "one-embedding", "PyTorch", "TorchRec")
-    print_row("DLRM", own, _peer("torch", torch_dlrm, (), losses), _peer("torchrec", torchrec_dlrm, (), losses))
+    peers = {"PyTorch": ("torch", torch_dlrm), "TorchRec": ("torchrec", torchrec_dlrm)} if with_peers else {}
+    print_header("ms per step", "one-embedding", *peers)
+    print_row("DLRM", own, *(_peer(*peer, (), losses) for peer in peers.values()))
 
 
 def _has_a_gpu(_):
@@ -240,21 +242,26 @@ def results(_):
     if not isolated(_has_a_gpu):
         print("\nThere is no GPU here, so its workloads are left out.")
         return
-    for setting, bound in (LOOKUPS[0], 0.9), (LOOKUPS[2], 4.7):
+    for setting, bound in (LOOKUPS["lookup"], 0.9), (LOOKUPS["cached-lookup"], 4.7):
         own = isolated(our_lookup, setting)[0]
         yield Result(f"GPU lookup, {setting.title}", "ms", own, "the bound", bound, 1, at_most=True)
     yield Result("GPU hash table", "billion finds/s", isolated(hash_table)[1], "the goal", 4, 1)
 
 
-REPORTS = {"hash-table": report_hash_table, "lookup": report_lookups, "dlrm": report_dlrm}
+REPORTS = {
+    "hash-table": report_hash_table,
+    **{name: functools.partial(report_lookup, name) for name in LOOKUPS},
+    "dlrm": report_dlrm,
+}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=REPORTS)
-    only = parser.parse_args().only
-    for name in [only] if only else REPORTS:
-        REPORTS[name]()
+    parser.add_argument("--no-peers", action="store_true")
+    options = parser.parse_args()
+    for name in [options.only] if options.only else REPORTS:
+        REPORTS[name](with_peers=not options.no_peers)
         print()
 
 

@@ -3,7 +3,6 @@
 import shutil
 import threading
 
-import lmdb
 import pytest
 
 import one_embedding as flow
@@ -13,6 +12,7 @@ from tests.cli.test_run_folder import RELEASED
 from tests.released import files
 from tests.support import assert_equal, flip_bit
 
+lmdb = pytest.importorskip("lmdb")
 REQUEST = files.columns(RELEASED / "tuesday.csv")
 KEYS = flow.hash_keys("user", REQUEST["user"])
 

@@ -4,7 +4,6 @@ import shutil
 import subprocess
 import sys
 
-import lmdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -17,6 +16,7 @@ from one_embedding.store.formats import published
 from tests.cli.test_real_work import make_log
 from tests.support import assert_equal, flip_bit, ids, oe, step
 
+lmdb = pytest.importorskip("lmdb")
 OPTIONS = {"history": "seen:item", "dense": "age", "ignore": "bought,importance", "model": "din", "dim": 8}
 DAYS = 11
 

@@ -1,5 +1,6 @@
 """Time on a GPU is scarce, so the programs that use it are tried here in miniature."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -47,16 +48,39 @@ def test_the_check_goes_on_past_failures_and_names_what_it_skips(tmp_path):
         python("stuck", "print('begun', flush=True); import time; time.sleep(60)", seconds=1),
         gpu_check.Stage("absent", ["no-such-tool"], 1),
         python("sound", "print('figure')", seconds=30),
+        python("untrained", """print('{"auc": 0.5}')""", seconds=30, least_auc=0.7),
     ]
-    assert not gpu_check.run_all(stages, tmp_path / "report.md")
+    assert not gpu_check.run_all(stages, tmp_path / "report.md", "On a test.")
     report = (tmp_path / "report.md").read_text()
-    for line in ("broken | failed", "stuck | timed out", "absent | skipped: no no-such-tool", "sound | passed"):
+    for line in (
+        "broken | failed",
+        "stuck | timed out",
+        "absent | not run: there is no no-such-tool",
+        "sound | passed",
+    ):
         assert line in report
+    assert "untrained | failed: AUC 0.5000" in report
     assert all(f"\n{output}\n" in report for output in ("cause", "begun", "figure"))
 
 
-def test_the_checks_stages_fit_ten_minutes_and_name_real_tests():
+@pytest.mark.parametrize(
+    ("body", "verdict"),
+    [
+        ("def test(): pytest.skip('there is no mpiexec')", "not run: there is no mpiexec"),
+        ("", "not run: it has no test"),
+        ("def test(): pass\ndef test_other(): pytest.skip('no')", "passed: 1 tests, 1 skipped"),
+        ("def test(): pass\ndef test_other(): assert False", "failed: 1 of 2 tests"),
+    ],
+)
+def test_a_stage_that_ran_no_test_has_not_passed(body, verdict, tmp_path):
+    (tmp_path / "test_some.py").write_text(f"import pytest\n{body}")
+    stage = gpu_check.Stage("", [sys.executable, "-m", "pytest", "-c", os.devnull, "--rootdir", tmp_path, tmp_path], 60)
+    assert gpu_check.run(stage, 60)[0] == verdict
+
+
+def test_the_checks_stages_fit_their_time_and_name_real_tests():
     assert sum(stage.seconds for stage in gpu_check.stages()) < 600
+    assert sum(stage.seconds for stage in gpu_check.stages(quick=True)) <= 180
     named = [word for stage in gpu_check.stages() for word in stage.command if word.startswith("tests/")]
     assert named
     assert all((Path(__file__).parents[2] / word).exists() for word in named)
