@@ -10,6 +10,8 @@ from one_embedding.kernels import backend, codes
 from one_embedding.kernels.cuda import launch, update
 from one_embedding.kernels.cuda.launch import Variant, source_of
 
+from .emulation.kernels import CUPY_OPTIONS
+
 FILES = sorted(path.name for path in Path(launch.__file__).parent.glob("*.cu"))
 VARIANTS = {
     "bags.cu": [Variant(), Variant(wide=4)],
@@ -22,19 +24,37 @@ VARIANTS = {
 pytestmark = pytest.mark.cuda
 
 
+def test_these_checks_use_the_options_that_cupy_adds(monkeypatch):
+    class Reached(Exception):
+        pass
+
+    def stop(program, options=(), log_stream=None):
+        raise Reached(options)
+
+    monkeypatch.setattr(compiler, "_preprocess", lambda *args: "")
+    monkeypatch.setattr(compiler, "_empty_file_preprocess_cache", {})
+    monkeypatch.setattr(compiler, "_get_arch_for_options_for_nvrtc", lambda arch: ("-arch=sm_90", "cubin"))
+    monkeypatch.setattr(compiler.function, "Module", lambda: None)  # it would need a driver
+    monkeypatch.setattr(compiler._NVRTCProgram, "compile", stop)
+    with pytest.raises(Reached) as reached:
+        compiler._compile_with_cache_cuda("", (), "90", cache_in_memory=True)
+    assert [option for option in reached.value.args[0] if not option.startswith("-arch")] == list(CUPY_OPTIONS)
+
+
 @pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
 @pytest.mark.parametrize("file", FILES)
 def test_nvrtc_compiles_each_file_without_warnings_or_spills(file, architecture):
     for variant in VARIANTS.get(file, [Variant()]):
         program = compiler._NVRTCProgram(source_of(file), file, method="cubin")
-        cubin, _ = program.compile((*variant.options, f"-arch={architecture}", "--ptxas-options=--warn-on-spills"))
+        options = *variant.options, *CUPY_OPTIONS, f"-arch={architecture}", "--ptxas-options=--warn-on-spills"
+        cubin, _ = program.compile(options)
         assert cubin.startswith(b"\x7fELF")
         assert nvrtc.getProgramLog(program.ptr).strip("\0\n ") == ""
 
 
 @pytest.mark.parametrize("file", ["gather.cu", "update.cu", "index.cu"])
 def test_rows_and_entries_move_sixteen_bytes_at_a_time(file):
-    options = (*Variant(wide=4).options, "-arch=compute_90")
+    options = (*Variant(wide=4).options, *CUPY_OPTIONS, "-arch=compute_90")
     ptx, _ = compiler._NVRTCProgram(source_of(file), file, method="ptx").compile(options)
     assert re.search(rb"ld\.global(\.nc)?\.(v4\.[fub]32|v2\.[ub]64)", ptx)
 

@@ -7,6 +7,8 @@ from ..arrays import Array
 from .jit import helper
 from .lanes import copy_sign, load, magnitude, power, sqrt, store, where_less
 
+_LEAST = 2.0**-149  # float32's least positive number: a divisor below it is zero
+
 
 class Coefficients(NamedTuple):
     rate: float
@@ -53,6 +55,12 @@ def _raised(base: Any, exponent: float) -> Any:
 
 
 @helper
+def _quotient(top: Any, divisor: Any) -> Any:
+    """The square of a tiny gradient is zero. A rule with no epsilon then leaves the weight where it is."""
+    return where_less(divisor, _LEAST, 0.0, top / divisor)
+
+
+@helper
 def apply_rule(
     rule: int, c: Coefficients, g: Any, weights: Array, at: int, state: Array, first: int, stride: int, count: int
 ) -> Any:
@@ -73,17 +81,19 @@ def apply_rule(
     elif rule == codes.ADAGRAD:
         written = squares = load(state, first, count) + g * g
         store(state, first, count, squares)
-        w -= where_less(0.0, magnitude(g), c.rate * g / (sqrt(squares) + c.epsilon), g)
+        w -= where_less(0.0, magnitude(g), _quotient(c.rate * g, sqrt(squares) + c.epsilon), g)
     elif rule == codes.FTRL:
         if c.rate > 0:  # the rule divides by the rate, and a warm-up may start from zero
             before = load(state, first, count)
             squares = before + g * g
             root = _raised(squares, c.exponent)
-            z = load(state, second, count) + g - (root - _raised(before, c.exponent)) / c.rate * w
+            earlier, divisor = load(state, second, count), (c.epsilon + root) / c.rate + c.lambda2
+            z = earlier + g - (root - _raised(before, c.exponent)) / c.rate * w
             store(state, first, count, squares)
-            store(state, second, count, z)
+            # Gradients whose squares were lost stay out of z, where they would add up to one huge step.
+            store(state, second, count, where_less(divisor, _LEAST, earlier, z))
             written = squares * 0.0 + z
-            solved = (copy_sign(c.lambda1, z) - z) / ((c.epsilon + root) / c.rate + c.lambda2)
+            solved = where_less(divisor, _LEAST, w, (copy_sign(c.lambda1, z) - z) / divisor)
             w = where_less(c.lambda1, magnitude(z), solved, z * 0.0 + 0.0)
     else:
         before = load(state, first, count)
@@ -96,6 +106,7 @@ def apply_rule(
             v = where_less(v, largest, largest, v)
             store(state, second + stride, count, v)
         m += c.catch_up * before
-        w -= where_less(0.0, magnitude(m), c.rate * m / (sqrt(v * c.second_moment_scale) + c.epsilon), m) + c.shrink * w
+        change = _quotient(c.rate * m, sqrt(v * c.second_moment_scale) + c.epsilon)
+        w -= where_less(0.0, magnitude(m), change, m) + c.shrink * w
     store(weights, at, count, w)
     return w * 0.0 + written * 0.0

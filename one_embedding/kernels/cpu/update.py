@@ -194,7 +194,9 @@ def _scale_by_row(
             if not np.isfinite(row[dim]):
                 diverged[0] = True
             divisor = np.sqrt(row[dim]) + np.float32(settings[codes.EPSILON])
-            for i in range(dim if divisor != 0 else 0):
+            if divisor == 0:  # the squares underflowed, so the row stays where it is
+                divisor = np.float32(np.inf)
+            for i in range(dim):
                 g[i] /= divisor
 
 

@@ -45,6 +45,10 @@ __device__ inline Coefficients coefficients(const double* settings, i64 step, i6
 
 __device__ inline real raised(real base, real exponent) { return exponent == 0.5f ? sqrt(base) : pow(base, exponent); }
 
+// CuPy compiles with -ftz=true, so the square of a gradient below 1e-19 is zero. A rule with no epsilon then has nothing
+// to divide by, and leaves the weight where it is.
+__device__ inline real quotient(real top, real divisor) { return divisor == 0 ? 0 : top / divisor; }
+
 __device__ inline void update(const Coefficients& c, real g, real& w, real& first, real& second, real& third) {
   g = g * c.gradient_scale + w * c.weight_decay;
   if (RULE == SGD) {
@@ -54,21 +58,26 @@ __device__ inline void update(const Coefficients& c, real g, real& w, real& firs
     w -= c.rate * (c.nesterov ? g + c.keep1 * first : first);
   } else if (RULE == ADAGRAD) {
     first += g * g;
-    if (g != 0) w -= c.rate * g / (sqrt(first) + c.epsilon);
+    if (g != 0) w -= quotient(c.rate * g, sqrt(first) + c.epsilon);
   } else if (RULE == FTRL) {
     if (c.rate <= 0) return;  // the rule divides by the rate, and a warm-up may start from zero
     const real before = raised(first, c.exponent);
     first += g * g;
     const real root = raised(first, c.exponent);
-    second = second + g - (root - before) / c.rate * w;
-    w = fabs(second) <= c.lambda1 ? 0 : (copysign(c.lambda1, second) - second) / ((c.epsilon + root) / c.rate + c.lambda2);
+    const real z = second + g - (root - before) / c.rate * w, divisor = (c.epsilon + root) / c.rate + c.lambda2;
+    if (divisor != 0) second = z;  // or gradients whose squares were lost would add up to one huge step
+    if (fabs(z) <= c.lambda1) {
+      w = 0;
+    } else if (divisor != 0) {
+      w = (copysign(c.lambda1, z) - z) / divisor;
+    }
   } else {
     const real before = first;
     first = c.keep1 * before + c.take1 * g;
     second = c.keep2 * second + c.take2 * g * g;
     if (RULE == AMSGRAD && !(second < third)) third = second;
     const real m = first + c.catch_up * before, v = RULE == AMSGRAD ? third : second;
-    w -= (m != 0 ? c.rate * m / (sqrt(v * c.second_moment_scale) + c.epsilon) : 0) + c.shrink * w;
+    w -= (m != 0 ? quotient(c.rate * m, sqrt(v * c.second_moment_scale) + c.epsilon) : 0) + c.shrink * w;
   }
 }
 

@@ -15,10 +15,15 @@ struct Index {
 extern "C" {
 extern Index threadIdx, blockIdx, blockDim, gridDim;
 void emulated_barrier();
+float emulated_shuffle(unsigned mask, float value, unsigned lane);
 void emulated_access(const volatile void* address, std::size_t size);
 }
 
 inline void __syncthreads() { emulated_barrier(); }
+inline void __threadfence() {}
+inline float __shfl_xor_sync(unsigned mask, float value, int lanes) {
+  return emulated_shuffle(mask, value, threadIdx.x % 32 ^ lanes);
+}
 
 // Threads may switch before an atomic, but not inside one.
 template <typename T, typename Change>

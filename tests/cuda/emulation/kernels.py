@@ -19,6 +19,7 @@ ELEMENTS = {
     "i64": "int64", "int": "int32", "u32": "uint32", "u8": "uint8", "bool": "bool", "unsigned short": "uint16",
     "float": "float32", "double": "float64", "Entry": "int64",
 }  # fmt: skip
+CUPY_OPTIONS = ("-ftz=true", "--device-as-default-execution-space")  # what CuPy adds to a module's own
 _one_at_a_time, seeds = threading.Lock(), itertools.count(1)
 
 
@@ -51,6 +52,8 @@ class Module:
         declared = re.findall(r'extern "C" __global__ void (\w+)\(([^)]*)\)', code)
         real = next((option[7:] for option in options if option.startswith("-DREAL=")), "float")
         self._elements = {**ELEMENTS, "real": ELEMENTS[real]}
+        # A GPU flushes only float32, but the host's switch is for both widths. So kernels on float64 go without it.
+        self._flushes = "-ftz=true" in (*options, *CUPY_OPTIONS) and real == "float"
         self._parameters = {name: [" ".join(part.split()) for part in listed.split(",")] for name, listed in declared}
         entries = "".join(
             f'extern "C" void enter_{name}(const long long* words) {{ call({name}, words); }}\n' for name, _ in declared
@@ -84,6 +87,7 @@ class Module:
             outcome = _runtime().emulated_launch(
                 getattr(self._library, f"enter_{name}"), blocks, threads, ctypes.c_void_p(words.ctypes.data),
                 ctypes.c_void_p(allowed.ctypes.data), len(allowed), ctypes.c_uint64(next(seeds) * 2654435761),
+                self._flushes,
             )  # fmt: skip
         if outcome:
             raise KernelFault(f"{name} {OUTCOMES[outcome]}")

@@ -29,10 +29,24 @@ const long long* arguments;
 const uintptr_t* ranges;  // pairs of start and end that the kernel may touch
 int range_count, outcome;
 uint64_t random_state;
+unsigned shuffles[MAX_THREADS];  // how many each thread of the block has begun
+float offered[MAX_THREADS][2];
 
 uint64_t next_random() {
   random_state = random_state * 6364136223846793005ull + 1442695040888963407ull;
   return random_state >> 33;
+}
+
+// Sets whether denormal numbers count as zero, as operands and as results, and returns whether they did.
+bool flush_denormals(bool wanted) {
+#ifdef __aarch64__
+  const unsigned bits = 1 << 24, before = __builtin_aarch64_get_fpcr();
+  __builtin_aarch64_set_fpcr(wanted ? before | bits : before & ~bits);
+#else
+  const unsigned bits = 0x8040, before = __builtin_ia32_stmxcsr();
+  __builtin_ia32_ldmxcsr(wanted ? before | bits : before & ~bits);
+#endif
+  return before & bits;
 }
 
 void yield() {
@@ -67,6 +81,7 @@ void resume(unsigned thread) {
 void run_block() {
   const unsigned size = blockDim.x;
   unsigned ready[MAX_THREADS];
+  for (unsigned thread = 0; thread < size; ++thread) shuffles[thread] = 0;
   for (;;) {
     unsigned count = size, waiting = 0;
     for (unsigned thread = 0; thread < size; ++thread) states[ready[thread] = thread] = READY;
@@ -90,6 +105,20 @@ void emulated_barrier() {
   yield();
 }
 
+// Waits for the lanes of `mask`, which must all have shuffled equally often. None can then be two shuffles ahead.
+float emulated_shuffle(unsigned mask, float value, unsigned lane) {
+  const unsigned own = threadIdx.x, warp = own & ~31u, turn = ++shuffles[own];
+  if (!(mask >> own % 32 & 1) || !(mask >> lane & 1)) fail(DIVERGENT_BARRIER);
+  offered[own][turn % 2] = value;
+  for (unsigned other = warp; other < warp + 32; ++other) {
+    while (mask >> other % 32 & 1 && shuffles[other] < turn) {
+      if (states[other] != READY) fail(DIVERGENT_BARRIER);
+      yield();
+    }
+  }
+  return offered[warp + lane][turn % 2];
+}
+
 void emulated_access(const volatile void* address, size_t size) {
   const uintptr_t at = (uintptr_t)address;
   if (at - (uintptr_t)stacks < sizeof stacks) return;
@@ -103,7 +132,8 @@ void emulated_access(const volatile void* address, size_t size) {
 }
 
 int emulated_launch(void (*kernel)(const long long*), unsigned blocks, unsigned threads, const long long* words,
-                    const uintptr_t* allowed, int allowed_count, uint64_t seed) {
+                    const uintptr_t* allowed, int allowed_count, uint64_t seed, int flushes) {
+  const bool flushed_before = flush_denormals(flushes);
   entry = kernel, arguments = words, ranges = allowed, range_count = allowed_count, random_state = seed;
   outcome = FINE, gridDim.x = blocks, blockDim.x = threads;
   // Blocks come in any order: from a random one on, up or down.
@@ -113,6 +143,7 @@ int emulated_launch(void (*kernel)(const long long*), unsigned blocks, unsigned 
     run_block();
   }
   for (bool& flag : started) flag &= !outcome;  // abandoned fibers start afresh
+  flush_denormals(flushed_before);
   return outcome;
 }
 
