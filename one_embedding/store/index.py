@@ -1,5 +1,7 @@
 """A map from keys to numbers that grows by itself."""
 
+import contextlib
+
 import numpy as np
 
 from ..kernels import backend
@@ -11,6 +13,7 @@ _FULL_LOAD = 0.75
 _LOAD_AFTER_GROWTH = 0.44
 _LOAD_WHEN_SIZED = 0.6
 _LOAD_WITH_MARKS = 0.9  # of erased keys, where erasing leaves them
+_BELIEVE_HINT_FROM = 1 / 8
 _MOVE_ENTRIES = 1 << 18
 FULL_BYTES_PER_KEY = 16 / _FULL_LOAD
 
@@ -38,9 +41,15 @@ class KeyIndex:
         """The keys that it can hold as it is."""
         return int(_FULL_LOAD * len(self._entries.array))
 
-    def reserve(self, more_keys: int, erasing: int = 0) -> None:
-        """Grow now, so that adding this many keys cannot fail, nor adding as many again after `erasing` some."""
+    def reserve(self, more_keys: int, erasing: int = 0, hint: int = 0) -> None:
+        """Grow now, so that adding this many keys cannot fail, nor adding as many again after `erasing` some.
+
+        An index that is well on its way to `hint` keys takes its size for those at once.
+        """
         needed, entries = len(self) + more_keys, len(self._entries.array)
+        if self.room < hint and needed <= hint <= needed / _BELIEVE_HINT_FROM:
+            with contextlib.suppress(MemoryError):
+                return self._rebuild(int(hint / _LOAD_WHEN_SIZED) + 1)
         if needed > self.room and entries < self._most_entries:
             # One large request, as for a load, is taken at its word. Gradual growth leaves room, to be rare.
             load = _LOAD_AFTER_GROWTH if len(self) else _LOAD_WHEN_SIZED
@@ -63,11 +72,11 @@ class KeyIndex:
         self._kernels.index_find(self._entries, keys, count_of(keys) if count is None else count, values)
         return values
 
-    def claim(self, keys: Array, count: Array, found: Array | None, slot_keys: Array) -> Array:
-        """Number the new keys consecutively, and note each new slot's key. The caller made room."""
+    def claim(self, keys: Array, count: Array, found: Array | None, slot_keys: Array, most: int | None = None) -> Array:
+        """Number the new keys consecutively, and note each new slot's key. The caller made room for the `most`."""
         slots = self._kernels.empty((keys if found is None else found).shape, np.int64)
         self._kernels.index_claim(self._entries, self.size.array, slot_keys, keys, count, found, slots)
-        self.size.may_have_risen(len(keys))
+        self.size.may_have_risen(len(keys) if most is None else most)
         return slots
 
     def assign(self, keys: Array, values: Array, reserved: bool = False) -> Array:

@@ -120,3 +120,54 @@ def test_a_table_with_gradients_stays_where_it_is(make_table):
     with pytest.raises(RuntimeError, match="one device"):
         table(flow.tensor(np.array([1])))
     assert table.shadow.is_cuda
+
+
+def array_sizes(table):
+    store = table._table._store
+    return [len(column.array) for column in (store._keys, store._values, store._usage)], store._index.nbytes
+
+
+def with_capacity(rows):
+    return lambda path: oe.make_device_mem_store_options(path, rows)
+
+
+@emulated_only
+@pytest.mark.parametrize(("name", "fields"), [("SGD", 1), ("Adam", 3)])
+def test_a_true_capacity_prevents_a_second_copy(name, fields, make_table, monkeypatch):
+    flow.use_deterministic_algorithms(False)
+    table, sizes = make_table(32, store=with_capacity(2000)), []
+    optimizer = getattr(flow.optim, name)(table.parameters(), lr=0.1)
+    monkeypatch.setattr(stand_in.memory, "limit", stand_in.memory.used + 1.9 * 2000 * 32 * 4 * fields)
+    for start in [*range(0, 2000, 40), 0, 1000, 1960]:
+        step(table, optimizer, range(start, start + 40))
+        sizes.append(array_sizes(table))
+    assert sizes[6][0] == [2000] * 3
+    assert all(size == sizes[6] for size in sizes[6:])
+    assert table.num_rows() == 2000
+
+
+@emulated_only
+def test_a_full_table_waits_once_a_step_and_grows_only_for_a_new_key(make_table):
+    flow.use_deterministic_algorithms(False)
+    table = make_table(store=with_capacity(100))
+    optimizer = flow.optim.SGD(table.parameters(), lr=1)
+    for _ in range(3):
+        before = streams.waits.count
+        step(table, optimizer, [*range(100)] * 3)
+    assert streams.waits.count == before + 1
+    assert array_sizes(table)[0] == [100] * 3
+    step(table, optimizer, [5, 100])
+    assert table.num_rows() == 101
+    assert contents(table).usage[[4, 5, 100], 1].tolist() == [3, 4, 1]
+
+
+def test_loading_and_widening_keep_to_a_true_capacity(make_table):
+    table = make_table(store=with_capacity(300))
+    for keys in (range(300), range(20)):  # so that the second snapshot holds some keys twice
+        step(table, flow.optim.SGD(table.parameters(), lr=1), keys)
+        table.save_snapshot("saved")
+    table.load_snapshot("saved")
+    assert array_sizes(table)[0] == [300] * 3
+    table.erase(ids(range(100)))
+    step(table, flow.optim.Adam(table.parameters()), [200])
+    assert array_sizes(table)[0] == [300] * 3

@@ -66,14 +66,19 @@ class GrowingArray:
         if rows <= len(self.array):
             return
         # A table that is well on its way to its hint goes there at once, while two copies still fit.
-        sizes = [hint] * (rows < hint <= rows / _BELIEVE_HINT_FROM) + [int(rows * _GROWTH)]
+        sizes = [int(rows * _GROWTH)]
+        if rows <= hint <= rows / _BELIEVE_HINT_FROM:
+            sizes.insert(0, hint)
         for size in sizes:
             with contextlib.suppress(MemoryError):
                 return self._move(max(rows, min(size, most)), used, self.array[:0, 0])
         self._move(rows, used, self.array[:0, 0])
 
     def widen(self, used: int, tail: Array) -> None:
-        self._move(used, used, upload(tail))
+        try:
+            self._move(len(self.array), used, upload(tail))  # growing back to this size would take two wide copies
+        except MemoryError:
+            self._move(used, used, upload(tail))
 
     def release_before(self, row: int) -> None:
         """Device memory is freed only as a whole."""
@@ -87,25 +92,48 @@ class GrowingArray:
 
 
 class Counter:
-    """A number that kernels raise. The host follows it through copies that it does not wait for."""
+    """A number that kernels raise. The host follows it through copies that it does not wait for.
+
+    None is made while the number must be well below what `at_most` was last asked for.
+    """
 
     def __init__(self) -> None:
         self.array = cupy().zeros(1, np.int64)
         self.at_least = 0
         self._reports: deque[tuple[Any, np.ndarray, int]] = deque()
+        self._unreported = 0  # the most that it has risen since the last report was queued
+        self._wanted = 0
 
     def add(self, amount: int) -> None:
         self.at_least = self.exactly() + amount
         self.array += amount
 
     def may_have_risen(self, by: int) -> None:
-        report = self.array.get(out=pinned_empty((1,), np.int64), blocking=False)
-        self._reports.append((mark(), report, by))
+        self._unreported += by
+        if self._unreported and self._bound() + STEPS_AHEAD * by > self._wanted:
+            self._report()
 
-    def at_most(self, wanted: int = 2**63) -> int:
+    def at_most(self, wanted: int) -> int:
         """Return an upper bound. It waits only while that is above `wanted`, and then for the oldest report."""
+        self._wanted = wanted
+        return self._follow(wanted)
+
+    def exactly(self) -> int:
+        return self._follow(-1)
+
+    def _bound(self) -> int:
+        return self.at_least + sum(rise for _, _, rise in self._reports) + self._unreported
+
+    def _report(self) -> None:
+        report = self.array.get(out=pinned_empty((1,), np.int64), blocking=False)
+        self._reports.append((mark(), report, self._unreported))
+        self._unreported = 0
+
+    def _follow(self, wanted: int) -> int:
         while True:
-            bound = self.at_least + sum(rise for _, _, rise in self._reports)
+            bound = self._bound()
+            if bound > wanted and self._unreported and not self._reports:
+                self._report()
             if not self._reports or (bound <= wanted and not self._reports[0][0].done):
                 return bound
             event, report, _ = self._reports.popleft()
@@ -113,9 +141,7 @@ class Counter:
                 event.synchronize()
             self.at_least = int(report[0])
 
-    def exactly(self) -> int:
-        return self.at_most(-1)
-
     def __del__(self) -> None:
         with contextlib.suppress(Exception):
+            self._unreported = 0
             self.exactly()  # or a copy could land in pinned memory that has been given to another array

@@ -16,6 +16,8 @@ from ..segment import Segment
 from ..snapshot import RowSource, check_rows
 from .chain import EVERY_ROW, Chain
 
+_NO_LIMIT = 2**63
+
 
 class MemoryRows:
     """Rows fill slots in order of arrival. State sits beside its weights, so an update touches one place."""
@@ -23,6 +25,8 @@ class MemoryRows:
     def __init__(self, layout: RowLayout, capacity_hint: int = 0, device: str = "cpu") -> None:
         self.layout = layout
         self._hint = capacity_hint
+        # A GPU holds two copies while it grows, so it passes the hint only for rows that have really come.
+        self._brim = 0 if device == "cpu" else capacity_hint
         self._kernels, self._xp = backend(device), library_of(device)
         self._index = KeyIndex(device=device)
         self._keys = self._kernels.GrowingArray(0, 1, np.int64)
@@ -45,18 +49,40 @@ class MemoryRows:
         return Located(self._values.array, self._usage.array, slots)
 
     def claim(self, keys: Array, count: Array, located: Located) -> Located:
-        self._make_room(len(self._kernels.used(keys, count)), self._kernels.STEPS_AHEAD)
-        slots = self._index.claim(keys, count, located.slots, self._keys.array)
+        slots = self._claim(keys, count, located.slots, self._kernels.STEPS_AHEAD)
         return Located(self._values.array, self._usage.array, slots)
+
+    def _claim(self, keys: Array, count: Array, found: Array | None, times: int) -> Array:
+        more = len(self._kernels.used(keys, count))
+        if self._could_pass_brim(more):
+            found = self._index.find(keys, count) if found is None else found
+            more = self._count_absent(found, count)
+            if not more:
+                return found
+        self._make_room(more, times)
+        return self._index.claim(keys, count, found, self._keys.array, more)
+
+    def _could_pass_brim(self, more: int) -> bool:
+        size, brim = self._index.size, self._brim
+        return brim > 0 and size.at_least <= brim and size.at_most(brim - more) + more > brim
+
+    def _count_absent(self, slots: Array, count: Array) -> int:
+        """This waits for the device."""
+        tally = self._xp.zeros(2, np.int64)
+        self._kernels.count_found(slots, count, tally)
+        asked, found = fetch(tally)
+        return int(asked - found)
 
     def _make_room(self, more: int, times: int) -> None:
         """Make sure that `more` new keys fit. Room for several `times` that spares a GPU's host from waiting."""
         columns, size = (self._keys, self._values, self._usage), self._index.size
         room = min(self._index.room, *(len(column.array) for column in columns))
-        if size.at_most(room - more) + more > room or size.at_least + times * more > room:
+        most = self._brim if size.at_least + more <= self._brim else _NO_LIMIT
+        if size.at_most(room - more) + more > room or min(size.at_least + times * more, most) > room:
+            rows = min(len(self) + times * more, most)
             for column in columns:
-                column.reserve(len(self) + times * more, len(self), self._hint)
-            self._index.reserve(times * more)
+                column.reserve(rows, len(self), self._hint, most)
+            self._index.reserve(rows - len(self), hint=self._brim)
 
     def get(self, keys: Array, ahead: bool = False) -> Located:
         values = self.make_buffer((len(keys), self.layout.width), np.float32)
@@ -70,8 +96,7 @@ class MemoryRows:
     def put(self, rows: Rows) -> None:
         rows, order = rows.moved(self._kernels.upload), self._xp.arange(len(rows.keys))
         with self._lock:
-            self._make_room(len(order), 1)
-            slots = self._index.claim(rows.keys, count_of(order), None, self._keys.array)
+            slots = self._claim(rows.keys, count_of(order), None, 1)
             self._kernels.copy_rows(rows.values, order, self._values.array, slots)
             self._kernels.copy_rows(rows.usage, order, self._usage.array, slots)
 
