@@ -1,7 +1,7 @@
 """Optimizers whose step is a kernel, shared by dense parameters and table rows."""
 
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -12,7 +12,8 @@ from ..core.boxing import converted, spread_of
 from ..core.grad_mode import enable_grad
 from ..core.layouts import SUM
 from ..kernels import codes, kernels_for
-from ..kernels.arrays import Array, namespace
+from ..kernels.arrays import Array, device_type, namespace
+from ..kernels.parameters import DenseUpdate
 from ..store.stepping import RowRule
 from ..store.table import step_tables
 from .optimizer import Optimizer, Parameters, ParamGroup
@@ -35,10 +36,24 @@ class Rule(NamedTuple):
         return settings
 
 
-def _own_gradient(parameter: Tensor, gradient: Tensor) -> Array:
+def _own_gradient(parameter: Tensor) -> Array:
     if spread_of(parameter) == SUM:
         raise ValueError("An optimizer cannot update a partial sum. Make the parameter broadcast or split.")
-    return converted(gradient.detach(), spread_of(parameter))._array
+    return converted(cast(Tensor, parameter.grad).detach(), spread_of(parameter))._array
+
+
+def _batches(parameters: list[Tensor]) -> Iterator[list[Tensor]]:
+    """Yield runs of parameters that can be updated at once: on one device, and with no memory in common."""
+    batch: dict[int, Tensor] = {}
+    device = None
+    for parameter in parameters:
+        memory = id(parameter._storage.array)
+        if batch and (memory in batch or device_type(parameter._array) != device):
+            yield list(batch.values())
+            batch = {}
+        batch[memory], device = parameter, device_type(parameter._array)
+    if batch:
+        yield list(batch.values())
 
 
 class FusedOptimizer(Optimizer):
@@ -48,6 +63,7 @@ class FusedOptimizer(Optimizer):
 
     def __init__(self, parameters: Parameters, options: Mapping[str, Any]) -> None:
         self._blocks: dict[Tensor, tuple[Array, list[Tensor]]] = {}
+        self._next_steps: dict[str, tuple[int, Array]] = {}  # by device: a step number, and the array that holds it
         super().__init__(parameters, options)
 
     def _rule(self, group: ParamGroup) -> Rule:
@@ -81,24 +97,35 @@ class FusedOptimizer(Optimizer):
     def _update_all(self) -> None:
         step_tables(self._table_rules())  # first, since theirs is the part that can fail
         self.state["step"] += 1
-        step = np.array([self.state["step"]])
+        rules: dict[Tensor, tuple[Rule, int]] = {}
+        settings: list[Array] = []
         for group in self.param_groups:
-            if dense := [(x, x.grad) for x in group.parameters if x._rows is None and x.grad is not None]:
+            if dense := [x for x in group.parameters if x._rows is None and x.grad is not None]:
                 rule = self._rule(group)
-                settings = rule.settings(group)
-                for parameter, gradient in dense:
-                    self._update(parameter, _own_gradient(parameter, gradient), rule, settings, step)
+                rules.update(dict.fromkeys(dense, (rule, len(settings) * codes.SETTINGS_SIZE)))
+                settings.append(rule.settings(group))
+        for parameters in _batches(list(rules)):
+            updates = [self._update_for(parameter, *rules[parameter]) for parameter in parameters]
+            self._apply(updates, np.concatenate(settings))  # joined, so that a change of rate takes one copy
+            for parameter, update in zip(parameters, updates, strict=True):
+                if update.weights is not parameter._array:
+                    parameter._array[...] = update.weights
+                parameter._storage.version += 1
 
-    def _update(self, parameter: Tensor, gradient: Array, rule: Rule, settings: Array, step: Array) -> None:
-        xp = namespace(gradient)
-        dtype = np.promote_types(gradient.dtype, np.float32)
-        weights = xp.asarray(parameter._array, dtype, order="C")
-        gradient = xp.asarray(gradient, dtype, order="C").reshape(-1)
-        state = self._state_block(parameter, rule, weights)
-        kernels_for(weights).update_dense(rule.code, settings, step, gradient, weights.reshape(-1), state)
-        if weights is not parameter._array:
-            parameter._array[...] = weights
-        parameter._storage.version += 1
+    def _update_for(self, parameter: Tensor, rule: Rule, settings_at: int) -> DenseUpdate:
+        gradient = _own_gradient(parameter)
+        xp, dtype = namespace(gradient), np.promote_types(gradient.dtype, np.float32)
+        gradient, weights = xp.asarray(gradient, dtype, order="C"), xp.asarray(parameter._array, dtype, order="C")
+        return DenseUpdate(rule.code, settings_at, gradient, weights, self._state_block(parameter, rule, weights))
+
+    def _apply(self, updates: list[DenseUpdate], settings: Array) -> None:
+        """The device counts steps itself. It is sent the number only if that differs, as after loading a state dict."""
+        weights, number = updates[0].weights, self.state["step"]
+        held, step = self._next_steps.pop(device_type(weights), (None, None))
+        if held != number:
+            step = namespace(weights).full(1, number, np.int64)
+        kernels_for(weights).update_parameters(updates, settings, step)
+        self._next_steps[device_type(weights)] = number + 1, step
 
     def _state_block(self, parameter: Tensor, rule: Rule, weights: Array) -> Array:
         """Return the state as one `(fields, size)` array, of which the tensors in `self.state` are views."""
@@ -116,4 +143,8 @@ class FusedOptimizer(Optimizer):
         return block
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_blocks": {}}  # in a copy, the state's tensors are no longer views of them
+        # In a copy, the state's tensors are no longer views of the blocks.
+        return {**vars(self), "_blocks": {}, "_next_steps": {}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"_next_steps": {}, **state})  # older pickles lack it

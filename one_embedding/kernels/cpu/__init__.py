@@ -8,6 +8,8 @@ from .admission import *
 from .bags import *
 from .cache import *
 from .dedup import *
+from .dense import *
+from .dropout import *
 from .gather import *
 from .hashing import *
 from .index import *
@@ -23,4 +25,4 @@ from .records import *
 from .routing import *
 from .update import *
 
-__all__ = public_names(globals())
+__all__ = [name for name in public_names(globals()) if name != "update_dense"]  # it only serves `update_parameters`

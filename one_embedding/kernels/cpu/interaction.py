@@ -59,8 +59,11 @@ def _staging(head: Array, tail: Array) -> Array:
     return np.zeros((head.shape[1] + tail.shape[1] + LANES, tail.shape[2]), tail.dtype)
 
 
-def dot_interaction(head: Array, tail: Array, diagonal: bool, offset: int, out: Array) -> None:
-    n, dim = head.shape[1] + tail.shape[1], tail.shape[2]
+def dot_interaction(head: Array, tail: Array, diagonal: bool, prefix: Array, out: Array) -> None:
+    """Fill each row of `out` with that of `prefix`, then the pairs, then zeros."""
+    n, dim, offset = head.shape[1] + tail.shape[1], tail.shape[2], prefix.shape[1]
+    out[:, :offset] = prefix
+    out[:, offset + n * (n - 1) // 2 + n * diagonal :] = 0
 
     def forward(start: int, stop: int) -> None:
         turned = np.zeros((dim, -(-n // LANES) * LANES), out.dtype)

@@ -1,4 +1,4 @@
-"""A linear layer with its bias and ReLU, and the log loss.
+"""A linear layer with its bias, ReLU and dropout, and the log loss.
 
 Each thread multiplies a block of rows with serial BLAS and finishes the block while it is still in cache.
 """
@@ -8,12 +8,14 @@ import math
 import numpy as np
 
 from ..arrays import Array
+from ..masks import Mask
 from ..threads import MULTIPLIES_PER_BYTE, run_products, split
+from .dropout import drop_span
 from .jit import kernel
 from .lanes import LANES, load, store, where_less
 from .memory import empty
 
-__all__ = ["linear", "linear_backward", "log_loss"]
+__all__ = ["linear", "linear_backward", "log_loss", "mean_log_loss", "mean_log_loss_backward"]
 
 _BLOCK_ROWS = 512
 
@@ -28,14 +30,16 @@ def _add_bias(out: Array, bias: Array, relu: bool) -> None:
 
 
 @kernel
-def _through_bias(gradient: Array, output: Array, relu: bool, masked: Array, bias_gradient: Array) -> None:
+def _through_bias(
+    gradient: Array, output: Array, relu: bool, scale: float, masked: Array, bias_gradient: Array
+) -> None:
     width = gradient.shape[1]
     for row in range(len(gradient)):
         for column in range(0, width, LANES):
             at, count = row * width + column, width - column
             value = load(gradient, at, count)
             if relu:
-                value = where_less(0.0, load(output, at, count), value, 0.0)
+                value = where_less(0.0, load(output, at, count), value * scale, 0.0)
                 store(masked, at, count, value)
             store(bias_gradient, column, count, load(bias_gradient, column, count) + value)
 
@@ -48,22 +52,24 @@ def _blocks(start: int, stop: int) -> list[slice]:
     return [slice(first, min(first + _BLOCK_ROWS, stop)) for first in range(start, stop, _BLOCK_ROWS)]
 
 
-def linear(x: Array, weight: Array, bias: Array, relu: bool, out: Array) -> None:
-    """Set `out` to `x @ weight.T + bias`, through a ReLU if asked."""
+def linear(x: Array, weight: Array, bias: Array, relu: bool, mask: Mask, out: Array) -> None:
+    """Set `out` to `x @ weight.T + bias`, through a ReLU if asked. Only with one may the mask drop anything."""
 
     def forward(start: int, stop: int) -> None:
         for rows in _blocks(start, stop):
             np.matmul(x[rows], weight.T, out=out[rows])
             _add_bias(out[rows], bias, relu)
+            if mask.threshold:
+                drop_span(rows.start * len(weight), rows.stop * len(weight), out, mask, out)
 
     run_products(forward, _shares(x, weight))
 
 
 def linear_backward(
-    gradient: Array, x: Array, weight: Array, output: Array, relu: bool, x_gradient: Array | None
+    gradient: Array, x: Array, weight: Array, output: Array, relu: bool, mask: Mask, x_gradient: Array | None
 ) -> tuple[Array, Array]:
     """Return the gradients of the weight and the bias, and fill `x_gradient` if there is one."""
-    shares = _shares(x, weight)
+    shares, scale = _shares(x, weight), gradient.dtype.type(mask.scale)
     sums = {start: (empty(weight.shape, weight.dtype), np.zeros(len(weight), weight.dtype)) for start, _ in shares}
 
     def backward(start: int, stop: int) -> None:
@@ -72,7 +78,7 @@ def linear_backward(
         product = empty(weight.shape, weight.dtype)
         for rows in _blocks(start, stop):
             block = gradient[rows]
-            _through_bias(block, output[rows], relu, masked, bias_sum)
+            _through_bias(block, output[rows], relu, scale, masked, bias_sum)
             if relu:
                 block = masked[: len(block)]
             np.matmul(block.T, x[rows], out=weight_sum if rows.start == start else product)
@@ -99,3 +105,15 @@ def log_loss(logits: Array, targets: Array, losses: Array, slopes: Array) -> Non
         small = math.exp(-abs(x))
         losses[i] = (x if x > 0 else 0) - x * targets[i] + math.log1p(small)
         slopes[i] = (1 if x > 0 else small) / (1 + small) - targets[i]
+
+
+def mean_log_loss(logits: Array, targets: Array, slopes: Array) -> Array:
+    """Return the mean loss of at least one logit, and set the derivative of each one's own loss."""
+    losses = empty(logits.shape, logits.dtype)
+    log_loss(logits, targets, losses, slopes)
+    return losses.sum() / len(losses)
+
+
+def mean_log_loss_backward(gradient: Array, slopes: Array) -> Array:
+    """Return the logits' gradient, from that of their mean loss."""
+    return gradient / len(slopes) * slopes

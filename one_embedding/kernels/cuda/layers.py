@@ -2,20 +2,27 @@
 
 from ..arrays import Array, cupy
 from ..capture import on_every_replay
+from ..masks import Mask
 from .launch import BLOCK, Variant, kernel
 from .memory import empty
+from .tickets import TICKETS, tickets
 
 __all__ = [
     "dot_interaction",
     "dot_interaction_backward",
+    "dropout",
     "linear",
     "linear_backward",
     "log_loss",
+    "mean_log_loss",
+    "mean_log_loss_backward",
     "pool_bags",
     "spread_bags",
 ]
 
-_SLAB_ROWS = 16
+_STRIP = 32  # columns whose bias gradient one block sums: a cache line of float32
+_ROWS_PER_THREAD = 4  # at least, before rows are shared among more blocks
+_SUMMING_BLOCKS = 2 * TICKETS  # about what a GPU runs at once. Two slabs or more then leave a ticket for each strip
 
 
 def _multiply(a: Array, b: Array, out: Array) -> Array:
@@ -23,26 +30,40 @@ def _multiply(a: Array, b: Array, out: Array) -> Array:
     return out
 
 
-def linear(x: Array, weight: Array, bias: Array, relu: bool, out: Array) -> None:
+def dropout(x: Array, mask: Mask, out: Array) -> None:
+    variant = Variant.of(x.reshape(-1), out.reshape(-1))
+    kernel("dropout.cu", "dropout", variant)(x.size // variant.wide, x, x.size, *mask, out)
+
+
+def linear(x: Array, weight: Array, bias: Array, relu: bool, mask: Mask, out: Array) -> None:
     _multiply(x, weight.T, out)
     variant = Variant.of(out, bias)
     shift = variant.team(len(bias))
-    kernel("linear.cu", "add_bias", variant)(len(out) << shift, out, *out.shape, bias, relu, shift)
+    kernel("linear.cu", "add_bias", variant)(len(out) << shift, out, *out.shape, bias, relu, *mask, shift)
+
+
+def _through_bias(gradient: Array, output: Array, mask: Mask, masked: Array | None) -> Array:
+    (rows, width), variant = gradient.shape, Variant.of(gradient, output)
+    shift = variant.team(min(width, _STRIP))
+    strips = -(-width // (variant.wide << shift))
+    slabs = max(min(rows // (_ROWS_PER_THREAD * (BLOCK >> shift)), _SUMMING_BLOCKS // strips), 1)
+    slab_sums, bias_gradient = empty((slabs, width), gradient.dtype), empty((width,), gradient.dtype)
+    sums = slab_sums, tickets(), bias_gradient
+    kernel("linear.cu", "through_bias", variant)(
+        strips * slabs * BLOCK, gradient, output, rows, width, mask.threshold, shift, slabs, masked, *sums
+    )
+    return bias_gradient
 
 
 def linear_backward(
-    gradient: Array, x: Array, weight: Array, output: Array, relu: bool, x_gradient: Array | None
+    gradient: Array, x: Array, weight: Array, output: Array, relu: bool, mask: Mask, x_gradient: Array | None
 ) -> tuple[Array, Array]:
     masked = empty(gradient.shape, gradient.dtype) if relu else None
-    slab_sums = empty((-(-len(gradient) // _SLAB_ROWS), len(weight)), gradient.dtype)
-    variant = Variant.of(gradient, output)
-    kernel("linear.cu", "through_bias", variant)(
-        slab_sums.size // variant.wide, gradient, output, *gradient.shape, _SLAB_ROWS, masked, slab_sums
-    )
+    bias_gradient = _through_bias(gradient, output, mask, masked)
     gradient = gradient if masked is None else masked
     if x_gradient is not None:
         _multiply(gradient, weight, x_gradient)
-    return _multiply(gradient.T, x, empty(weight.shape, weight.dtype)), slab_sums.sum(0)
+    return _multiply(gradient.T, x, empty(weight.shape, weight.dtype)), bias_gradient
 
 
 def log_loss(logits: Array, targets: Array, losses: Array, slopes: Array) -> None:
@@ -50,22 +71,37 @@ def log_loss(logits: Array, targets: Array, losses: Array, slopes: Array) -> Non
     kernel("linear.cu", "log_loss", variant)(len(logits), logits, targets, len(logits), losses, slopes)
 
 
-def _interaction(name: str, features: Array, diagonal: bool, offset: int, *arrays: Array) -> None:
-    launch = kernel("interaction.cu", name, Variant.of(features, packed=False))
-    launch(len(features) * BLOCK, features, *features.shape, diagonal, offset, arrays[0].shape[1], *arrays)
+def mean_log_loss(logits: Array, targets: Array, slopes: Array) -> Array:
+    blocks = min(-(-len(logits) // BLOCK), _SUMMING_BLOCKS)
+    block_sums, mean = empty((blocks,), logits.dtype), empty((), logits.dtype)
+    launch = kernel("linear.cu", "mean_log_loss", Variant.of(logits, packed=False))
+    launch(blocks * BLOCK, logits, targets, len(logits), slopes, block_sums, tickets(), mean)
+    return mean
 
 
-def dot_interaction(head: Array, tail: Array, diagonal: bool, offset: int, out: Array) -> None:
-    _interaction("dot_interaction", cupy().concatenate([head, tail], 1), diagonal, offset, out)
+def mean_log_loss_backward(gradient: Array, slopes: Array) -> Array:
+    out = empty(slopes.shape, slopes.dtype)
+    launch = kernel("linear.cu", "mean_log_loss_backward", Variant.of(slopes, packed=False))
+    launch(len(slopes), gradient, slopes, len(slopes), out)
+    return out
+
+
+def _interaction(name: str, head: Array, tail: Array, *rest: Array | int) -> None:
+    batch, split, dim = head.shape
+    launch = kernel("interaction.cu", name, Variant.of(tail, packed=False))
+    launch(batch * BLOCK, head, tail, batch, split, split + tail.shape[1], dim, *rest)
+
+
+def dot_interaction(head: Array, tail: Array, diagonal: bool, prefix: Array, out: Array) -> None:
+    _interaction("dot_interaction", head, tail, diagonal, prefix.shape[1], out.shape[1], prefix, out)
 
 
 def dot_interaction_backward(
     head: Array, tail: Array, diagonal: bool, offset: int, gradient: Array
 ) -> tuple[Array, Array]:
-    features = cupy().concatenate([head, tail], 1)
-    out = empty(features.shape, features.dtype)
-    _interaction("dot_interaction_backward", features, diagonal, offset, gradient, out)
-    return out[:, : head.shape[1]], out[:, head.shape[1] :]
+    outs = empty(head.shape, head.dtype), empty(tail.shape, tail.dtype)
+    _interaction("dot_interaction_backward", head, tail, diagonal, offset, gradient.shape[1], gradient, *outs)
+    return outs
 
 
 def _on_bags(name: str, source: Array, offsets: Array, scales: Array, out: Array) -> None:

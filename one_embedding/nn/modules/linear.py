@@ -7,7 +7,7 @@ from typing import Any
 from ..._tensor import Tensor
 from ...core.devices import DeviceLike
 from ...ops.creation import DType, empty
-from ...ops.layers.dropouts import check_dropout_rate, dropout
+from ...ops.layers.dropouts import check_dropout_rate
 from ...ops.layers.linear import fused_linear
 from .. import functional
 from ..module import Module
@@ -86,7 +86,7 @@ class FusedMLP(Module):
     def forward(self, x: Tensor) -> Tensor:
         for layer, rate in enumerate(self._dropout_rates):
             relu = layer < len(self.hidden_features) or not self.skip_final_activation
-            x = dropout(fused_linear(x, self.weight(layer), self.bias(layer), relu), rate, self.training)
+            x = fused_linear(x, self.weight(layer), self.bias(layer), relu, rate if self.training else 0.0)
         return x
 
     def extra_repr(self) -> str:

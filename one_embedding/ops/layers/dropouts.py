@@ -1,15 +1,18 @@
-"""Dropout."""
+"""Dropout. Each mask takes one number from the generator, and is computed from it on the input's device."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from ...core.generator import Generator
-from ..arithmetic import mul
+from ...core.base import wrap
+from ...core.generator import Generator, numbers
+from ...core.recording import record
+from ...kernels import kernels_for
+from ...kernels.masks import Mask
 from ..boundary import op
+from ..common import cast_to, packed, widened, xp_of
 from ..inplace import maybe_inplace
-from ..sampling import rand
 from .activation import SELU_ALPHA, SELU_SCALE
 
 if TYPE_CHECKING:
@@ -25,6 +28,26 @@ def check_dropout_rate(p: float) -> float:
     return p
 
 
+def draw_mask(p: float, generator: Generator | None = None) -> Mask:
+    return Mask.at_rate(int(numbers(generator).integers(2**63)), p)
+
+
+def _masked(x: Tensor, mask: Mask) -> Tensor:
+    if x.dtype._is_narrow:
+        return cast_to(_masked(widened(x), mask), x.dtype)
+    if not x.dtype.is_floating_point:
+        kept = cast_to(_kept(x, x.shape, mask), x.dtype)
+        return x * (kept * mask.scale if mask.scale else kept)
+    kernels = kernels_for(x._array)
+    array = kernels.empty(x._array.shape, x._array.dtype)
+    kernels.dropout(packed(x), mask, array)
+    return record("dropout", array, (x, lambda g: _masked(g, mask)))
+
+
+def _kept(like: Tensor, shape: Sequence[int], mask: Mask) -> Tensor:
+    return _masked(wrap(xp_of(like).ones(tuple(shape), "float32")), mask) > 0
+
+
 @op
 def dropout(
     input: Tensor,
@@ -38,8 +61,7 @@ def dropout(
     """In training, zero each value with probability `p` and scale the rest up to match. Then add `addend`."""
     result = input
     if check_dropout_rate(p) > 0 and training:
-        kept = (rand(input.shape, device=input.device, generator=generator) >= p).to(input.dtype)
-        result = maybe_inplace(mul, inplace)(input, kept / (1 - p) if p < 1 else kept)
+        result = maybe_inplace(_masked, inplace)(input, draw_mask(p, generator))
     return result if addend is None else result + addend
 
 
@@ -48,7 +70,7 @@ def _alpha_dropout(input: Tensor, p: float, training: bool, mask_shape: Sequence
         return input
     lowest = -SELU_ALPHA * SELU_SCALE
     scale = ((1 - p) * (1 + p * lowest**2)) ** -0.5 if p < 1 else 0
-    return (input.masked_fill(rand(mask_shape, device=input.device) < p, lowest) - p * lowest) * scale
+    return (input.masked_fill(~_kept(input, mask_shape, draw_mask(p)), lowest) - p * lowest) * scale
 
 
 @op

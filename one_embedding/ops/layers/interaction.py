@@ -71,8 +71,7 @@ def _pairs(head: Tensor, tail: Tensor, prefix: Tensor, diagonal: bool, padding: 
     n, offset = head.shape[1] + tail.shape[1], prefix.shape[1]
     end = offset + n * (n - 1) // 2 + n * diagonal
     array = kernels.empty((len(tail), end + padding), second.array.dtype)
-    array[:, :offset], array[:, end:] = prefix._array, 0
-    kernels.dot_interaction(packed(head), packed(tail), diagonal, offset, array)
+    kernels.dot_interaction(packed(head), packed(tail), diagonal, packed(prefix), array)
 
     def backward(g: Tensor) -> list[Tensor]:
         if is_grad_enabled():

@@ -11,7 +11,7 @@ from ...core.recording import Operand, record
 from ...kernels import kernels_for
 from ..boundary import ShapeError, op
 from ..choosing import where
-from ..common import cast_to, floating, narrowed, one_of, packed, same_device, widened
+from ..common import cast_to, float_only, floating, narrowed, one_of, packed, same_device, widened
 from .activation import logsigmoid
 from .distances import pairwise_distance
 
@@ -63,6 +63,19 @@ def _log_loss(logits: Tensor, target: Tensor) -> Tensor:
     return record("bce", losses, (x, to_logits), (y, lambda g: -g * x.saved))
 
 
+def _mean_log_loss(logits: Tensor, target: Tensor) -> Tensor:
+    x, y, kernels = Operand(logits), Operand(target), kernels_for(logits._array)
+    slopes = kernels.empty((x.array.size,), x.array.dtype)
+    mean = kernels.mean_log_loss(packed(logits).reshape(-1), packed(target).reshape(-1), slopes)
+
+    def to_logits(g: Tensor) -> Tensor:
+        if is_grad_enabled():
+            return g / len(slopes) * (x.saved.sigmoid() - y.saved)
+        return wrap(kernels.mean_log_loss_backward(g._array, slopes).reshape(x.array.shape))
+
+    return record("bce", mean, (x, to_logits), (y, lambda g: -(g / len(slopes)) * x.saved))
+
+
 @op
 def binary_cross_entropy_with_logits(
     input: Tensor,
@@ -73,6 +86,9 @@ def binary_cross_entropy_with_logits(
 ) -> Tensor:
     """Return the log loss of logits against targets from 0 to 1. `pos_weight` scales the positives' term."""
     x, y = _matching(input, target)
+    float_only(x)
+    if reduction == "mean" and weight is None and pos_weight is None and x._array.size:
+        return narrowed(_mean_log_loss(x, y), input)
     losses = _log_loss(x, y)
     if pos_weight is not None:
         losses = losses - (pos_weight - 1) * y * logsigmoid(x)
