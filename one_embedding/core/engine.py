@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,8 +14,8 @@ from .._signals import holding_signals
 from ..kernels.arrays import namespace
 from .base import TensorBase, wrap
 from .boxing import gradient_for_graph, gradient_for_users
-from .grad_mode import GradMode
-from .graph import Edge, Node
+from .grad_mode import GradMode, is_grad_enabled
+from .graph import Edge, Node, Parts
 from .locality import locally, state
 from .precision import mixed_precision, precision
 from .replicas import finished
@@ -93,31 +94,54 @@ def _through_hooks(gradient: Tensor, edge: Edge) -> Tensor:
     return gradient
 
 
+def _is_unshared(gradient: Tensor, others: Iterable[Any]) -> bool:
+    """Say whether a rule's result has memory to itself, given the rule's argument and its other results."""
+    may_share_memory = namespace(gradient._array).may_share_memory
+    for other in others:
+        for tensor in other.values() if isinstance(other, Parts) else [other]:
+            is_near = tensor is not None and tensor.device == gradient.device
+            if is_near and may_share_memory(gradient._array, tensor._array):
+                return False
+    return True
+
+
 def _propagate(
     roots: list[tuple[Edge, Tensor]],
     order: list[Edge],
     should_run: Callable[[Node], bool],
-    deliver: Callable[[Edge, Tensor], None],
+    deliver: Callable[[Edge, Tensor, bool], None],
     keep_graph: bool,
 ) -> None:
+    """`deliver` also learns whether a leaf's gradient is unshared: made in this pass, and sent nowhere else.
+
+    That relies on a rule never returning memory that it keeps, unless it marks that as `borrowed`.
+    """
     if any(isinstance(edge, Node) and should_run(edge) and edge.backward is None for edge in order):
         raise RuntimeError("backward: this graph was freed by an earlier pass. Give that one retain_graph=True.")
     waiting: dict[int, Tensor] = {}
+    unshared: set[int] = set()
 
-    def send(edge: Edge | None, gradient: Tensor | None) -> None:
-        if edge is not None and gradient is not None:
-            gradient = _fit(gradient, edge)
-            waiting[id(edge)] = waiting[id(edge)] + gradient if id(edge) in waiting else gradient
+    def send(edge: Edge | None, gradient: Tensor | None, others: Iterable[Any]) -> None:
+        if edge is None or gradient is None:
+            return
+        gradient = _fit(gradient, edge)
+        if id(edge) in waiting:
+            gradient, others = waiting[id(edge)] + gradient, ()
+        waiting[id(edge)] = gradient
+        if not isinstance(edge, Node) and _is_unshared(gradient, others):
+            unshared.add(id(edge))
 
-    for root in roots:
-        send(*root)
+    for edge, gradient in roots:
+        send(edge, gradient, [gradient])
     for edge in order:
         if id(edge) in waiting:
             gradient = _through_hooks(waiting.pop(id(edge)), edge)
-            deliver(edge, gradient)
+            deliver(edge, gradient, id(edge) in unshared and not gradient._storage.borrowed)
             if isinstance(edge, Node) and edge.backward is not None and should_run(edge):
-                for target, part in zip(edge.edges, edge.backward(gradient), strict=True):
-                    send(target, part)
+                parts = list(edge.backward(gradient))
+                for position, (target, part) in enumerate(zip(edge.edges, parts, strict=True)):
+                    siblings = itertools.islice(parts, position), itertools.islice(parts, position + 1, None)
+                    send(target, part, itertools.chain([gradient], *siblings))
                 if not keep_graph:
                     edge.backward = None
 
@@ -129,9 +153,19 @@ def _differentiating(create_graph: bool) -> Iterator[None]:
         yield
 
 
-def _accumulate(tensor: Tensor, gradient: Tensor) -> None:
+def _as_grad(gradient: Tensor, unshared: bool) -> Tensor:
+    """Return a gradient in contiguous memory that nothing else can reach. That takes a copy only if it must."""
+    array = gradient._array
+    is_whole = array.flags.c_contiguous and array.size == gradient._storage.array.size
+    is_read_only = isinstance(array, np.ndarray) and not array.flags.writeable
+    if unshared and is_whole and not is_read_only and not is_grad_enabled():
+        return wrap(array)
+    return gradient.clone()
+
+
+def _accumulate(tensor: Tensor, gradient: Tensor, unshared: bool) -> None:
     if tensor._grad is None:
-        tensor._grad = gradient.clone()  # it may be shared with other tensors, or be a broadcast
+        tensor._grad = _as_grad(gradient, unshared)
     elif gradient.requires_grad or tensor._grad.requires_grad:
         tensor._grad = tensor._grad + gradient
     else:
@@ -149,20 +183,20 @@ def backward(
     """Add the gradients of `tensors` to the `grad` of the leaves that they were computed from."""
     roots, scale, unfinished = _roots(tensors, grad_tensors), precision.loss_scale, []
 
-    def deliver(edge: Edge, gradient: Tensor) -> None:
+    def deliver(edge: Edge, gradient: Tensor, unshared: bool) -> None:
         tensor = (edge.retainer() if edge.retainer else None) if isinstance(edge, Node) else edge
         if tensor is not None and (tensor._layout or tensor._replicas):
             unfinished.append((tensor, gradient))
         elif tensor is not None:
-            _accumulate(tensor, gradient)
+            _accumulate(tensor, gradient, unshared)
 
     with _differentiating(create_graph):
         if scale is not None:
             roots = [(edge, gradient * scale.to(gradient.device)) for edge, gradient in roots]
         order = _in_order([edge for edge, _ in roots])
         _propagate(roots, order, lambda node: True, deliver, retain_graph or create_graph)
-        for pair in finished(unfinished):
-            _accumulate(*pair)
+        for tensor, gradient in finished(unfinished):
+            _accumulate(tensor, gradient, unshared=tensor._layout is None)  # an average over ranks is new memory
 
 
 def grad(
@@ -185,9 +219,9 @@ def grad(
         if any(id(target) in found or id(target) in on_the_way for target in _edges(edge)):
             on_the_way.add(id(edge))
 
-    def collect(edge: Edge, gradient: Tensor) -> None:
+    def collect(edge: Edge, gradient: Tensor, unshared: bool) -> None:
         if id(edge) in found:
-            found[id(edge)] = gradient_for_users(gradient.clone(), layouts[id(edge)])
+            found[id(edge)] = gradient_for_users(_as_grad(gradient, unshared), layouts[id(edge)])
 
     layouts = {target: None if state.inside else x._layout for target, x in zip(targets, _listed(inputs), strict=True)}
     with _differentiating(create_graph):
