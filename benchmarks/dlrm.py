@@ -31,22 +31,22 @@ def our_batches(count, device="cpu"):
 
 
 class Model(flow.nn.Module):
-    def __init__(self, table, dense=DENSE, sparse=SPARSE):
+    def __init__(self, table, dense=DENSE, sparse=SPARSE, dropout=0.0):
         super().__init__()
-        self.embedding, self.network = table, DLRM(Shape(dense, sparse, table.embedding_dim))
+        self.embedding, self.network = table, DLRM(Shape(dense, sparse, table.embedding_dim, dropout=dropout))
 
     def forward(self, dense, ids):
         return self.network(Features(dense, self.embedding(ids))).squeeze(1)
 
 
-def our_model(store_options):
+def our_model(store_options, dropout=0.0):
     flow.manual_seed(0)
-    return Model(TABLES.make_table(DIM, store_options))
+    return Model(TABLES.make_table(DIM, store_options), dropout=dropout)
 
 
-def our_trainer(store_options, device="cpu"):
+def our_trainer(store_options, device="cpu", dropout=0.0):
     """Return a model with a filled table, its step function and the list of its losses."""
-    model, losses, log_loss = our_model(store_options).to(device), [], flow.nn.BCEWithLogitsLoss()
+    model, losses, log_loss = our_model(store_options, dropout).to(device), [], flow.nn.BCEWithLogitsLoss()
     optimizer = flow.optim.Adagrad(model.parameters(), lr=RATE, eps=EPSILON)
     TABLES.fill(model.embedding, optimizer)
     flow.nn.parallel.DistributedDataParallel(model)
