@@ -7,6 +7,7 @@ import pytest
 
 import one_embedding as flow
 from one_embedding.kernels import backend
+from one_embedding.kernels.arrays import pinned_empty
 from one_embedding.kernels.cuda import launch
 from tests.kernels import test_batches, test_index
 from tests.ops import test_against_torch
@@ -100,3 +101,34 @@ def test_a_missing_wait_between_streams_is_caught():
         array.sum()
     with backend("cuda").aside(backend("cuda").mark()):
         assert array.sum().item() == 3
+
+
+@pytest.mark.parametrize("precaution", [None, "the host waits", "its stream waits"])
+def test_freeing_an_array_under_another_streams_work_is_caught(precaution):
+    def lend():
+        with stand_in.installed():
+            array, side = stand_in.cupy.ones(3), streams.Stream()
+            side.wait_event(backend("cuda").mark())
+            with side:
+                array.fill(2)
+                done = backend("cuda").mark()
+            if precaution == "the host waits":
+                done.synchronize()
+            if precaution == "its stream waits":
+                streams.NULL.wait_event(done)
+            del array
+
+    if precaution is None:
+        with pytest.raises(streams.StreamRace, match="freed"):
+            lend()
+    else:
+        lend()
+
+
+def test_freeing_pinned_memory_ahead_of_its_copy_is_caught():
+    kept = stand_in.cupy.ones(3).get(out=pinned_empty((3,), np.float64), blocking=False)
+    assert kept.tolist() != [1, 1, 1]
+    streams.NULL.synchronize()
+    assert kept.tolist() == [1, 1, 1]
+    with pytest.raises(streams.StreamRace, match="freed"), stand_in.installed():
+        stand_in.cupy.ones(3).get(out=pinned_empty((3,), np.float64), blocking=False)

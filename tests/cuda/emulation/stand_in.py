@@ -5,10 +5,12 @@ calls that would wait for a GPU and those that it would queue, fills fresh memor
 returns a scalar.
 
 CuPy's pool hands a freed block at once to the next array of the stream that allocated it. So freeing an array that
-another stream may still be working on fails the test.
+another stream may still be working on fails the test, unless its own stream waits for that work. So does freeing pinned
+memory that a copy has yet to reach.
 """
 
 import contextlib
+import ctypes
 import functools
 import inspect
 import os
@@ -37,6 +39,10 @@ LAUNCHES = {"_garbage": 0, "may_share_memory": 0, "cumsum": 3}
 _allocations, _freed_early = {}, []
 
 
+def _note_early_free():
+    _freed_early.append("".join(traceback.format_stack(limit=9)))
+
+
 class Allocation:
     def __init__(self, owner):
         if memory.used + owner.nbytes > memory.limit:
@@ -48,8 +54,8 @@ class Allocation:
     def _free(self, key, size):
         memory.used -= size
         del _allocations[key]
-        if size and self.last_use[0] is not self._pool and streams.has_work_left(*self.last_use):
-            _freed_early.append("".join(traceback.format_stack(limit=8)))
+        if size and streams.may_overtake(self._pool, *self.last_use):
+            _note_early_free()
 
 
 def _allocation_of(array):
@@ -62,6 +68,23 @@ def _allocation_of(array):
 
 def _wait():
     streams.get_current_stream().synchronize()
+
+
+def _copy_later(source, out):
+    """Like CuPy, this does not keep the pinned memory alive."""
+    assert (out.shape, out.dtype, out.flags.c_contiguous) == (source.shape, source.dtype, True)
+    out.reshape(-1).view(np.uint8)[...] = 0x55
+    owner, address = out, out.ctypes.data
+    while not isinstance(owner, PinnedMemoryPointer):
+        owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
+
+    def land():
+        if _still_allocated := watch.detach():
+            ctypes.memmove(address, source.ctypes.data, source.nbytes)
+
+    watch = weakref.finalize(owner, _note_early_free)
+    watch.atexit = False
+    streams.when_done(land)
 
 
 def _unwrap(value, seen, host_allowed=False):
@@ -181,8 +204,7 @@ class ndarray:
             _wait()
             return copy if out is None else np.copyto(out, copy, "no") or out
         assert arrays.is_pinned(out), "A copy to pageable memory waits."
-        out.view(np.uint8)[...] = 0x55
-        streams.late_copies.setdefault(streams.get_current_stream(), []).append(lambda: np.copyto(out, copy))
+        _copy_later(copy, out)
         return out
 
     def __array__(self, *args, **kwargs):
@@ -363,7 +385,8 @@ def installed():
             _freed_early.clear()
             yield
             if _freed_early:
-                raise streams.StreamRace(f"An array was freed while another stream had work on it:\n{_freed_early[0]}")
+                raise streams.StreamRace(f"An array was freed while a stream had work on it:\n{_freed_early[0]}")
         finally:
+            _freed_early.clear()
             del sys.modules["cupyx.scipy.special"]
             sys.modules.update({"cupyx.scipy.special": before} if before else {})

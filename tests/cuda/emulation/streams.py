@@ -12,7 +12,8 @@ class Waits(threading.local):
     count = 0
 
 
-waits = Waits()
+waits = Waits()  # of the calling thread
+waits_by_thread = Counter()  # by its name
 queued = Counter()  # launches, copies and events of all threads, by name
 
 
@@ -21,12 +22,23 @@ def count(name, times=1):
         queued[name] += times
 
 
+def _count_wait():
+    waits.count += 1
+    with _lock:
+        waits_by_thread[threading.current_thread().name] += 1
+
+
 @contextlib.contextmanager
-def counting():
-    """Yield a counter that, after the block, has the launches, copies and events that it queued."""
-    before, result = queued.copy(), Counter()
+def counting(what=queued):
+    """Yield a counter that, after the block, has the launches, copies and events that it queued.
+
+    Given `waits_by_thread`, it has the block's waits.
+    """
+    with _lock:
+        before, result = what.copy(), Counter()
     yield result
-    result.update(queued - before)
+    with _lock:
+        result.update(what - before)
 
 
 class StreamRace(AssertionError):
@@ -75,7 +87,7 @@ class Stream:
     def synchronize(self):
         assert self.captured is None, "A capturing stream cannot be waited for."
         _finish(self.follows)
-        waits.count += 1
+        _count_wait()
 
 
 NULL = Stream()
@@ -96,39 +108,49 @@ def get_current_stream():
 def _finish(work):
     with _lock:
         _finished.update(work - _finished)
+        for copy in list(_late_copies):
+            if not has_work_left(*copy[:2]) and copy in _late_copies:  # a finalizer may have come in between
+                _late_copies.remove(copy)
+                copy[2]()
 
 
 class Event:
     """It is first seen as done at the second look, so that the host is always somewhat ahead."""
 
     def __init__(self, disable_timing=False):
-        self.follows, self._looks, self.then = Counter(), 0, []
+        self.follows, self._looks = Counter(), 0
 
     def record(self):
         count("event")
         with _lock:
-            stream = get_current_stream()
-            self.follows = stream.follows.copy()
-            self.then, late_copies[stream] = late_copies.get(stream, []), []
-
-    def _complete(self):
-        _finish(self.follows)
-        while self.then:
-            self.then.pop()()
+            self.follows = get_current_stream().follows.copy()
 
     @property
     def done(self):
         self._looks += 1
         if self._looks > 1:
-            self._complete()
+            _finish(self.follows)
         return self._looks > 1
 
     def synchronize(self):
-        self._complete()
-        waits.count += 1
+        _finish(self.follows)
+        _count_wait()
 
 
-late_copies = {}  # to the host, by stream: they land when the next event is seen to be done
+_late_copies = []
+
+
+def when_done(land):
+    """Call `land` once the host knows that the current stream's work so far is done."""
+    with _lock:
+        stream = get_current_stream()
+        _late_copies.append((stream, stream.follows[stream], land))
+
+
+def may_overtake(stream, other, tick):
+    """Say whether the next work of a stream could run before a tick of another."""
+    with _lock:
+        return tick > max(stream.follows[other], _finished[other])
 
 
 def has_work_left(stream, tick):
@@ -142,7 +164,6 @@ def use(allocations):
         stream = get_current_stream()
         stream.follows[stream] += 1
         for allocation in allocations:
-            other, tick = allocation.last_use
-            if tick > max(stream.follows[other], _finished[other]):
+            if may_overtake(stream, *allocation.last_use):
                 raise StreamRace("An array is used on two streams, with no wait or event between.")
             allocation.last_use = stream, stream.follows[stream]
