@@ -111,6 +111,33 @@ def test_a_read_that_a_write_overtakes_is_not_kept():
     assert cache.get(np.array([7])).values.tolist() == [[2]]
 
 
+@pytest.mark.parametrize("change", ["put", "put and write down", "erase"])
+def test_rows_that_a_lookup_admits_late_are_not_stale(change):
+    def rows(keys, value):
+        return Rows.unused(np.array(keys), np.full((len(keys), 1), value, np.float32))
+
+    lower, key = MemoryRows(RowLayout(1)), np.array([7])
+    cache = Cache("device", 500, RowLayout(1), lower)
+    lower.put(rows([7], 1))
+    assert cache.get(key, pin=True).values.tolist() == [[1]]
+    if change == "erase":
+        lower.erase(key), cache.erase(key)
+        assert cache.get(key).slots.tolist() == [-1]
+        return
+    cache.put(rows([7], 2))
+    if change == "put and write down":
+        cache.put(rows(range(100, 200), 0))
+    assert cache.get(key).values.tolist() == [[2]]
+
+
+def test_the_cache_follows_a_new_working_set_in_training(device, make_table):
+    table, optimizer = filled(make_table, 3000)
+    for first in (0, 1000):
+        for _ in range(40):
+            step(table, optimizer, range(first, first + 450))
+        assert misses_of(table, range(first, first + 450)) == 0
+
+
 def test_overwrites_leave_the_log_under_twice_its_live_data(make_table, tmp_path, rng):
     table, optimizer = filled(make_table, 10_000, path=tmp_path)
     for _ in range(10):

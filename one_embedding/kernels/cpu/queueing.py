@@ -6,7 +6,7 @@ import numpy as np
 
 from ..arrays import Array
 
-__all__ = ["STEPS_AHEAD", "Counter", "aside", "download", "mark", "settle", "upload", "used"]
+__all__ = ["STEPS_AHEAD", "Counter", "aside", "download", "download_all", "lending", "mark", "settle", "upload", "used"]
 
 STEPS_AHEAD = 1  # batches of new keys for which a table keeps room
 
@@ -23,6 +23,11 @@ def upload(array: Array) -> Array:
 
 def download(array: Array) -> np.ndarray:
     return array
+
+
+def download_all(*arrays: Array) -> list[np.ndarray]:
+    """Return several arrays on the host, for the price of one wait."""
+    return list(arrays)
 
 
 class Counter:
@@ -52,10 +57,15 @@ def mark() -> None:
     """Return something that stands for the work started so far."""
 
 
-def aside(after: None) -> contextlib.nullcontext[None]:
+def aside(after: None = None) -> contextlib.nullcontext[None]:
     """Work beside the main computation, from a `mark` on."""
     return contextlib.nullcontext()
 
 
+def lending(*arrays: Array) -> contextlib.nullcontext[None]:
+    """Work `aside` on the main computation's arrays, between its earlier and its later work."""
+    return contextlib.nullcontext()
+
+
 def settle() -> None:
-    """Wait for the work that this thread has started."""
+    """Wait for the work done `aside`."""

@@ -1,20 +1,37 @@
-"""Streams and events."""
+"""Streams and events.
+
+CuPy hands a freed block at once to the next array of the stream that allocated it, whatever other streams have queued.
+So an array belongs to the stream that made it, and only this way of lending it is safe:
+
+- What is made `aside` is used only there, by any thread, and may be freed at any time.
+- The caller's arrays are lent to the side stream, never the reverse. They are held until a wait that follows their
+  last use there: by `lending` or, in a plain `aside`, by the caller.
+"""
 
 import contextlib
 import threading
 from collections.abc import Iterator
 from typing import Any
 
-from ..arrays import cupy
+import numpy as np
 
-__all__ = ["aside", "mark", "settle"]
+from .. import capture
+from ..arrays import Array, cupy, pinned_empty
+
+__all__ = ["aside", "download_all", "lending", "mark", "settle"]
+
+_side: Any = None  # one for the process, and never destroyed: the pool keeps free blocks by stream
+_lent: list[Array] = []  # the side stream may still be working on these
+_lock = threading.Lock()
 
 
-class _Streams(threading.local):
-    side: Any = None
-
-
-_streams = _Streams()
+def _side_stream() -> Any:
+    global _side
+    xp = cupy()  # which also sets this thread's device
+    with _lock:
+        if _side is None:
+            _side = xp.cuda.Stream(non_blocking=True)
+    return _side
 
 
 def mark() -> Any:
@@ -25,18 +42,53 @@ def mark() -> Any:
 
 
 @contextlib.contextmanager
-def aside(after: Any) -> Iterator[None]:
-    """Work on this thread's own side stream, from the mark `after` on, and wait for that work alone at the end."""
-    if _streams.side is None:
-        _streams.side = cupy().cuda.Stream(non_blocking=True)
-    with _streams.side as stream:
-        stream.wait_event(after)
+def aside(after: Any = None) -> Iterator[None]:
+    """Work on the side stream, from the mark `after` on. The end waits only if there is an error."""
+    with _side_stream() as stream:
+        if after is not None:
+            stream.wait_event(after)
         try:
             yield
-        finally:
-            stream.synchronize()
+        except BaseException:
+            _wait()  # the error may free arrays that were lent
+            raise
+
+
+@contextlib.contextmanager
+def lending(*arrays: Array) -> Iterator[None]:
+    """Work `aside` on the current stream's arrays, between its earlier and its later work. The host does not wait."""
+    lender = cupy().cuda.get_current_stream()
+    with aside(mark()):
+        yield
+        with _lock:
+            _lent.extend(arrays)
+        lender.wait_event(mark())
+
+
+def _wait() -> None:
+    global _lent
+    stream, returned = cupy().cuda.get_current_stream(), []
+    if _side is not None and stream.ptr == _side.ptr:
+        with _lock:
+            returned, _lent = _lent, []
+    stream.synchronize()
+    returned.clear()
 
 
 def settle() -> None:
-    """Wait for the current stream, so that another may take over its arrays."""
-    cupy().cuda.get_current_stream().synchronize()
+    """Wait for the side stream, and let go of what it was lent."""
+    with aside():
+        _wait()
+
+
+def download_all(*arrays: Array) -> list[np.ndarray]:
+    """Return contiguous arrays in pinned memory, after one wait for the current stream."""
+    capture.refuse("reads a value on the host")
+    copies = [pinned_empty(array.shape, array.dtype) for array in arrays]
+    try:
+        for array, copy in zip(arrays, copies, strict=True):
+            if array.size:
+                array.get(out=copy, blocking=False)
+    finally:
+        _wait()  # CuPy does not hold the target of a copy under way
+    return copies

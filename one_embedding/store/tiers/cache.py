@@ -1,33 +1,47 @@
 """A write-back cache of rows, over any slower tier.
 
 Invariant: a row that is not in the cache has its latest value below. So a changed row is written down before its slot
-is reused, and under the lock. Reads from below run outside the lock, and are not admitted if a write overtook them.
+           is reused, and under the lock. Reads from below run outside the lock, and are not admitted if a write
+           overtook them.
+Streams:   on a GPU, the cache's own arrays are made and used on the side stream alone, by whichever thread calls. What
+           it takes and returns belongs to the caller's stream. `kernels/cuda/streams.py` has the rules.
+Waits:     one to learn which keys are absent, and one to fetch the changed rows that others displace. A lookup ahead
+           of an update takes the first, the update the second, and a prefetch both.
 """
 
 import contextlib
 import threading
 import weakref
-from collections import deque
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...kernels import backend, codes
+from ...kernels import backend, tallies
 from ...kernels.arrays import Array, library_of
 from ..errors import is_disk_full
-from ..index import FULL_BYTES_PER_KEY, KeyIndex
 from ..protocols import Located, Tier, tier_stats
 from ..rows import RowLayout, Rows, count_of
+from .cache_slots import CacheSlots, Probe
 
-_MOST_HOT = 0.85  # the rest is where new rows wait for their second lookup
+
+class _Watcher:
+    """Collects the keys that are written down for as long as it lives."""
+
+    def __init__(self) -> None:
+        self.overtaken: list[np.ndarray] = []
 
 
-class Pin:
-    """Keeps rows in a cache until it is released or collected."""
+class _Read(NamedTuple):
+    """What the tier below had of a probe's absent keys. Key k is in row `sources[k]`, unless that is negative."""
 
-    def __init__(self, released: deque[Array], slots: Array) -> None:
-        self.release = weakref.finalize(self, released.append, slots)  # a finalizer must not take the cache's lock
+    keys: Array
+    count: Array
+    sources: Array
+    rows: tuple[Array, Array]  # values and usage
+    host_keys: np.ndarray
+    below: Located  # on the host, where a copy to the device may still be reading it
+    watcher: _Watcher
 
 
 class Cache:
@@ -36,188 +50,171 @@ class Cache:
     def __init__(self, name: str, budget_bytes: int, layout: RowLayout, lower: Tier, device: str = "cpu") -> None:
         self._name, self._budget, self.layout, self._lower = name, budget_bytes, layout, lower
         self._kernels, self._xp = backend(device), library_of(device)
-        kinds = (np.int64, np.float32, np.uint32, np.uint8, np.bool_, np.int32)
-        widths = (1, layout.width, 2, 1, 1, 1)
-        self._columns = [self._kernels.GrowingArray(0, *column) for column in zip(widths, kinds, strict=True)]
-        self._row_bytes = sum(column.row_bytes for column in self._columns)
-        self._capacity = max(int(budget_bytes / (self._row_bytes + FULL_BYTES_PER_KEY + 2)) - 2, 0)
-        self._history: Array = None  # of misses, two bytes a row; made when the cache first fills
-        self._index = KeyIndex(self._capacity, device)
-        self._used = 0  # slots. An erased row's stays among them, cold and with no entry in the index
-        self._clock = self._xp.zeros(codes.CLOCK_SIZE, np.int64)
+        with self._kernels.aside():
+            self._slots = CacheSlots(budget_bytes, layout.width, device)
         self._lock = threading.Lock()
         self.make_buffer = self._kernels.empty  # for the results of `get`
-        self._released: deque[Array] = deque()
-        self._watchers: dict[object, list[Array]] = {}  # for each read from below, the keys written down meanwhile
+        self._watchers: weakref.WeakSet[_Watcher] = weakref.WeakSet()
+        self._postponed: tuple[_Read, weakref.ref[Probe]] | None = None
         self._hits = self._misses = self._evictions = self._prefetched = 0
-        self._name_columns()
-        self._kernels.settle()
 
     @contextlib.contextmanager
-    def _turn(self) -> Iterator[None]:
-        with self._lock:
-            try:
-                yield
-            finally:
-                self._kernels.settle()  # the next holder may work on another stream
+    def _turn(self, after: object = None) -> Iterator[None]:
+        with self._lock, self._kernels.aside(after):
+            yield
 
-    def _make_room(self, more_rows: int, replacing: int) -> None:
-        try:
-            for column in self._columns:
-                column.reserve(self._used + more_rows, self._used, self._capacity, self._capacity)
-            self._index.reserve(more_rows + min(self._used - len(self._index), replacing), replacing)
-        finally:
-            self._name_columns()
+    def get(self, keys: Array, ahead: bool = False, pin: bool = False, count: Array | None = None) -> Located:
+        """Return a copy with a row for every key, found or not. With a `count`, the keys are padded.
 
-    def _name_columns(self) -> None:
-        keys, self._values, self._usage, *flags = (column.array for column in self._columns)
-        self._keys, self._heat, self._dirty, self._pins = (column[:, 0] for column in (keys, *flags))
+        `pin` says that an update will follow, and keeps the found rows here. That update would overwrite the rows read
+        from below, so they are admitted only if another lookup comes first.
+        """
+        count = count_of(keys) if count is None else count
+        self._admit_postponed()
+        probe, size, read = self._find(keys, count, self._kernels.mark(), ahead)
+        values, order = self.make_buffer((size, self.layout.width), np.float32), self._kernels.empty((size,), np.int64)
+        out = values, self._xp.zeros((size, 2), np.uint32)
+        with self._lock, self._kernels.lending(*out, order):
+            self._kernels.cache_copy(
+                self._slots.rows, probe.slots[:size], out, None, probe.counted(tallies.KEYS), order
+            )
+            if read is not None:
+                self._kernels.cache_copy(read.rows, read.sources, out, probe.places, read.count, order)
+        if read is not None and pin:
+            self._postponed = read, weakref.ref(probe)
+        elif read is not None:
+            self._admit(read, ahead)
+        return Located(*out, order, is_copy=True, pins=[probe] if pin else ())
 
-    def get(self, keys: Array, ahead: bool = False, pin: bool = False) -> Located:
-        """Return a copy with a row for every key, found or not. `pin` keeps the found ones here."""
-        values = self.make_buffer((len(keys), self.layout.width), np.float32)
-        out, order = Rows(keys, values, self._xp.zeros((len(keys), 2), np.uint32)), self._xp.arange(len(keys))
-        watcher = object()
-        with self._turn():
-            slots = self._index.find(keys)
-            self._kernels.copy_rows(self._values, slots, out.values, order)
-            self._kernels.copy_rows(self._usage, slots, out.usage, order)
-            missing = self._xp.flatnonzero(slots < 0)
+    def prefetch(self, keys: Array, count: Array, ready: object) -> None:
+        """Bring up the rows that are not here, without displacing those that are. `ready` marks the keys' making."""
+        probe, _, read = self._find(keys, count, ready, ahead=True)
+        if read is not None:
+            self._admit(read, ahead=True)
+        probe.release()
+
+    def _find(self, keys: Array, count: Array, ready: object, ahead: bool) -> tuple[Probe, int, _Read | None]:
+        """Pin the rows that are here, count the keys, and read the other rows from below, if it has any."""
+        kernels, watcher = self._kernels, _Watcher()
+        with self._turn(ready):
+            probe = self._slots.probe(keys, count, warm=not ahead)
+            tally, wanted = kernels.download_all(probe.tally, probe.absent_keys)
+            size, absent = int(tally[tallies.KEYS]), int(tally[tallies.ABSENT])
             if not ahead:
-                self._kernels.cache_touch(slots, self._heat, self._clock)
-                self._hits, self._misses = self._hits + len(keys) - len(missing), self._misses + len(missing)
-            held = self._pin(slots)
-            overtaken = self._watchers[watcher] = []
-        try:
-            wanted = self._kernels.download(keys[missing])
-            below = self._lower.get(wanted, ahead)
-            places, present = self._kernels.upload(below.slots), below.slots >= 0
-            self._kernels.copy_rows(self._kernels.upload(below.values), places, out.values, missing)
-            self._kernels.copy_rows(self._kernels.upload(below.usage), places, out.usage, missing)
-            order[missing] = self._xp.where(places < 0, -1, missing)
-            with self._turn():
-                if overtaken:
-                    present &= ~np.isin(wanted, np.concatenate(overtaken))
-                admitted = self._admit(out, missing[self._kernels.upload(np.flatnonzero(present))], ahead)
-                pins = [held, self._pin(admitted)]
-        finally:
-            with self._lock:
-                del self._watchers[watcher]
-        return Located(out.values, out.usage, order, is_copy=True, pins=pins if pin else ())
+                self._hits, self._misses = self._hits + size - absent, self._misses + absent
+            self._watchers.add(watcher)
+        probe.most_absent, wanted = absent, wanted[:absent]
+        below = self._lower.get(wanted, ahead)
+        if not (below.slots >= 0).any():
+            return probe, size, None
+        with kernels.aside():
+            sources, values, usage = map(kernels.upload, (below.slots, below.values, below.usage))
+        listed = probe.absent_keys[:absent], probe.counted(tallies.ABSENT)
+        return probe, size, _Read(*listed, sources, (values, usage), wanted, below, watcher)
 
-    def prefetch(self, keys: Array) -> None:
-        """Bring up the rows that are not here, without displacing those that are."""
+    def _admit_postponed(self) -> None:
+        postponed, self._postponed = self._postponed, None
+        if postponed is not None:
+            admitted, probe = self._admit(postponed[0], ahead=False), postponed[1]()
+            if probe is not None:
+                probe.admitted = admitted
+
+    def _admit(self, read: _Read, ahead: bool) -> Probe:
+        """Keep the rows that were read from below, as far as there is room."""
+        kernels, slots = self._kernels, self._slots
         with self._turn():
-            slots = self._index.find(keys)
-            held, missing = self._pin(slots), keys[slots < 0]
-        self.get(missing, ahead=True)
-        held.release()
-
-    def _pin(self, slots: Array) -> Pin:
-        while self._released:
-            self._pins[self._released.popleft()] -= 1
-        slots = slots[slots >= 0]
-        self._pins[slots] += 1
-        return Pin(self._released, slots)
-
-    def _admit(self, batch: Rows, read: Array, ahead: bool) -> Array:
-        """Keep the rows of a batch that were `read` from below, as far as there is room. Returns their slots."""
-        read = read[self._index.find(batch.keys[read]) < 0]
-        recalled = self._recall(batch.keys[read])
-        first = read[recalled]
-        try:
-            slots = self._place(batch.take(self._xp.concatenate([first, read[~recalled]])), dirty=False)
-        except OSError as error:
-            if not is_disk_full(error):
-                raise
-            return read[:0]  # reading needs no room, and the next step reports the disk
-        self._kernels.cache_touch(slots[: len(first)], self._heat, self._clock)
-        if not ahead:
-            self._kernels.cache_touch(slots, self._heat, self._clock)
-        self._prefetched += len(read) * ahead
-        return slots
-
-    def _recall(self, keys: Array) -> Array:
-        """Say which of these missed keys were missed a short while ago too."""
-        recalled = self._xp.zeros(len(keys), np.bool_)
-        if self._used == self._capacity:
-            if self._history is None:
-                self._history = self._xp.zeros(self._capacity + 1, np.uint16)
-            self._kernels.cache_remember(keys, self._misses + self._prefetched, self._history, recalled)
-        return recalled
+            sources, is_current = read.sources, read.below.slots >= 0
+            if read.watcher.overtaken:
+                is_stale = np.isin(read.host_keys, np.concatenate(read.watcher.overtaken))
+                if is_stale.any():
+                    is_current &= ~is_stale
+                    sources = kernels.upload(np.where(is_current, read.below.slots, -1))
+            probe = slots.probe(read.keys, read.count, sources)
+            plan = slots.plan(read.keys, probe, int(is_current.sum()), self._misses + self._prefetched)
+            try:
+                self._write_down(plan.changed)
+            except OSError as error:
+                if not is_disk_full(error):
+                    raise
+                return probe  # reading needs no room, and the next step reports the disk
+            if plan.placed:
+                # Only these are written: a row that has arrived since the read may be newer.
+                chosen = sources[plan.places[: plan.placed]]
+                new_slots = slots.install(read.keys, probe, plan, first_heat=0 if ahead else 1)
+                kernels.cache_copy(read.rows, chosen, slots.rows, new_slots, probe.counted(tallies.PLACED))
+            self._evictions += plan.counts[tallies.EVICTED]
+            if ahead:
+                self._prefetched += plan.counts[tallies.ABSENT]
+            return probe
 
     def put(self, rows: Rows) -> None:
-        with self._turn():
-            slots = self._index.find(rows.keys)
-            absent = self._xp.flatnonzero(slots < 0)
-            if len(absent):
-                held = self._pin(slots)
-                placed = self._place(rows.take(absent), dirty=True)  # which may rename the columns
-                self._heat[placed] = 1
-                held.release()
-            self._write(rows, slots, dirty=True)
+        rows = rows._replace(values=self._xp.ascontiguousarray(rows.values))
+        sources = self._xp.arange(len(rows.keys))
+        with self._lock, self._kernels.lending(*rows, sources):
+            probe = self._slots.probe(rows.keys, count_of(rows.keys))
+            self._store(rows, sources, probe, most_absent=None, salt=None)
 
-    def _write(self, rows: Rows, slots: Array, dirty: bool) -> None:
-        order = self._xp.arange(len(slots))
-        self._kernels.copy_rows(self._xp.ascontiguousarray(rows.values), order, self._values, slots)
-        self._kernels.copy_rows(rows.usage, order, self._usage, slots)
-        self._dirty[slots[slots >= 0]] = dirty
+    def update(self, keys: Array, found: Located, updated: Located) -> int:
+        """`put` the rows of a `get` that still have a slot once updated. Returns how many had not been found."""
+        rows, most_absent = Rows(keys[: len(updated.slots)], updated.values, updated.usage), None
+        lookup = found.pins[0] if found.pins else None
+        with self._lock, self._kernels.lending(*rows, found.slots, updated.slots):
+            if lookup is not None:
+                most_absent = lookup.most_absent  # since the rows that it found are still pinned
+            count = count_of(rows.keys) if lookup is None else lookup.counted(tallies.KEYS)
+            probe = self._slots.probe(rows.keys, count, updated.slots)
+            self._kernels.cache_count_new(found.slots, updated.slots, probe.tally)
+            # Only a lookup that postponed its rows has left their misses out of the history.
+            salt = None if self._postponed is None else self._misses + self._prefetched
+            new_rows = self._store(rows, updated.slots, probe, most_absent, salt)
+        self._postponed = None
+        return new_rows
 
-    def _place(self, rows: Rows, dirty: bool) -> Array:
-        """Give the first of these absent rows the slots that can be had. If they are changed, the rest go down."""
-        used = self._used
-        unused = min(len(rows.keys), self._capacity - used)
-        self._make_room(unused, min(len(rows.keys) - unused, used))
-        victims, count = self._xp.empty(len(rows.keys) - unused, np.int64), count_of(rows.keys)
-        most_hot = int(_MOST_HOT * self._capacity)
-        self._kernels.cache_victims(self._heat[:used], self._pins, most_hot, self._clock, victims, count)
-        victims = victims[: int(count[0])]
-        slots = self._xp.concatenate([self._xp.arange(used, used + unused), victims])
-        changed = self._rows_in(victims[self._dirty[victims]])
-        self._write_down(Rows.join([changed, rows.take(slice(len(slots), None))]) if dirty else changed)
-        # Nothing fails from here on.
-        if used > len(self._index):  # a gap's old key may have another slot by now
-            victims = victims[self._index.find(self._keys[victims]) == victims]
-        self._index.erase(self._keys[victims])
-        self._used += unused
-        self._index.assign(rows.keys[: len(slots)], slots, reserved=True)
-        self._keys[slots], self._heat[slots] = rows.keys[: len(slots)], 0
-        self._write(rows, slots, dirty)
-        self._evictions += len(victims)
-        return slots
-
-    def _rows_in(self, slots: Array) -> Rows:
-        return Rows(self._keys, self._values, self._usage).take(slots)
+    def _store(self, rows: Rows, sources: Array, probe: Probe, most_absent: int | None, salt: int | None) -> int:
+        """Write changed rows. Those that get no slot go down. Returns the probe's count of new rows."""
+        kernels, slots, new_rows = self._kernels, self._slots, 0
+        if most_absent is None:
+            (tally,) = kernels.download_all(probe.tally)
+            most_absent, new_rows = int(tally[tallies.ABSENT]), int(tally[tallies.NEW_ROWS])
+        if most_absent:
+            plan = slots.plan(rows.keys, probe, most_absent, salt)
+            leaving, new_rows = plan.changed, plan.counts[tallies.NEW_ROWS]
+            if plan.placed < plan.counts[tallies.ABSENT]:
+                rest = plan.places[plan.placed : plan.counts[tallies.ABSENT]]
+                at = sources[rest]
+                unplaced = kernels.download_all(rows.keys[rest], rows.values[at], rows.usage[at])
+                leaving = Rows.join([leaving, Rows(*unplaced)])
+            self._write_down(leaving)
+            if plan.placed:
+                slots.install(rows.keys, probe, plan, first_heat=1)
+            self._evictions += plan.counts[tallies.EVICTED]
+        kernels.cache_copy((rows.values, rows.usage), sources, slots.rows, probe.slots, probe.counted(tallies.KEYS))
+        slots.mark_changed(probe.slots)
+        return new_rows
 
     def _write_down(self, rows: Rows) -> None:
         if len(rows.keys):
-            rows = rows.moved(self._kernels.download)
             self._lower.put(rows)
-            for overtaken in self._watchers.values():
-                overtaken.append(rows.keys)
+            for watcher in self._watchers:
+                watcher.overtaken.append(rows.keys)
 
     def erase(self, keys: np.ndarray) -> np.ndarray:
         """Drop rows without writing them down, and say which keys had one. No read may be in flight."""
         with self._turn():
-            slots = self._index.erase(self._kernels.upload(keys))
-            gaps = slots[slots >= 0]
-            self._clock[codes.HOT_ROWS] -= (self._heat[gaps] >= codes.HOT).sum()
-            self._heat[gaps], self._dirty[gaps] = 0, False
-            return self._kernels.download(slots >= 0).copy()
+            found: np.ndarray = self._kernels.download(self._slots.erase(self._kernels.upload(keys)))
+            self._postponed = None
+            return found.copy()
 
     def flush(self) -> None:
         """Write every changed row down, and keep it here too."""
+        self._admit_postponed()  # or it would watch every key go by
         with self._turn():
-            for start in range(0, self._used, self.layout.batch_rows):
-                slots = start + self._xp.flatnonzero(
-                    self._dirty[start : min(start + self.layout.batch_rows, self._used)]
-                )
-                self._write_down(self._rows_in(slots))
-                self._dirty[slots] = False
+            for start in range(0, self._slots.used, self.layout.batch_rows):
+                slots, rows = self._slots.changed_among(start, start + self.layout.batch_rows)
+                self._write_down(rows)
+                self._slots.mark_clean(slots)
 
     def stats(self) -> dict[str, Any]:
-        rows = len(self._index)
-        counts = self._hits, self._misses, self._evictions
-        more = {"prefetched": self._prefetched, "capacity_rows": self._capacity, "budget_bytes": self._budget}
-        index_bytes = self._index.nbytes + (0 if self._history is None else self._history.nbytes)
-        return tier_stats(self._name, rows, self._used * self._row_bytes, index_bytes, *counts, **more)
+        slots, counts = self._slots, (self._hits, self._misses, self._evictions)
+        more = {"prefetched": self._prefetched, "capacity_rows": slots.capacity, "budget_bytes": self._budget}
+        return tier_stats(self._name, len(slots), slots.nbytes, slots.index_bytes, *counts, **more)

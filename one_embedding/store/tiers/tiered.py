@@ -1,6 +1,5 @@
 """A store made of caches over a backing tier. Kernels work on a copy of a batch's rows, so any batch fits."""
 
-import contextlib
 import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -11,7 +10,7 @@ from ...kernels import backend
 from ...kernels.arrays import Array, fetch, namespace, pinned_empty
 from ..errors import is_disk_full
 from ..protocols import Backing, Located, Tier
-from ..rows import RowLayout, Rows, count_of
+from ..rows import RowLayout, Rows
 from ..segment import Segment
 from ..snapshot import RowSource
 from .background import Background
@@ -48,10 +47,6 @@ class TieredStore:
             caches.append(lower)
         self._backing, self._caches, self._device, self._kernels = backing, caches[::-1], device, backend(device)
 
-    def _aside(self) -> contextlib.AbstractContextManager[None]:
-        """Caches wait for their own kernels at every turn, so they have a stream to themselves."""
-        return self._kernels.aside(self._kernels.mark())
-
     @property
     def layout(self) -> RowLayout:
         return self._backing.layout
@@ -65,35 +60,28 @@ class TieredStore:
 
     def locate(self, keys: Array, count: Array, pin: bool) -> Located:
         self._prefetcher.check()
-        with self._aside():
-            keys = keys[: fetch(count)[0]]
-            found = self._caches[0].get(keys, pin=pin)
-            if self._unwritten is None:
-                return found
-            xp, newer = namespace(keys), self._unwritten.locate(keys, count_of(keys))
-            order = xp.arange(len(keys))
-            self._kernels.copy_rows(newer.values, newer.slots, found.values, order)
-            self._kernels.copy_rows(newer.usage, newer.slots, found.usage, order)
-            return dataclasses.replace(found, slots=xp.where(newer.slots < 0, found.slots, order))
+        found = self._caches[0].get(keys, pin=pin, count=count)
+        if self._unwritten is None:
+            return found
+        xp, newer = namespace(keys), self._unwritten.locate(keys[: len(found.slots)], count)
+        order = xp.arange(len(found.slots))
+        self._kernels.copy_rows(newer.values, newer.slots, found.values, order)
+        self._kernels.copy_rows(newer.usage, newer.slots, found.usage, order)
+        return dataclasses.replace(found, slots=xp.where(newer.slots < 0, found.slots, order))
 
     def claim(self, keys: Array, count: Array, located: Located) -> Located:
         return dataclasses.replace(located, slots=namespace(keys).arange(len(located.slots)))
 
     def commit(self, keys: Array, found: Located, updated: Located, must_succeed: bool) -> None:
-        with self._aside():
-            kept, rows = updated.slots >= 0, Rows(keys[: len(updated.slots)], updated.values, updated.usage)
-            new_rows = int(fetch((kept & (found.slots < 0)).sum()))
-            if not fetch(kept.all()):
-                rows = rows.take(kept)
-            try:
-                self._caches[0].put(rows)
-            except OSError as error:
-                if not must_succeed:
-                    raise
-                unwritten = MemoryRows(self.layout, device=self._device)
-                unwritten.put(rows)
-                self._unwritten, self._unreported = unwritten, None if is_disk_full(error) else error
-        self._rows += new_rows
+        try:
+            self._rows += self._caches[0].update(keys, found, updated)
+        except OSError as error:
+            if not must_succeed:
+                raise
+            kept, unwritten = updated.slots >= 0, MemoryRows(self.layout, device=self._device)
+            unwritten.put(Rows(keys[: len(kept)], updated.values, updated.usage).take(kept))
+            self._rows += int(fetch((kept & (found.slots < 0)).sum()))
+            self._unwritten, self._unreported = unwritten, None if is_disk_full(error) else error
         for pin in found.pins:
             pin.release()
 
@@ -102,8 +90,7 @@ class TieredStore:
         if error is not None:  # a second try might not meet it, as with damage that compaction found
             raise error
         if self._unwritten is not None:
-            with self._aside():
-                self._caches[0].put(self._unwritten.everything())
+            self._caches[0].put(self._unwritten.everything())
             self._unwritten = None
 
     def erase(self, keys: np.ndarray) -> None:
@@ -119,11 +106,10 @@ class TieredStore:
 
     def _erase_above_backing(self, keys: np.ndarray) -> np.ndarray:
         found = np.zeros(len(keys), np.bool_)
-        with self._aside():
-            for cache in self._caches:
-                found |= cache.erase(keys)
-            if self._unwritten is not None:
-                found |= self._unwritten.erase(keys)
+        for cache in self._caches:
+            found |= cache.erase(keys)
+        if self._unwritten is not None:
+            found |= self._unwritten.erase(keys)
         return found
 
     def usages(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -133,19 +119,14 @@ class TieredStore:
     def prefetch(self, keys: Array, count: Array) -> None:
         self._prefetcher.wait(_PREFETCH_BACKLOG)
         self._prefetcher.check()
-        self._prefetcher.submit(self._bring_up, keys, count, self._kernels.mark())
-
-    def _bring_up(self, keys: Array, count: Array, ready: object) -> None:
-        with self._kernels.aside(ready):
-            self._caches[0].prefetch(keys[: fetch(count)[0]])
+        self._prefetcher.submit(self._caches[0].prefetch, keys, count, self._kernels.mark())
 
     def _flush(self) -> None:
         self._prefetcher.wait()
         self._prefetcher.check()
         self.catch_up()
-        with self._aside():
-            for cache in self._caches:
-                cache.flush()
+        for cache in self._caches:
+            cache.flush()
 
     def widen(self, layout: RowLayout, tail: Array) -> None:
         self._flush()
@@ -170,6 +151,9 @@ class TieredStore:
 
     def close(self) -> None:
         self._prefetcher.close()
-        self._caches.clear()
-        self._unwritten = None
-        self._backing.close()
+        try:
+            self._kernels.settle()
+        finally:
+            self._caches.clear()
+            self._unwritten = None
+            self._backing.close()
