@@ -8,7 +8,7 @@ ADAM = 3  # first moment, second moment
 AMSGRAD = 4  # first moment, second moment, largest second moment
 FTRL = 5  # sum of squares, z
 SMART_DECAY_ADAM = 6  # first moment, second moment
-ROW_WISE_ADAGRAD = -1  # one mean of squares for the row. No rule of the kernels: `scale_by_row`, and then SGD
+ROW_WISE_ADAGRAD = -1  # one mean of squares for the row. For table rows only
 
 # Positions in an update's float64 `settings` array.
 RATE = 0

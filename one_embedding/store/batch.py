@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..kernels import kernels_for
+from ..kernels import determinism, kernels_for
 from ..kernels.arrays import Array, defer_fault, namespace
 from .protocols import Located
 from .spec import TableSpec
@@ -22,9 +22,10 @@ class KeyBatch:
     count: Array
     inverse: Array  # each id's place in `keys`, or -1 for padding
     tables: Array  # each key's lowest table; empty where all tables initialise alike
+    runs: tuple[Array, Array] | None = None  # `Gradient.runs` in any order, where deduplication gave them for nothing
 
     @classmethod
-    def of_ids(cls, spec: TableSpec, ids: Array, table_ids: Array | None) -> "KeyBatch":
+    def of_ids(cls, spec: TableSpec, ids: Array, table_ids: Array | None, for_update: bool = False) -> "KeyBatch":
         """Check and deduplicate flat int64 ids, along which `table_ids`, by default all tables in turn, repeats."""
         if len(ids) > MAX_IDS:
             raise ValueError(f"A lookup takes at most {MAX_IDS:,} ids, but got {len(ids):,}. Use smaller batches.")
@@ -34,13 +35,13 @@ class KeyBatch:
             np.arange(spec.num_tables) if table_ids is None else table_ids,
         )
         if table_ids is None and not per_table:
-            return cls._deduplicated(ids, tables, padding, per_table, spec.tables_differ)
+            return cls._deduplicated(ids, tables, padding, per_table, spec.tables_differ, for_update)
         kernels, xp = kernels_for(ids), namespace(ids)
         fault = kernels.empty((2,), np.int64)
         kernels.check_ids(ids, tables, spec.num_tables, padding, per_table, fault)
         if xp is np and fault[0]:
             raise spec.explain_fault(*fault)
-        batch = cls._deduplicated(ids, tables, padding, per_table, spec.tables_differ)
+        batch = cls._deduplicated(ids, tables, padding, per_table, spec.tables_differ, for_update)
         if xp is np:
             return batch
         # Looking at a device's verdict would wait for it. So a bad batch is emptied there, and reported later.
@@ -54,7 +55,8 @@ class KeyBatch:
 
     def unless_faulty(self, sound: Array) -> "KeyBatch":
         """Return the batch, emptied on its device unless `sound` is true there."""
-        return KeyBatch(self.keys, self.count * sound, namespace(sound).where(sound, self.inverse, -1), self.tables)
+        inverse = namespace(sound).where(sound, self.inverse, -1)
+        return KeyBatch(self.keys, self.count * sound, inverse, self.tables, self.runs)
 
     def for_each_id(self, of_keys: Array) -> Array:
         """Spread one flag for each key over the ids. Padding gets False."""
@@ -83,7 +85,7 @@ class KeyBatch:
 
     @classmethod
     def _deduplicated(
-        cls, ids: Array, table_ids: Array, padding: Array, per_table: bool, with_tables: bool
+        cls, ids: Array, table_ids: Array, padding: Array, per_table: bool, with_tables: bool, for_update: bool = False
     ) -> "KeyBatch":
         kernels = kernels_for(ids)
         keys, count, inverse = (
@@ -91,24 +93,24 @@ class KeyBatch:
             kernels.empty((1,), np.int64),
             kernels.empty(ids.shape, np.int32),
         )
-        kernels.deduplicate(ids, table_ids, padding, per_table, keys, count, inverse)
+        runs = kernels.deduplicate(ids, table_ids, padding, per_table, keys, count, inverse, for_update)
         tables = _NO_TABLES
         if with_tables:
             tables = kernels.empty(ids.shape, np.uint8)
             kernels.lowest_tables(inverse, table_ids, count, tables)
-        return cls(keys, count, inverse, tables)
+        return cls(keys, count, inverse, tables, runs)
 
     def read(self, spec: TableSpec, located: Located) -> Array:
         """Return each id's weights, or its initial values if it has no row."""
         kernels = kernels_for(self.keys)
         out = kernels.empty((len(self.inverse), spec.dim), np.float32)
+        if spec.row_dtype == "float32":
+            spec.read_rows(self.keys, self.count, self.tables, located.slots, located.values, self.inverse, out)
+            return out
         fresh = kernels.empty((len(kernels.used(located.slots, self.count)), spec.dim), np.float32)
         spec.write_initial_rows(self.keys, self.count, self.tables, located.slots, _NO_STATE, NOTHING, fresh)
-        slots = located.slots
-        if spec.row_dtype != "float32":
-            kernels.unpack_rows(located.values, self.in_use(slots), spec.dim, spec.row_dtype == "bfloat16", fresh)
-            slots = namespace(slots).full(len(fresh), -1, np.int64)
-        kernels.gather(located.values, slots, fresh, self.inverse, out)
+        kernels.unpack_rows(located.values, self.in_use(located.slots), spec.dim, spec.row_dtype == "bfloat16", fresh)
+        kernels.gather(located.values, namespace(fresh).full(len(fresh), -1, np.int64), fresh, self.inverse, out)
         return out
 
     @classmethod
@@ -144,7 +146,7 @@ class Gradient:
             return self
         kernels = kernels_for(self.values)
         sums = kernels.empty((len(kernels.used(self.batch.keys, self.batch.count)), self.values.shape[1]), np.float32)
-        kernels.reduce_gradients(self.values, self.batch.inverse, self.batch.count, sums)
+        kernels.reduce_gradients(self.values, self.batch.inverse, self.batch.count, sums, self._ready_runs())
         return Gradient(self.batch, sums, is_summed=True)
 
     def without_garbage(self) -> "Gradient":
@@ -163,6 +165,11 @@ class Gradient:
         kernels, size = kernels_for(self.values), len(self.values)
         if self.is_summed:
             return _NO_RUNS, _NO_RUNS
+        if ready := self._ready_runs():
+            return ready
         starts, positions = kernels.empty((size + 2,), np.int32), kernels.empty((size,), np.int32)
         kernels.group_positions(self.batch.inverse, self.batch.count, starts, positions)
         return starts, positions
+
+    def _ready_runs(self) -> tuple[Array, Array] | None:
+        return None if determinism.are_deterministic_algorithms_enabled() else self.batch.runs

@@ -72,6 +72,12 @@ class KeyIndex:
         self._kernels.index_find(self._entries, keys, count_of(keys) if count is None else count, values)
         return values
 
+    def locate(self, keys: Array, count: Array, tally: Array) -> Array:
+        """`find`, which also adds the number of keys, and of those found, to `tally`."""
+        values = self._kernels.empty(keys.shape, np.int64)
+        self._kernels.index_locate(self._entries, keys, count, values, tally)
+        return values
+
     def claim(self, keys: Array, count: Array, found: Array | None, slot_keys: Array, most: int | None = None) -> Array:
         """Number the new keys consecutively, and note each new slot's key. The caller made room for the `most`."""
         slots = self._kernels.empty((keys if found is None else found).shape, np.int64)

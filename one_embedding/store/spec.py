@@ -60,3 +60,9 @@ class TableSpec:
     ) -> None:
         """Run the `initial_values` kernel with this table's seed and initializers."""
         kernels_for(out).initial_values(keys, count, tables, found, self.seed, *self._descriptions, state, targets, out)
+
+    def read_rows(
+        self, keys: Array, count: Array, tables: Array, slots: Array, values: Array, inverse: Array, out: Array
+    ) -> None:
+        """Run the `read_rows` kernel with this table's seed and initializers."""
+        kernels_for(out).read_rows(keys, count, tables, slots, self.seed, *self._descriptions, values, inverse, out)

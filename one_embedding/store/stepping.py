@@ -47,7 +47,8 @@ class Step(NamedTuple):
         refused: Array | None,
         found: Located,
     ) -> "Step":
-        if rule.code == codes.ROW_WISE_ADAGRAD:  # it writes to the sums, which a failed step must leave alone
+        if rule.code == codes.ROW_WISE_ADAGRAD and namespace(gradient.values) is np:
+            # The CPU's kernel writes to the sums, which a failed step must leave alone.
             gradient = (
                 Gradient(gradient.batch, gradient.values.copy(), True) if gradient.is_summed else gradient.summed()
             )
@@ -104,17 +105,13 @@ class Step(NamedTuple):
         return dataclasses.replace(rows, slots=self._unless_refused(rows.slots, -1))
 
     def _update(self, rows: Located, diverged: Array) -> None:
-        gradient, kernels, rule, settings = self.gradient, kernels_for(rows.values), self.rule, self.settings
+        gradient, kernels = self.gradient, kernels_for(rows.values)
         batch, known = gradient.batch, self._unless_refused(self.found.slots, 0)
         self.spec.write_initial_rows(
             batch.keys, batch.count, batch.tables, known, self.first_state, rows.slots, rows.values
         )
-        if rule == codes.ROW_WISE_ADAGRAD:
-            kernels.scale_by_row(settings, gradient.values, batch.count, rows.slots, rows.values, diverged)
-            rule, settings = codes.SGD, settings.copy()
-            settings[[codes.GRADIENT_SCALE, codes.WEIGHT_DECAY]] = 1, 0
         kernels.update_rows(
-            rule, settings, np.array([self.number]), gradient.values, *self.runs, batch.count,
+            self.rule, self.settings, self.number, gradient.values, *self.runs, batch.count,
             rows.slots, rows.values, rows.usage, diverged,
         )  # fmt: skip
 

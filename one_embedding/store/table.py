@@ -105,7 +105,7 @@ class Table:
         self, ids: Array, table_ids: Array | None, for_update: bool, sound: Array | None = None, by_key: bool = False
     ) -> tuple[Array, Lookup]:
         """Return each id's weights, or its initial values. `ids` is flat int64, and `table_ids` repeats along it."""
-        batch = KeyBatch.of_ids(self.spec, ids, table_ids)
+        batch = KeyBatch.of_ids(self.spec, ids, table_ids, for_update)
         batch = batch if sound is None else batch.unless_faulty(sound)
         if not by_key:
             return self._read(batch, for_update)
@@ -165,6 +165,11 @@ class Table:
             self._lookup = None if self._gradients else lookup
             self._uncounted.append(lookup.batch)
             self._gradients.append(gradient.summed() if borrowed or self._gradients else gradient)
+
+    def copy_gradients(self) -> None:
+        """Sum the waiting gradients into memory of the table's own, so that their `values` may be overwritten."""
+        with self.lock:
+            self._gradients = [gradient.summed() for gradient in self._gradients]
 
     def _check_device(self, gradient: Array) -> None:
         if device_type(gradient) != self.device:

@@ -7,7 +7,7 @@ import pytest
 from cupy.cuda import compiler, nvrtc
 
 from one_embedding.kernels import backend, codes
-from one_embedding.kernels.cuda import launch, update
+from one_embedding.kernels.cuda import launch, tables, update
 from one_embedding.kernels.cuda.launch import Variant, source_of
 
 from .emulation.kernels import CUPY_OPTIONS
@@ -16,6 +16,7 @@ FILES = sorted(path.name for path in Path(launch.__file__).parent.glob("*.cu"))
 VARIANTS = {
     "bags.cu": [Variant(), Variant(wide=4)],
     "gather.cu": [Variant(), Variant(wide=4)],
+    "initial.cu": [Variant(), Variant(wide=4)],
     "interaction.cu": [Variant(), Variant("double")],
     "linear.cu": [Variant(), Variant(wide=4), Variant("double"), Variant("double", 2)],
     "update.cu": [Variant(), *(Variant(wide=4, rule=rule) for rule in range(7))],
@@ -52,7 +53,7 @@ def test_nvrtc_compiles_each_file_without_warnings_or_spills(file, architecture)
         assert nvrtc.getProgramLog(program.ptr).strip("\0\n ") == ""
 
 
-@pytest.mark.parametrize("file", ["gather.cu", "update.cu", "index.cu"])
+@pytest.mark.parametrize("file", ["gather.cu", "initial.cu", "update.cu", "index.cu"])
 def test_rows_and_entries_move_sixteen_bytes_at_a_time(file):
     options = (*Variant(wide=4).options, *CUPY_OPTIONS, "-arch=compute_90")
     ptx, _ = compiler._NVRTCProgram(source_of(file), file, method="ptx").compile(options)
@@ -64,6 +65,8 @@ def test_both_languages_have_the_same_codes():
     assert len(declared) > 30
     assert declared == {name: str(getattr(codes, name)) for name in declared}
     assert f"const int TILE = {update._TILE};" in source_of("update.cu")
+    assert f"const int CHUNK = {tables._CHUNK};" in source_of("dedup.cu")
+    assert f"const int THREADS = {launch.BLOCK}," in source_of("dedup.cu")
 
 
 def test_both_back_ends_offer_the_same_calls():

@@ -111,6 +111,24 @@ def test_rows_in_every_batch_follow_a_dense_parameter(name, options, make_table,
     assert_equal(read(table, EDGE_KEYS), dense.numpy())
 
 
+@pytest.mark.parametrize("deterministic", [False, True])
+@pytest.mark.parametrize("dim", [1, 3, 16, 128, 150])
+def test_row_wise_adagrad_follows_its_formula_at_any_width(dim, deterministic, make_table, rng):
+    flow.use_deterministic_algorithms(deterministic)
+    table = make_table(dim)
+    optimizer = oe.RowWiseAdagrad(table.parameters(), lr=0.1, weight_decay=0.2, lr_decay=0.5, eps=0.01)
+    weights, state = np.float64(read(table, range(9))), np.zeros((9, 1))
+    for number in range(2):
+        keys, gradient, sums = np.r_[0:9, rng.zipf(2, 300) % 9], rng.standard_normal((309, dim)), 0.2 * weights
+        step(table, optimizer, keys, gradient)
+        np.add.at(sums, keys, gradient)
+        state += np.square(sums).mean(1, keepdims=True)
+        weights -= 0.1 / (1 + 0.5 * number) * sums / (np.sqrt(state) + 0.01)
+    rows = contents(table)
+    assert_close(rows.values, np.hstack([weights, state]))
+    assert rows.usage.tolist() == [[2, 2]] * 9
+
+
 def test_several_lookups_make_one_update(make_table):
     split, joined = make_table(), make_table()
     split(ids([1, 2])).sum().backward()

@@ -111,6 +111,20 @@ def test_positions_are_grouped_by_key_in_batch_order(kernels, rng):
     assert_equal(positions[: starts[found]], np.argsort(inverse, kind="stable")[(inverse < 0).sum() :])
 
 
+@pytest.mark.cuda
+@pytest.mark.parametrize("size", [1, 1024, 6000, 270_000])  # the last has more chunks than a block has threads
+def test_a_gpu_groups_positions_while_it_deduplicates(size, cuda, rng):
+    flow.use_deterministic_algorithms(False)
+    kernels, ids = backend("cuda"), rng.zipf(1.3, size)
+    keys, count, inverse = (kernels.empty((n,), kind) for n, kind in ((size, "i8"), (1, "i8"), (size, "i4")))
+    runs = kernels.deduplicate(kernels.upload(ids), np.array([0]), np.array([2]), False, keys, count, inverse, True)
+    keys, (found,), inverse, starts, positions = map(fetch, (keys, count, inverse, *runs))
+    assert keys[:found].tolist() == list(dict.fromkeys(ids[ids != 2].tolist()))
+    assert_equal(starts[: found + 1], np.r_[0, np.bincount(inverse[inverse >= 0]).cumsum()])
+    assert_equal(np.sort(positions[: starts[found]]), np.flatnonzero(ids != 2))
+    assert_equal(ids[positions[: starts[found]]], np.repeat(keys[:found], np.diff(starts[: found + 1])))
+
+
 def test_found_keys_are_counted(kernels, rng):
     slots, tally = rng.integers(-1, 2, 5000), kernels.upload(np.array([1, 1]))
     kernels.count_found(kernels.upload(slots), kernels.upload(np.array([4000])), tally)

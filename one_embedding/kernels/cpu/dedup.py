@@ -125,9 +125,13 @@ def _prefix_tables(ids: Array, table_ids: Array, out: Array) -> None:
 
 
 def deduplicate(
-    ids: Array, table_ids: Array, padding: Array, per_table: bool, keys: Array, count: Array, inverse: Array
-) -> None:
-    """Write the distinct keys in order of first appearance, and each position's key number (-1 for padding)."""
+    ids: Array, table_ids: Array, padding: Array, per_table: bool, keys: Array, count: Array, inverse: Array,
+    for_update: bool = False,
+) -> None:  # fmt: skip
+    """Write the distinct keys in order of first appearance, and each position's key number (-1 for padding).
+
+    `for_update` lets a GPU return the results of `group_positions` too, in any order, since they cost it no launch.
+    """
     source = ids
     if per_table and len(ids):
         source = empty(ids.shape, np.int64)

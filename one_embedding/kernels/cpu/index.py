@@ -22,6 +22,7 @@ __all__ = [
     "index_claim",
     "index_erase",
     "index_find",
+    "index_locate",
     "index_scan",
     "new_index",
 ]
@@ -157,3 +158,9 @@ def count_found(slots: Array, count: Array, tally: Array) -> None:
         found += slots[i] >= 0
     tally[0] += count[0]
     tally[1] += found
+
+
+def index_locate(index: GrowingArray, keys: Array, count: Array, values: Array, tally: Array) -> None:
+    """`index_find`, and then `count_found`."""
+    index_find(index, keys, count, values)
+    count_found(values, count, tally)

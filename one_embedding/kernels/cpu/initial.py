@@ -7,11 +7,14 @@ import numpy as np
 from .. import codes
 from ..arrays import Array
 from ..threads import parallel
+from .gather import gather
 from .hashing import GOLDEN_RATIO, mix, u64
 from .jit import helper, kernel
+from .memory import empty
 
-__all__ = ["initial_values"]
+__all__ = ["initial_values", "read_rows"]
 
+_NO_STATE, _NO_TARGETS = np.empty(0, np.float32), np.empty(0, np.int64)
 _DRAW_BYTES = 16  # the memory traffic that takes as long as drawing one value
 
 # Peter Acklam's rational approximation of the normal quantile, good to 1.2e-9: far below float32's rounding.
@@ -122,3 +125,13 @@ def initial_values(
     if new := _count_negative(found, size):
         arguments = keys, tables, found, u64(seed % 2**64), initializers, bounds, state, targets, out
         parallel(_initial_values, size, _DRAW_BYTES * out.shape[1] * new // size, *arguments)
+
+
+def read_rows(
+    keys: Array, count: Array, tables: Array, slots: Array, seed: int, initializers: Array, bounds: Array,
+    values: Array, inverse: Array, out: Array,
+) -> None:  # fmt: skip
+    """`gather`, with their `initial_values` for the keys that have no slot."""
+    fresh = empty((int(count[0]), out.shape[1]), np.float32)
+    initial_values(keys, count, tables, slots, seed, initializers, bounds, _NO_STATE, _NO_TARGETS, fresh)
+    gather(values, slots, fresh, inverse, out)

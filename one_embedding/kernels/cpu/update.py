@@ -15,7 +15,7 @@ from .jit import helper, kernel, peek, prefetch, prefetch_span, summing_kernel
 from .lanes import LANES, has_nan, load, store, where_less, zeros
 from .rules import apply_rule, coefficients
 
-__all__ = ["reduce_bag_gradients", "reduce_gradients", "scale_by_row", "update_dense", "update_rows"]
+__all__ = ["reduce_bag_gradients", "reduce_gradients", "update_dense", "update_rows"]
 
 _ROWS_AHEAD = 32
 _POSITIONS_AHEAD = 48
@@ -99,8 +99,11 @@ def reduce_bag_gradients(gradients: Array, offsets: Array, scales: Array, invers
     run_ranges(reduce, list(itertools.pairwise(range(parts + 1))))
 
 
-def reduce_gradients(gradients: Array, inverse: Array, count: Array, out: Array) -> None:
-    """Set `out[k]` to the sum of the gradients whose `inverse` is k. Keys are numbered in order of first appearance."""
+def reduce_gradients(gradients: Array, inverse: Array, count: Array, out: Array, runs: None = None) -> None:
+    """Set `out[k]` to the sum of the gradients whose `inverse` is k. Keys are numbered in order of first appearance.
+
+    `runs` is what `deduplicate` returned.
+    """
     reduce_bag_gradients(gradients, _NO_BAGS, _NO_SCALES, inverse, out)
 
 
@@ -149,7 +152,7 @@ def _update_rows(
 def update_rows(
     rule: int,
     settings: Array,
-    step: Array,
+    step: int,
     gradients: Array,
     starts: Array,
     positions: Array,
@@ -162,13 +165,18 @@ def update_rows(
     """Apply the sum of `gradients[positions[starts[k]:starts[k + 1]]]` to row `slots[k]`, if any, in one pass.
 
     With no `starts`, key k's sum is `gradients[k]`. Sets `diverged` on a non-finite result.
+    On the CPU, row-wise Adagrad needs such sums, and overwrites them.
     """
     dim = gradients.shape[1]
+    if rule == codes.ROW_WISE_ADAGRAD:
+        parallel(_scale_by_row, int(count[0]), 16 * dim, settings, gradients, slots, values, diverged)
+        rule, settings = codes.SGD, settings.copy()
+        settings[[codes.GRADIENT_SCALE, codes.WEIGHT_DECAY]] = 1, 0
 
     def update(start: int, stop: int) -> None:
         total = np.empty(dim + LANES, np.float32)  # padded, so that two threads never share a cache line
         arrays = gradients, starts, positions, slots, values, usage, total, diverged
-        _update_rows(start, stop, rule, settings, int(step[0]), *arrays)
+        _update_rows(start, stop, rule, settings, step, *arrays)
 
     width = values.shape[1]
     run_ranges(update, _even_ranges(starts, count, width) if len(starts) else split(int(count[0]), 16 * width))
@@ -178,6 +186,7 @@ def update_rows(
 def _scale_by_row(
     start: int, stop: int, settings: Array, gradients: Array, slots: Array, values: Array, diverged: Array
 ) -> None:
+    """Row-wise Adagrad's part: add each summed gradient's mean square to its row's state, and divide by the root."""
     dim, scale, decay = (
         gradients.shape[1],
         np.float32(settings[codes.GRADIENT_SCALE]),
@@ -198,11 +207,6 @@ def _scale_by_row(
                 divisor = np.float32(np.inf)
             for i in range(dim):
                 g[i] /= divisor
-
-
-def scale_by_row(settings: Array, gradients: Array, count: Array, slots: Array, values: Array, diverged: Array) -> None:
-    """Row-wise Adagrad's part: add each summed gradient's mean square to its row's state, and divide by the root."""
-    parallel(_scale_by_row, int(count[0]), 16 * gradients.shape[1], settings, gradients, slots, values, diverged)
 
 
 @kernel

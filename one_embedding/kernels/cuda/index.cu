@@ -84,15 +84,31 @@ extern "C" __global__ void index_scan(const Entry* entries, i64 size, i64* keys,
   }
 }
 
-// Adds the number of keys, and of those found, to `tally`. Each block adds up its own first.
-extern "C" __global__ void count_found(const i64* slots, const i64* count, i64* tally) {
+// Adds the number of keys, and every thread's number of those found, to `tally`. Each block adds up its own first.
+__device__ inline void add_to_tally(i64 keys, u32 found, i64* tally) {
   __shared__ u32 in_block;
   if (threadIdx.x == 0) in_block = 0;
   __syncthreads();
-  u32 found = 0;
-  FOR_EACH(i, *count) found += slots[i] >= 0;
   if (found) atomicAdd(&in_block, found);
   __syncthreads();
   if (threadIdx.x == 0 && in_block) fetch_add(&tally[1], in_block);
-  if (thread_number() == 0) tally[0] += *count;
+  if (thread_number() == 0) tally[0] += keys;
+}
+
+extern "C" __global__ void count_found(const i64* slots, const i64* count, i64* tally) {
+  u32 found = 0;
+  FOR_EACH(i, *count) found += slots[i] >= 0;
+  add_to_tally(*count, found, tally);
+}
+
+// `index_find` and `count_found` in one launch.
+extern "C" __global__ void index_locate(const Entry* entries, i64 capacity, const i64* keys, const i64* count,
+                                        i64* values, i64* tally) {
+  i64 place;
+  u32 found = 0;
+  FOR_EACH(i, *count) {
+    const i64 value = values[i] = find(entries, capacity, keys[i], place);
+    found += value >= 0;
+  }
+  add_to_tally(*count, found, tally);
 }

@@ -45,8 +45,8 @@ __device__ inline Coefficients coefficients(const double* settings, i64 step, i6
 
 __device__ inline real raised(real base, real exponent) { return exponent == 0.5f ? sqrt(base) : pow(base, exponent); }
 
-// CuPy compiles with -ftz=true, so the square of a gradient below 1e-19 is zero. A rule with no epsilon then has nothing
-// to divide by, and leaves the weight where it is.
+// CuPy compiles with -ftz=true, so the square of a gradient below 1e-19 is zero. A rule with no epsilon then has
+// nothing to divide by, and leaves the weight where it is.
 __device__ inline real quotient(real top, real divisor) { return divisor == 0 ? 0 : top / divisor; }
 
 __device__ inline void update(const Coefficients& c, real g, real& w, real& first, real& second, real& third) {

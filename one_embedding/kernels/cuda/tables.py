@@ -4,7 +4,7 @@ import numpy as np
 
 from .. import determinism
 from ..arrays import Array, cupy
-from .launch import PLAIN, Variant, kernel, or_null
+from .launch import BLOCK, PLAIN, Variant, kernel, or_null
 from .memory import GrowingArray, constant, empty
 
 __all__ = [
@@ -21,14 +21,16 @@ __all__ = [
     "index_claim",
     "index_erase",
     "index_find",
+    "index_locate",
     "index_scan",
     "initial_values",
     "lowest_tables",
     "new_index",
+    "read_rows",
 ]
 
 ERASING_LEAVES_MARKS = True
-_NO_POSITION = 2**32 - 1
+_CHUNK = 1024  # `CHUNK` in dedup.cu
 
 
 def new_index(capacity: int) -> GrowingArray:
@@ -41,6 +43,10 @@ def _on_index(name: str, index: GrowingArray, threads: int, *args: Array) -> Non
 
 def index_find(index: GrowingArray, keys: Array, count: Array, values: Array) -> None:
     _on_index("index_find", index, len(keys), keys, count, values)
+
+
+def index_locate(index: GrowingArray, keys: Array, count: Array, values: Array, tally: Array) -> None:
+    _on_index("index_locate", index, len(keys), keys, count, values, tally)
 
 
 def index_claim(
@@ -80,17 +86,27 @@ def check_ids(ids: Array, table_ids: Array, num_tables: int, padding: Array, per
 
 
 def deduplicate(
-    ids: Array, table_ids: Array, padding: Array, per_table: bool, keys: Array, count: Array, inverse: Array
-) -> None:
+    ids: Array, table_ids: Array, padding: Array, per_table: bool, keys: Array, count: Array, inverse: Array,
+    for_update: bool = False,
+) -> tuple[Array, Array] | None:  # fmt: skip
     size, batch = len(ids), _batch(ids, table_ids, padding, per_table)
     if not size:
         count.fill(0)
-        return
-    seen = cupy().full(2 * size, _NO_POSITION, np.uint32)
-    firsts, marks = empty((size,), np.uint32), empty((size,), np.int32)
-    kernel("dedup.cu", "find_firsts")(size, *batch, seen, len(seen), firsts)
-    kernel("dedup.cu", "mark_firsts")(size, seen, size, firsts, marks)
-    kernel("dedup.cu", "number_keys")(size, *batch, firsts, marks.cumsum(dtype=np.int32), keys, count, inverse)
+        return None
+    groups = for_update and not determinism.are_deterministic_algorithms_enabled()
+    capacity, chunks = 2 * size, -(-size // _CHUNK)
+    zeros = cupy().zeros(capacity * (2 if groups else 1) + 1, np.uint32)  # three arrays, cleared at once
+    seen, lengths, blocks_done = zeros[:capacity], or_null(zeros[capacity:-1]), zeros[-1:]
+    firsts, tallies = empty((size,), np.uint32), (empty((size,), np.int64), empty((chunks,), np.int64))
+    ranks = starts = positions = None
+    if groups:
+        ranks, starts, positions = empty((size,), np.uint32), empty((size + 2,), np.int32), empty((size,), np.int32)
+    kernel("dedup.cu", "find_firsts")(size, *batch, seen, capacity, firsts, lengths, ranks)
+    kernel("dedup.cu", "tally_firsts")(
+        chunks * BLOCK, seen, lengths, size, firsts, *tallies, blocks_done, count, starts
+    )
+    kernel("dedup.cu", "number_keys")(size, *batch, firsts, *tallies, keys, inverse, ranks, starts, positions)
+    return (starts, positions) if groups else None
 
 
 def lowest_tables(inverse: Array, table_ids: Array, count: Array, tables: Array) -> None:
@@ -113,16 +129,31 @@ def group_positions(inverse: Array, count: Array, starts: Array, positions: Arra
         kernel("dedup.cu", "place_positions")(size, inverse, size, starts, ranks, positions)
 
 
+def _generator(seed: int, initializers: Array, bounds: Array) -> tuple[Array | int, ...]:
+    signed_seed = (seed + 2**63) % 2**64 - 2**63
+    return signed_seed, constant(initializers), len(initializers), constant(bounds), len(bounds) - 1
+
+
 def initial_values(
     keys: Array, count: Array, tables: Array, found: Array, seed: int, initializers: Array, bounds: Array,
     state: Array, targets: Array, out: Array,
 ) -> None:  # fmt: skip
     shift = min(PLAIN.team(int(bounds[-1])), 3)  # small teams: in a steady step nearly all of them have nothing to do
-    signed_seed = (seed + 2**63) % 2**64 - 2**63
-    described = constant(initializers), len(initializers), constant(bounds), len(bounds) - 1
     kernel("initial.cu", "initial_values")(
-        len(found) << shift, keys, count, or_null(tables), found, signed_seed, *described,
+        len(found) << shift, keys, count, or_null(tables), found, *_generator(seed, initializers, bounds),
         constant(state), len(state), or_null(targets), out, out.shape[1], shift,
+    )  # fmt: skip
+
+
+def read_rows(
+    keys: Array, count: Array, tables: Array, slots: Array, seed: int, initializers: Array, bounds: Array,
+    values: Array, inverse: Array, out: Array,
+) -> None:  # fmt: skip
+    variant = Variant.of(values, out)
+    (size, dim), shift = out.shape, variant.team(out.shape[1])
+    kernel("initial.cu", "read_rows", variant)(
+        size << shift, keys, or_null(tables), slots, *_generator(seed, initializers, bounds),
+        values, values.shape[1], inverse, size, out, dim, shift,
     )  # fmt: skip
 
 

@@ -67,46 +67,83 @@ __device__ inline void stamp(u32* usage, i64 step) {
 // Under SmartDecayAdam a whole team reads a row's last step, so `stamp_rows` writes it in a later launch.
 extern "C" __global__ void update_rows(const real* gradients, const real* tiles, const int* starts,
                                        const int* positions, i64 dim, const i64* count, i64 shift,
-                                       const double* settings, const i64* step, const i64* slots, real* values,
+                                       const double* settings, i64 step, const i64* slots, real* values,
                                        i64 width, u32* usage, bool* diverged) {
   const Runs runs = {gradients, tiles, starts, positions, dim};
-  Coefficients c = coefficients(settings, *step, 0);
+  Coefficients c = coefficients(settings, step, 0);
   bool finite = true;
   FOR_EACH_ROW(key, *count, shift) {
     const i64 slot = slots[key];
     if (slot < 0) continue;
     if (RULE == SMART_DECAY_ADAM) {
-      const i64 idle = *step - 1 - usage[2 * slot + LAST_STEP];
-      c = coefficients(settings, *step, idle > 0 ? idle : 0);
+      const i64 idle = step - 1 - usage[2 * slot + LAST_STEP];
+      c = coefficients(settings, step, idle > 0 ? idle : 0);
     }
     FOR_EACH_COLUMN(column, dim, shift) {
       real* weights = values + slot * width + column;
       finite &= apply_rule(c, runs.sum(key, column), weights, weights + dim, dim);
-      if (RULE != SMART_DECAY_ADAM && column == 0) stamp(usage + 2 * slot, *step);
+      if (RULE != SMART_DECAY_ADAM && column == 0) stamp(usage + 2 * slot, step);
     }
   }
   if (!finite) *diverged = true;
 }
 
-extern "C" __global__ void stamp_rows(const i64* count, const i64* step, const i64* slots, u32* usage) {
+extern "C" __global__ void stamp_rows(const i64* count, i64 step, const i64* slots, u32* usage) {
   FOR_EACH(key, *count) {
-    if (slots[key] >= 0) stamp(usage + 2 * slots[key], *step);
+    if (slots[key] >= 0) stamp(usage + 2 * slots[key], step);
   }
 }
 
-// One thread takes a row, so that its sum has one order.
-extern "C" __global__ void scale_by_row(const double* settings, real* gradients, i64 dim, const i64* count,
-                                        const i64* slots, real* values, i64 width, bool* diverged) {
-  FOR_EACH(key, *count) {
-    if (slots[key] < 0) continue;
-    real *g = gradients + key * dim, *row = values + slots[key] * width, squares = 0;
-    for (i64 i = 0; i < dim; ++i) {
-      g[i] = g[i] * (real)settings[GRADIENT_SCALE] + row[i] * (real)settings[WEIGHT_DECAY];
-      squares += g[i] * g[i];
+// Gives every member of a team the sum of their values, with the same bits. The whole team calls it.
+__device__ inline float team_sum(float value, i64 shift) {
+  const u32 size = 1u << shift, members = 0xFFFFFFFFu >> (32 - size) << (threadIdx.x % 32 & ~(size - 1));
+  for (int apart = size / 2; apart > 0; apart /= 2) value += __shfl_xor_sync(members, value, apart);
+  return value;
+}
+
+const int KEPT = 4;  // the gradients that a thread keeps between its two passes. Those of wider rows are summed twice.
+
+// Row-wise Adagrad, whose state is `row[dim]`. WIDE is 1 and RULE is SGD. Only `dim` decides a row's order of sums.
+extern "C" __global__ void update_row_wise(const real* gradients, const real* tiles, const int* starts,
+                                           const int* positions, i64 dim, const i64* count, i64 shift,
+                                           const double* settings, i64 step, const i64* slots, real* values, i64 width,
+                                           u32* usage, bool* diverged) {
+  const Runs runs = {gradients, tiles, starts, positions, dim};
+  const Coefficients c = coefficients(settings, step, 0);
+  const int size = 1 << shift, member = threadIdx.x & (size - 1);
+  real probe = 0;
+  FOR_EACH_ROW(key, *count, shift) {
+    const i64 slot = slots[key];
+    if (slot < 0) continue;
+    real* row = values + slot * width;
+    const auto gradient = [&](int column) {
+      return runs.sum(key, column).at[0] * c.gradient_scale + row[column] * c.weight_decay;
+    };
+    real kept[KEPT], squares = 0;
+#pragma unroll
+    for (int i = 0; i < KEPT; ++i) {
+      kept[i] = member + i * size < dim ? gradient(member + i * size) : 0;
+      squares += kept[i] * kept[i];
     }
-    row[dim] += squares / dim;
-    if (row[dim] * 0 != 0) *diverged = true;
-    const real divisor = sqrt(row[dim]) + (real)settings[EPSILON];
-    for (i64 i = 0; i < dim; ++i) g[i] = divisor == 0 ? 0 : g[i] / divisor;
+    for (int column = member + KEPT * size; column < dim; column += size) {
+      const real g = gradient(column);
+      squares += g * g;
+    }
+    squares = team_sum(squares, shift);
+
+    real state = 0;  // only the first member touches it, and passes it on
+    if (member == 0) {
+      state = row[dim] += squares / dim;
+      stamp(usage + 2 * slot, step);
+    }
+    const real divisor = sqrt(team_sum(state, shift)) + c.epsilon;
+    const auto move = [&](int column, real g) { probe += (row[column] -= c.rate * quotient(g, divisor)) * 0; };
+#pragma unroll
+    for (int i = 0; i < KEPT; ++i) {
+      if (member + i * size < dim) move(member + i * size, kept[i]);
+    }
+    for (int column = member + KEPT * size; column < dim; column += size) move(column, gradient(column));
+    probe += state * 0;
   }
+  if (probe != 0) *diverged = true;
 }

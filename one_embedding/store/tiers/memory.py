@@ -44,8 +44,7 @@ class MemoryRows:
         return len(self) * sum(column.row_bytes for column in (self._keys, self._values, self._usage))
 
     def locate(self, keys: Array, count: Array, pin: bool = False) -> Located:
-        slots = self._index.find(keys, count)
-        self._kernels.count_found(slots, count, self._tally)
+        slots = self._index.locate(keys, count, self._tally)
         return Located(self._values.array, self._usage.array, slots)
 
     def claim(self, keys: Array, count: Array, located: Located) -> Located:
