@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 import math
 import weakref
 from collections.abc import Callable
@@ -14,6 +15,7 @@ from . import devices, dtypes
 from .grad_mode import enable_grad
 from .graph import Edge, Node, RemovableHandle, Storage, View
 from .layouts import Layout
+from .lending import expect_unannounced_writes
 from .locality import locally, state
 from .rows import TableRows
 
@@ -52,6 +54,16 @@ class TensorBase:
     _rows: TableRows | None = None  # the table that this tensor stands for, if it is a `shadow`
     _layout: Layout | None = None  # if it is a global tensor, of which `_array` is this rank's part
     _replicas: Replicas | None = None  # if it is a parameter of a data-parallel module
+
+    def __init_subclass__(cls) -> None:
+        if (export := vars(cls).get("__dlpack__")) is not None:
+
+            @functools.wraps(export)
+            def noting_export(self: TensorBase, **options: Any) -> Any:
+                expect_unannounced_writes(self._storage)
+                return export(self, **options)
+
+            cls.__dlpack__ = noting_export  # type: ignore[attr-defined]
 
     @property
     def shape(self) -> Size:
@@ -104,6 +116,7 @@ class TensorBase:
             self._requires_grad = bool(wanted)
             if wanted:
                 self._view = None  # a leaf has no history to follow
+                expect_unannounced_writes(self._storage)
 
     @property
     def grad_fn(self) -> Node | None:
@@ -119,6 +132,8 @@ class TensorBase:
     @property
     def grad(self) -> Tensor | None:
         """The gradient that `backward` has added up."""
+        if self._grad is not None:
+            expect_unannounced_writes(self._grad._storage)
         return self._grad
 
     @grad.setter
@@ -132,6 +147,8 @@ class TensorBase:
             )
         if value is None and self._rows is not None:
             self._rows.clear_gradient()
+        if value is not None:
+            expect_unannounced_writes(value._storage)
         self._grad = value
 
     def _zero_grad(self, set_to_none: bool) -> None:
@@ -162,6 +179,7 @@ class TensorBase:
         if self.requires_grad and not value.dtype._has_fractions:
             raise RuntimeError(f"A tensor that requires gradients cannot take {value.dtype} data.")
         self._array, self._storage, self._view = value._array, value._storage, None
+        expect_unannounced_writes(self._storage)
         self._layout = value._layout or (self._layout and self._layout.whole())
 
     def retain_grad(self) -> None:

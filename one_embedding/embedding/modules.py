@@ -10,7 +10,7 @@ from typing import Any, Self, cast
 import numpy as np
 
 from .._tensor import Tensor
-from ..core import dtypes
+from ..core import dtypes, lending
 from ..core.base import wrap
 from ..core.boxing import converted
 from ..core.layouts import WHOLE, Layout
@@ -55,6 +55,25 @@ def _limits(max_rows: int | None, max_age: int | None, policy: str, least: int) 
 
 def _whole(value: Any) -> Any:
     return converted(value, WHOLE) if isinstance(value, Tensor) else value
+
+
+class _ShadowGradient:
+    """A shadow's gradient is always zero. On a GPU one tensor serves every step, which saves a fill and a sum."""
+
+    def __init__(self) -> None:
+        self._kept: Tensor | None = None
+
+    def gradient_for(self, shadow: Tensor) -> Tensor | None:
+        """Return what the backward pass must add to `shadow.grad`, or None if that has been seen to."""
+        array, kept = shadow._array, self._kept
+        is_watched = shadow._hooks or shadow._layout is not None or shadow._replicas is not None
+        if not shadow.is_cuda or is_watched or capture.state.recording is not None:
+            return wrap(namespace(array).zeros(1, array.dtype))
+        if shadow._grad is None:
+            if kept is None or kept._storage.version or not kept.is_cuda or kept.dtype is not shadow.dtype:
+                self._kept = wrap(namespace(array).zeros(1, array.dtype))
+            shadow._grad = self._kept
+        return None
 
 
 class Embedding(Module):
@@ -135,6 +154,7 @@ class Embedding(Module):
         self._table.limits = limits
         self.shadow = Parameter(zeros(1))
         self.shadow._rows = self._table
+        self._zero = _ShadowGradient()
         self._was_ambiguous: Array | None = None  # a GPU's verdict on `table_ids`, which the host has not waited for
 
     @property
@@ -271,7 +291,7 @@ class Embedding(Module):
     def _look_up(
         self, ids: Tensor, table_ids: Tensor | None, sound: Array | None = None, by_key: bool = False
     ) -> tuple[Tensor, Lookup]:
-        table, dim, shadow = self._table, self.embedding_dim, self.shadow
+        table, dim, shadow, zero = self._table, self.embedding_dim, self.shadow, self._zero
         flat, for_update, replayed = (
             self._flat_ids(ids, table_ids),
             needs_grad(shadow),
@@ -288,10 +308,13 @@ class Embedding(Module):
             else:
                 rows = found
 
-        def backward(g: Tensor) -> list[Tensor]:
+        def backward(g: Tensor) -> list[Tensor | None]:
             borrowed, values = replayed or (g._storage.borrowed and g.is_contiguous()), packed(g).reshape(-1, dim)
+            if borrowed and not replayed and lending.can_lend(g._storage):
+                borrowed = False
+                lending.lend(values, table.copy_gradients)
             capture.on_every_replay(lambda: table.add_gradient(lookup, values, borrowed))
-            return [wrap(namespace(values).zeros(1, shadow._array.dtype))]
+            return [zero.gradient_for(shadow)]
 
         capture.on_every_replay(find)
         return record_joint("embedding", rows if by_key else rows.reshape(*ids.shape, dim), [shadow], backward), lookup

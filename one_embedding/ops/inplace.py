@@ -12,6 +12,7 @@ import numpy as np
 from ..core import devices, dtypes
 from ..core.base import TensorBase, wrap
 from ..core.graph import Storage
+from ..core.lending import before_write
 from ..core.recording import needs_grad
 from .boundary import DTypeError, ShapeError, op
 from .common import NUMBERS, Ints, Value, cast_to, checked, counting, shape_of, xp_of
@@ -48,6 +49,7 @@ def _become(target: Tensor, result: Tensor) -> Tensor:
             raise RuntimeError("A part of a complex tensor that requires grad cannot be changed in place.")
         places = view.replay(wrap(counting(owner.numel(), owner).reshape(owner.shape)))._array
         history = replaced(owner.reshape(-1), (Ellipsis,), (places,), result).reshape(owner.shape)
+    before_write(target._array)
     target._array[...] = result._array
     target._storage.version += 1
     if needs_grad(history):
@@ -97,6 +99,7 @@ def setitem(target: Tensor, index: Any, value: Any) -> None:
     if needs_grad(target) or needs_grad(value):
         _become(target, replaced(target, basic, picks, value))
     else:
+        before_write(target._array)
         assign(target._array, basic, picks, value._array if isinstance(value, TensorBase) else value)
         target._storage.version += 1
 

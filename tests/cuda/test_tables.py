@@ -8,6 +8,7 @@ from tests.support import (
     assert_close,
     assert_equal,
     assert_same_rows,
+    by_name,
     contents,
     floats,
     ids,
@@ -171,3 +172,24 @@ def test_loading_and_widening_keep_to_a_true_capacity(make_table):
     table.erase(ids(range(100)))
     step(table, flow.optim.Adam(table.parameters()), [200])
     assert array_sizes(table)[0] == [300] * 3
+
+
+@emulated_only
+@pytest.mark.parametrize("name", ["optim.SGD", "optim.Adam", "one_embedding.RowWiseAdagrad"])
+@pytest.mark.parametrize(("capacity", "most"), [(1000, 12), (6000, 10)], ids=["little room", "much room"])
+def test_a_steady_lookup_step_queues_little(name, capacity, most, make_table, rng):
+    """Where room is short, a copy and an event tell the host how many rows there are."""
+    flow.use_deterministic_algorithms(False)
+    table = make_table(8, store=with_capacity(capacity))
+    optimizer, gradient = by_name(name)(table.parameters()), floats(rng.random((200, 8)))
+    for number in range(9):
+        keys, before = ids(rng.integers(0, 150, 200)), streams.waits.count
+        with streams.counting() as queued:
+            table(keys).backward(gradient)
+            optimizer.step()
+            if number % 2:
+                optimizer.zero_grad(set_to_none=True)
+        if number > 0:
+            assert queued.total() <= most, queued
+            assert "reduce_gradients" not in queued
+            assert streams.waits.count == before
