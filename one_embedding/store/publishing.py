@@ -21,7 +21,7 @@ from .progress import Progress, counted
 from .recasting import recast
 from .rows import Rows
 from .snapshot import RowSource, Snapshot
-from .staging import being_written, staged
+from .staging import being_written, clear_stage, staged
 
 _MOST_OVERLAY = 0.25  # of the first file's size. Past that, a delta has all rows written anew
 _SHARED = ("kind", "encoding", "dim", "key_space")
@@ -71,6 +71,7 @@ def folder_to_write(out: Path, check: Callable[[], None]) -> Iterator[Path]:
     """
     if out.is_dir():
         with locked(out, being_written(out)):
+            clear_stage(out)
             published.settle(out)
             check()
             yield out

@@ -30,25 +30,44 @@ def staged(target: Path, check: Callable[[], None] = lambda: None) -> Iterator[P
         raise FileExistsError(f"{target} is not a regular file or a folder, so it cannot be replaced.")
     if target.is_mount() or (target.is_dir() and target.samefile(".")):
         raise FileExistsError(f"{target} is in use as a mount point or working folder. Name a new folder inside it.")
-    stage = target.with_name(f".{target.name}.partial")
+    with _stage_for(target) as (draft, displaced):
+        check()
+        draft.parent.mkdir()
+        yield draft
+        for path in [*draft.rglob("*"), draft]:
+            sync(path)
+        check()
+        _replace(draft, displaced, target)
+        sync(target.parent)
+
+
+def _stage_of(target: Path) -> Path:
+    return target.with_name(f".{target.name}.partial")
+
+
+@contextlib.contextmanager
+def _stage_for(target: Path) -> Iterator[tuple[Path, Path]]:
+    """Hold a clean folder beside `target`. Yield the paths in it for the draft, and for what that displaces."""
+    stage = _stage_of(target)
     draft, displaced = stage / "new" / target.name, stage / "old"
     try:
         with locked(stage, being_written(target)):
             try:
                 _clear(draft, displaced, target)  # of a command that was killed
-                check()
-                draft.parent.mkdir()
-                yield draft
-                for path in [*draft.rglob("*"), draft]:
-                    sync(path)
-                check()
-                _replace(draft, displaced, target)
-                sync(target.parent)
+                yield draft, displaced
             finally:
                 _clear(draft, displaced, target)
     finally:
         with contextlib.suppress(OSError):  # another command has it
             stage.rmdir()
+
+
+def clear_stage(target: Path) -> None:
+    """Remove what a killed `staged` left beside a folder that is now to be written in place."""
+    target = target.resolve()
+    if target.name and _stage_of(target).exists():
+        with _stage_for(target):
+            pass
 
 
 def _exchange(first: Path, second: Path) -> bool:
