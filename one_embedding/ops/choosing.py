@@ -72,9 +72,11 @@ def where(condition: Tensor, x: Any = None, y: Any = None) -> Any:
     if isinstance(x, NUMBERS) and isinstance(y, NUMBERS):
         x = condition.new_full((), x, dtypes.promote_types(dtypes.scalar_type(x), dtypes.scalar_type(y)))
     (a, b), mask = operands(x, y), Operand(condition)
-    same_device(condition, a.value if isinstance(a.value, TensorBase) else b.value)
+    like = a.value if isinstance(a.value, TensorBase) else b.value
+    same_device(condition, like)
     rules = (a, lambda g: where(mask.saved, g, 0)), (b, lambda g: where(mask.saved, 0, g))
-    return record("where", xp_of(condition).where(mask.array, a.array, b.array), *rules)
+    array = xp_of(condition).where(mask.array, a.array, b.array)
+    return record("where", array.astype(like._array.dtype, copy=False), *rules)  # CuPy turns bfloat16 into float32
 
 
 @op

@@ -65,22 +65,29 @@ def ge(input: Value, other: Value) -> Tensor:
     return compare(operator.ge, input, other)
 
 
+def _logical(name: str, input: Value, other: Value) -> Tensor:
+    arrays = (operand.array for operand in operands(input, other))
+    # CuPy's logical functions take no complex numbers.
+    truths = [x != 0 if isinstance(x, NUMBERS) or x.dtype.kind == "c" else x for x in arrays]
+    return wrap(getattr(xp_of(input, other), name)(*truths))
+
+
 @op
 def logical_and(input: Value, other: Value) -> Tensor:
     """Say where both are not zero."""
-    return compare(xp_of(input, other).logical_and, input, other)
+    return _logical("logical_and", input, other)
 
 
 @op
 def logical_or(input: Value, other: Value) -> Tensor:
     """Say where either is not zero."""
-    return compare(xp_of(input, other).logical_or, input, other)
+    return _logical("logical_or", input, other)
 
 
 @op
 def logical_xor(input: Value, other: Value) -> Tensor:
     """Say where exactly one is not zero."""
-    return compare(xp_of(input, other).logical_xor, input, other)
+    return _logical("logical_xor", input, other)
 
 
 @op

@@ -20,7 +20,8 @@ __all__ = ["diag", "diag_embed", "diagflat", "diagonal", "tril", "triu"]  # fmt:
 def _triangle(name: str, x: Tensor, diagonal: int) -> Tensor:
     if checked(x).ndim < 2:
         raise ShapeError(f"{name}: expected at least 2 dimensions, but got {x.ndim}.")
-    return record(name, getattr(xp_of(x), name)(x._array, diagonal), (x, lambda g: _triangle(name, g, diagonal)))
+    array = getattr(xp_of(x), name)(x._array, diagonal).astype(x._array.dtype, copy=False)  # CuPy widens bfloat16
+    return record(name, array, (x, lambda g: _triangle(name, g, diagonal)))
 
 
 @op
