@@ -50,7 +50,7 @@ def aside(after: Any = None) -> Iterator[None]:
         try:
             yield
         except BaseException:
-            _wait()  # the error may free arrays that were lent
+            _wait(stream)  # the error may free arrays that were lent
             raise
 
 
@@ -65,9 +65,9 @@ def lending(*arrays: Array) -> Iterator[None]:
         lender.wait_event(mark())
 
 
-def _wait() -> None:
+def _wait(stream: Any) -> None:
     global _lent
-    stream, returned = cupy().cuda.get_current_stream(), []
+    returned: list[Array] = []
     if _side is not None and stream.ptr == _side.ptr:
         with _lock:
             returned, _lent = _lent, []
@@ -77,8 +77,8 @@ def _wait() -> None:
 
 def settle() -> None:
     """Wait for the side stream, and let go of what it was lent."""
-    with aside():
-        _wait()
+    if _side is not None:
+        _wait(_side)
 
 
 def download_all(*arrays: Array) -> list[np.ndarray]:
@@ -90,5 +90,5 @@ def download_all(*arrays: Array) -> list[np.ndarray]:
             if array.size:
                 array.get(out=copy, blocking=False)
     finally:
-        _wait()  # CuPy does not hold the target of a copy under way
+        _wait(cupy().cuda.get_current_stream())  # CuPy does not hold the target of a copy under way
     return copies
