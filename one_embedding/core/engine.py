@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .._signals import holding_signals
-from ..kernels.arrays import namespace
+from ..kernels.arrays import device_type, namespace
 from .base import TensorBase, wrap
 from .boxing import gradient_for_graph, gradient_for_users
 from .grad_mode import GradMode, is_grad_enabled
@@ -96,11 +96,11 @@ def _through_hooks(gradient: Tensor, edge: Edge) -> Tensor:
 
 def _is_unshared(gradient: Tensor, others: Iterable[Any]) -> bool:
     """Say whether a rule's result has memory to itself, given the rule's argument and its other results."""
-    may_share_memory = namespace(gradient._array).may_share_memory
+    device, may_share_memory = device_type(gradient._array), namespace(gradient._array).may_share_memory
     for other in others:
         for tensor in other.values() if isinstance(other, Parts) else [other]:
-            is_near = tensor is not None and tensor.device == gradient.device
-            if is_near and may_share_memory(gradient._array, tensor._array):
+            on_same_device = tensor is not None and device_type(tensor._array) == device
+            if on_same_device and may_share_memory(gradient._array, tensor._array):
                 return False
     return True
 
