@@ -16,6 +16,7 @@ from .core.boxing import converted
 from .core.devices import DeviceLike
 from .core.graph import Storage
 from .core.layouts import WHOLE, Layout
+from .core.lending import expect_unannounced_writes
 from .core.placements import Placement, Sbp
 from .core.printing import values_as_text
 from .kernels.arrays import is_pinned, to_host
@@ -165,6 +166,7 @@ class Tensor(Methods):
     def __dlpack__(self, **options: Any) -> Any:
         if self.requires_grad:
             raise BufferError("A tensor that requires grad cannot be shared through DLPack. Use detach().")
+        expect_unannounced_writes(self._storage)
         return self._array.__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[builtins.int, builtins.int]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import functools
 import math
 import weakref
 from collections.abc import Callable
@@ -54,16 +53,6 @@ class TensorBase:
     _rows: TableRows | None = None  # the table that this tensor stands for, if it is a `shadow`
     _layout: Layout | None = None  # if it is a global tensor, of which `_array` is this rank's part
     _replicas: Replicas | None = None  # if it is a parameter of a data-parallel module
-
-    def __init_subclass__(cls) -> None:
-        if (export := vars(cls).get("__dlpack__")) is not None:
-
-            @functools.wraps(export)
-            def noting_export(self: TensorBase, **options: Any) -> Any:
-                expect_unannounced_writes(self._storage)
-                return export(self, **options)
-
-            cls.__dlpack__ = noting_export  # type: ignore[attr-defined]
 
     @property
     def shape(self) -> Size:

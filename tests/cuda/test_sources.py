@@ -15,6 +15,8 @@ from .emulation.kernels import CUPY_OPTIONS
 FILES = sorted(path.name for path in Path(launch.__file__).parent.glob("*.cu"))
 VARIANTS = {
     "bags.cu": [Variant(), Variant(wide=4)],
+    "cache.cu": [Variant(), Variant(wide=4)],
+    "dropout.cu": [Variant(), Variant(wide=4), Variant("double"), Variant("double", 2)],
     "gather.cu": [Variant(), Variant(wide=4)],
     "initial.cu": [Variant(), Variant(wide=4)],
     "interaction.cu": [Variant(), Variant("double")],
@@ -70,7 +72,7 @@ def test_both_languages_have_the_same_codes():
 
 
 def test_both_back_ends_offer_the_same_calls():
-    host_only = {"hash_texts", "record_checksums", "trim_fields", "read_scattered", "admission_lines"}
+    host_only = {"hash_texts", "record_checksums", "trim_fields", "read_scattered"}
     host_only |= {"encode_records", "decode_records", "pool_keys", "reduce_bag_gradients"}
     host_only |= {"standardise", "standardise_backward"}
     assert set(backend("cuda").__all__) == set(backend("cpu").__all__) - host_only

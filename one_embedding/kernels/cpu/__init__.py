@@ -25,4 +25,4 @@ from .records import *
 from .routing import *
 from .update import *
 
-__all__ = [name for name in public_names(globals()) if name != "update_dense"]  # it only serves `update_parameters`
+__all__ = public_names(globals())

@@ -15,7 +15,7 @@ from .jit import helper, kernel, peek, prefetch, prefetch_span, summing_kernel
 from .lanes import LANES, has_nan, load, store, where_less, zeros
 from .rules import apply_rule, coefficients
 
-__all__ = ["reduce_bag_gradients", "reduce_gradients", "update_dense", "update_rows"]
+__all__ = ["reduce_bag_gradients", "reduce_gradients", "update_rows"]
 
 _ROWS_AHEAD = 32
 _POSITIONS_AHEAD = 48

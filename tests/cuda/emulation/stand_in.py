@@ -15,6 +15,7 @@ import functools
 import inspect
 import os
 import sys
+import threading
 import traceback
 import types
 import weakref
@@ -43,18 +44,36 @@ def _note_early_free():
     _freed_early.append("".join(traceback.format_stack(limit=9)))
 
 
+class _PrivatePool(threading.local):
+    is_in_use = False
+
+
+_private_pool = _PrivatePool()
+
+
+@contextlib.contextmanager
+def using_allocator(allocator):
+    """A recording has a pool of its own, from which nothing else is ever allocated."""
+    _private_pool.is_in_use = True
+    try:
+        yield
+    finally:
+        _private_pool.is_in_use = False
+
+
 class Allocation:
     def __init__(self, owner):
         if memory.used + owner.nbytes > memory.limit:
             raise real.cuda.memory.OutOfMemoryError(owner.nbytes, memory.used)
         memory.used += owner.nbytes
         self.last_use, self._pool = (streams.NULL, 0), streams.get_current_stream()
+        self._is_reused = not _private_pool.is_in_use
         weakref.finalize(owner, self._free, id(owner), owner.nbytes)
 
     def _free(self, key, size):
         memory.used -= size
         del _allocations[key]
-        if size and streams.may_overtake(self._pool, *self.last_use):
+        if size and self._is_reused and streams.may_overtake(self._pool, *self.last_use):
             _note_early_free()
 
 
@@ -350,7 +369,7 @@ class _Cupy(types.ModuleType):
     cuda = _namespace(
         real.cuda,
         MemoryPool=lambda: _namespace(real.cuda.MemoryPool, malloc=None),
-        using_allocator=contextlib.nullcontext,
+        using_allocator=using_allocator,
         Device=Device,
         Event=streams.Event,
         Stream=streams.Stream,
