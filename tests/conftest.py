@@ -32,8 +32,11 @@ def rng():
 
 
 @pytest.fixture
-def cuda():
-    """Run a test on the GPU, or without one on the stand-in. The helpers of `support` then work there."""
+def cuda(request):
+    """Run a test on the GPU, or without one on the stand-in. The helpers of `support` then work there.
+
+    Sums vary in their last bits, as they do for users, unless the test is marked `deterministic`.
+    """
     from tests import support
 
     with contextlib.ExitStack() as stack:
@@ -42,7 +45,7 @@ def cuda():
 
             stack.enter_context(stand_in.installed())
         stack.enter_context(mock.patch.object(support, "device", "cuda"))
-        flow.use_deterministic_algorithms(True)
+        flow.use_deterministic_algorithms(request.node.get_closest_marker("deterministic") is not None)
         stack.callback(flow.use_deterministic_algorithms, False)
         yield
         flow.cuda.synchronize()
@@ -56,10 +59,12 @@ def device(request):
 
 
 @pytest.fixture
-def make_table(tmp_path):
+def make_table(request, tmp_path):
     """Make tables that are closed when the test ends, each in a new folder unless `path` is given."""
     from tests.support import new_table
 
+    for name in {"cuda", "device"} & set(request.fixturenames):  # first, so that it outlasts the tables
+        request.getfixturevalue(name)
     numbers = itertools.count()
     with contextlib.ExitStack() as tables:
 

@@ -148,6 +148,7 @@ def test_without_a_gpu_commands_name_the_install_command(command, small, tmp_pat
 
 
 @pytest.mark.cuda
+@pytest.mark.deterministic
 def test_the_demo_runs_on_a_gpu_on_each_store(cuda, command):
     assert command("doctor")["devices"]["cuda"]["works"]
     options = ["demo", "--rows", 600, "--cache-mb", 0.5]

@@ -72,6 +72,7 @@ def losses(path, device, form):
         return [(eagerly if form == "eager" else graph)(*batch).item() for _ in range(12)]
 
 
+@pytest.mark.deterministic
 def test_the_three_forms_learn_alike(tmp_path, device):
     eager, graph, amp = (losses(tmp_path / form, device, form) for form in ("eager", "graph", "amp"))
     assert eager == graph

@@ -77,6 +77,7 @@ def test_snapshots_cross_between_devices(make_table, tmp_path):
         assert_same_rows(contents(table), expected)
 
 
+@pytest.mark.deterministic
 def test_deterministic_mode_repeats_its_bits_with_very_hot_ids(make_table, rng):
     keys, gradient, results = rng.zipf(1.5, 3000) % 50, rng.standard_normal((3000, 8)), []
     for store in ("device_mem", "device_mem", "cached_host_mem", "log"):

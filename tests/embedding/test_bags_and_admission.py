@@ -208,6 +208,7 @@ def test_counters_do_not_depend_on_order_and_grow_without_forgetting(device, mak
     assert_equal(admitted.tolist(), np.bincount(keys, minlength=3000) >= 4)
 
 
+@pytest.mark.deterministic
 def test_all_stores_admit_alike(make_table, rng):
     batches, results = rng.zipf(1.1, (12, 200)) % 2000, []
     for store in MAIN_STORES:

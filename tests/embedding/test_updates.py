@@ -189,6 +189,7 @@ def test_the_wrapper_is_accepted_and_a_frozen_table_rests(make_table):
         oe.Optimizer(flow.optim.SGD(table.parameters()), [frozen])
 
 
+@pytest.mark.deterministic
 def test_the_thread_count_does_not_change_a_row(device, make_table, threads, rng):
     batches, results = rng.zipf(1.2, (3, 100_000 if device == "cpu" else 3000)), []
     for count in (1, 3):

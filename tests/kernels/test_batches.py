@@ -102,6 +102,7 @@ def test_the_cpu_sums_in_batch_order_on_any_thread_count(threads, rng):
     assert_equal(sums, expected)
 
 
+@pytest.mark.deterministic
 def test_positions_are_grouped_by_key_in_batch_order(kernels, rng):
     _, count, inverse = deduplicated(kernels, rng.zipf(1.3, 6000) % 500, padding=(2,))
     starts, positions = kernels.empty((6002,), np.int32), kernels.empty((6000,), np.int32)

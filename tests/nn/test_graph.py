@@ -93,6 +93,7 @@ def test_loss_scaling_matches_oneflow(name, device):
 
 @pytest.mark.parametrize("group", [{}, CLIPPED], ids=["plain", "clipped"])
 @pytest.mark.parametrize("scaler", [None, flow.amp.StaticGradScaler(512), flow.amp.GradScaler(growth_interval=2)])
+@pytest.mark.deterministic
 def test_rows_and_weights_get_the_eager_bits(scaler, group, make_table, device):
     expected = trained_eagerly(Model(make_table()), **group)
     assert_equal(trained(Training(Model(make_table()), scaler, **group)), expected)
@@ -125,6 +126,7 @@ def test_accumulation_takes_the_whole_batchs_step(make_table, device):
 
 
 @pytest.mark.parametrize("part", ["head", "table", None])
+@pytest.mark.deterministic
 def test_checkpointing_recomputes_and_changes_no_bit(part, make_table, device):
     expected, graph, runs = trained(Training(Model(make_table(), 0.3))), Training(Model(make_table(), 0.3)), []
     (getattr(graph.model, part) if part else graph.model).config.activation_checkpointing = True
@@ -154,6 +156,7 @@ def test_mixed_precision_narrows_lookups_and_products_only(dtype, make_table, de
     assert graph.model(batches(1)[0][0]).dtype is flow.float32
 
 
+@pytest.mark.deterministic
 def test_a_saved_graph_goes_on_with_the_same_bits(make_table, tmp_path, device):
     first, second = (
         Training(Model(make_table()), flow.amp.GradScaler(growth_interval=2), flow.optim.Adam) for _ in range(2)
@@ -198,6 +201,7 @@ def test_debug_reports_each_call(capsys):
 @pytest.mark.usefixtures("cuda")
 class TestReplay:
     @pytest.mark.parametrize("store", ["device_mem", "cached_host_mem", "log"])
+    @pytest.mark.deterministic
     def test_a_growing_table_trains_through_replays(self, store, make_table):
         steps = [(keys * 1000 + number, targets) for number, (keys, targets) in enumerate(batches(8))]
         graph, plain = (Training(Model(make_table(store=store)), flow.amp.GradScaler(growth_interval=3)) for _ in "ab")

@@ -221,6 +221,7 @@ def test_all_stores_agree_with_a_dict(machine, small_files, device, rounds):
         ("SmartDecayAdam", {"row_dtype": flow.float16, "max_age": 9, "admit_after": 2, "admission_mb": 1}),
     ],
 )
+@pytest.mark.deterministic
 def test_all_stores_give_the_same_bits_while_prefetching(name, options, small_files, device, make_table, rng, rounds):
     steps = rounds(50, long=300) if device == "cpu" else rounds(15, long=50)
     keys, results = rng.zipf(1.2, (steps, 40)) % 400, []

@@ -21,6 +21,7 @@ def counted_get(array, *args, **options):
 
 
 with using("cuda"), new_table(Path(sys.argv[1]), admit_after=2, admission_mb=1) as table:
+    flow.use_deterministic_algorithms(False)
     optimizer, random = flow.optim.SGD(table.parameters(), lr=0.1), np.random.default_rng(flow.env.get_rank())
     with mock.patch.object(stand_in.ndarray, "get", counted_get):
         for _ in range(3):
