@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow.csv
 
 from one_embedding import train
-from one_embedding.store.progress import Progress
+from one_embedding._io.progress import Progress
 from one_embedding.train.data import batches, inference, schema, sources
 from one_embedding.train.demo import synthesize
 

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ._io.files import PathLike
 from .embedding.keys import hash_keys
 from .embedding.modules import Embedding, MultiTableEmbedding, MultiTableMultiColumnEmbedding
 from .embedding.offline import make_persistent_table_reader, make_persistent_table_writer, open_table
@@ -21,7 +22,6 @@ from .embedding.tables import (
     make_trunc_normal_initializer,
     make_uniform_initializer,
 )
-from .store.paths import PathLike
 
 if TYPE_CHECKING:
     from .train.serving import Model

@@ -13,8 +13,8 @@ from pathlib import Path
 import numpy as np
 
 import one_embedding as flow
+from one_embedding._io.progress import Progress
 from one_embedding.store import catalog, maintenance
-from one_embedding.store.progress import Progress
 from one_embedding.store.rows import Rows
 
 KEYS, DIM, STEPS_PER_SAVE = 30_000, 8, 3

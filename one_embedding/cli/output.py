@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self
 
 import typer
 
-from ..store.progress import Progress
+from .._io.progress import Progress
 from ..transport.world import RANK
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]

@@ -155,8 +155,8 @@ def reshard(
     """Rewrite snapshots for another number of ranks."""
     import contextlib
 
+    from .._io.staging import check_vacant, staged
     from ..store import maintenance
-    from ..store.staging import check_vacant, staged
 
     table = table_in(path)
     destination = contextlib.nullcontext(table) if out is None else staged(out, lambda: check_vacant(out))

@@ -32,7 +32,7 @@ def demo(
     as_json: AsJson = False,
 ) -> None:
     """Generate a click log, train on it, evaluate, save, reload, predict and export."""
-    from ..store.staging import is_vacant
+    from .._io.staging import is_vacant
     from ..train import demo
     from ..train.settings import Machine
 

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from .._io.errors import DamagedFileError
+from .._io.progress import Progress
 from .._tensor import Tensor
 from ..core.base import wrap
 from ..kernels.arrays import to_host
@@ -9,10 +11,8 @@ from ..nn.module import Module
 from ..ops.choosing import where
 from ..ops.common import packed
 from ..store.batch import KeyBatch
-from ..store.errors import DamagedFileError
 from ..store.initializers import checked_initializer
 from ..store.manifest import Description
-from ..store.progress import Progress
 from ..store.rows import RowLayout
 from ..store.snapshot import Snapshot
 from ..store.spec import MAX_TABLES, TableSpec

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from .._io.progress import Progress
 from .._tensor import Tensor
 from ..core import dtypes
 from ..kernels.forks import delaying_forks
@@ -18,7 +19,6 @@ from ..store.formats.oneflow import Geometry
 from ..store.formats.oneflow_writer import OneFlowWriter
 from ..store.manifest import Description
 from ..store.paths import TablePath, check_snapshot_name, table_in
-from ..store.progress import Progress
 from ..store.recasting import recast
 from ..store.rows import MAX_ROW_FLOATS, Rows
 from ..store.snapshot import Snapshot

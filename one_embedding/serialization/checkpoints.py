@@ -12,16 +12,17 @@ from typing import Any, cast
 import numpy as np
 import xxhash
 
+from .._io import documents, files
+from .._io.errors import DamagedFileError
+from .._io.files import PathLike, children
+from .._io.locks import LOCK_NAME, locked
 from .._tensor import Tensor
 from ..core import devices, dtypes, placements
 from ..core.base import Size, map_tensors, tensors_in
 from ..core.layouts import WHOLE, Layout
 from ..ops.creation import leaf
-from ..store import catalog, documents, files
-from ..store.errors import DamagedFileError
+from ..store import catalog
 from ..store.held import HeldSnapshot
-from ..store.locks import LOCK_NAME, locked
-from ..store.paths import PathLike, children
 from ..store.snapshot import Snapshot
 from ..transport.agreement import on_one_rank, together
 from ..transport.mpi import share

@@ -12,14 +12,14 @@ from typing import Any
 
 import numpy as np
 
+from .._io.documents import PLAIN_NAME
+from .._io.errors import DamagedFileError
 from .._tensor import Tensor
 from ..core import dtypes
 from ..core.base import Size
 from ..core.devices import DeviceLike
 from ..ops.creation import leaf
 from ..ops.tensor_types import TYPE_NAMES
-from ..store.documents import PLAIN_NAME
-from ..store.errors import DamagedFileError
 from .pickles import read_pickle
 
 ONEFLOW_INDEX = "pickled_data"

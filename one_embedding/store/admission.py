@@ -2,13 +2,13 @@
 
 import numpy as np
 
+from .._io.errors import DamagedFileError
 from ..kernels import kernels_for
 from ..kernels.arrays import Array, fetch, library_of, namespace, to_device
 from ..transport.collectives import all_reduce
 from ..transport.mpi import announce
 from ..transport.world import RANK, WORLD_SIZE
 from .batch import KeyBatch
-from .errors import DamagedFileError
 from .routing import Route
 
 FILE_NAME = "admission.zst"

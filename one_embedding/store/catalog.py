@@ -16,14 +16,15 @@ from typing import Any, cast
 
 import xxhash
 
+from .._io.errors import DamagedFileError
+from .._io.files import children, make_folder, replace_file, sync
 from ..transport.agreement import first_rank_first, together
 from ..transport.mpi import share
 from ..transport.world import RANK, WORLD_SIZE
 from . import manifest
-from .errors import DamagedFileError, SnapshotNotFoundError
-from .files import make_folder, replace_file, sync
+from .errors import SnapshotNotFoundError
 from .manifest import Manifest
-from .paths import SNAPSHOTS, TablePath, check_snapshot_name, children, shard_folders, shard_name, show
+from .paths import SNAPSHOTS, TablePath, check_snapshot_name, shard_folders, shard_name, show
 from .segment import Segment
 from .snapshot import Shard, Snapshot
 

@@ -1,12 +1,4 @@
-"""The errors of tables and their files."""
-
-import errno
-
-DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-
-
-def is_disk_full(error: OSError) -> bool:
-    return error.errno in DISK_FULL
+"""The errors of tables."""
 
 
 class OptionError(ValueError, AssertionError):
@@ -19,14 +11,6 @@ class KeyTypeError(TypeError, OptionError):
 
 class SnapshotNotFoundError(FileNotFoundError):
     """No snapshot has the given name."""
-
-
-class DamagedFileError(OSError):
-    """A stored file is not what was written, or a part of it is gone."""
-
-
-class NewerFormatError(OSError):
-    """A file was written by a later release."""
 
 
 class TableLockedError(OSError):

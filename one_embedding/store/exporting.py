@@ -8,15 +8,16 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from .._io.progress import Progress
+from .._io.staging import check_vacant, is_vacant, staged
 from . import discovery, publishing
+from .counting import counted
 from .formats import oneflow, published, smart_decay
 from .formats.oneflow_writer import OneFlowWriter
 from .manifest import Description
-from .progress import Progress, counted
 from .recasting import recast
 from .rows import ROW_SUM, UNNAMED, Rows
 from .snapshot import RowSource
-from .staging import check_vacant, is_vacant, staged
 from .writing import SnapshotWriter, fill, folders_to_write
 
 FORMATS = ("parquet", "safetensors", "lmdb", "oneflow", "serving")

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from .._io.errors import DamagedFileError
+from .._io.progress import Progress
 from . import catalog, discovery
-from .errors import DamagedFileError
+from .counting import counted
 from .formats.sorting import aligned, sorted_rows
-from .progress import Progress, counted
 from .recasting import recast
 from .sharding import shard_of
 from .snapshot import RowSource, Snapshot

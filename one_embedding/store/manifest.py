@@ -6,10 +6,10 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, get_type_hints
 
+from .._io.documents import PLAIN_NAME, check_members, check_version, read_document, write_document
+from .._io.errors import DamagedFileError
+from .._io.files import new_id
 from ..kernels import codes
-from .documents import PLAIN_NAME, check_members, check_version, read_document, write_document
-from .errors import DamagedFileError
-from .files import new_id
 from .initializers import GENERATOR_VERSION
 from .rows import MAX_ROW_FLOATS, ROW_DTYPES, RowLayout
 from .segment import SegmentEntry

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TypeAlias
 
+from .._io.files import PathLike, children
 from .errors import OptionError
 
-PathLike: TypeAlias = str | os.PathLike[str]
 TablePath: TypeAlias = PathLike | Sequence[PathLike]  # the shards' parent, one shard's folder, or all of them
 SHARD_NAME = re.compile(r"(\d+)-(\d+)")
 SNAPSHOTS = "snapshots"
@@ -19,14 +19,6 @@ _MAX_NAME_BYTES = 200
 
 def shard_name(rank: int, shards: int) -> str:
     return f"{rank:0{len(str(shards))}d}-{shards}"
-
-
-def children(folder: Path) -> list[Path]:
-    """List a folder that may be absent, or may vanish meanwhile."""
-    try:
-        return sorted(folder.iterdir())
-    except (FileNotFoundError, NotADirectoryError):
-        return []
 
 
 def shard_folders(path: TablePath) -> list[Path]:

@@ -8,20 +8,21 @@ from typing import Any
 
 import numpy as np
 
+from .._io.documents import open_one_version
+from .._io.errors import DamagedFileError
+from .._io.locks import locked
+from .._io.progress import Progress
+from .._io.staging import being_written, clear_stage, staged
 from . import discovery
-from .documents import open_one_version
-from .errors import DamagedFileError
+from .counting import counted
 from .formats import lmdb, published
 from .formats.exported import note_of
 from .formats.published import INCOMING, Version
 from .formats.sorting import aligned, sorted_rows
-from .locks import locked
 from .paths import table_in
-from .progress import Progress, counted
 from .recasting import recast
 from .rows import Rows
 from .snapshot import RowSource, Snapshot
-from .staging import being_written, clear_stage, staged
 
 _MOST_OVERLAY = 0.25  # of the first file's size. Past that, a delta has all rows written anew
 _SHARED = ("kind", "encoding", "dim", "key_space")

@@ -14,11 +14,11 @@ from typing import Any
 import numpy as np
 import xxhash
 
+from .._io.documents import check_version
+from .._io.errors import DamagedFileError
+from .._io.files import new_id, write_at
 from ..kernels.threads import read_ahead, start_transfer
 from . import direct, records
-from .documents import check_version
-from .errors import DamagedFileError
-from .files import new_id, write_at
 from .rows import BATCH_BYTES, RowLayout, Rows
 
 VERSION = 1

@@ -7,8 +7,8 @@ from typing import Protocol
 
 import numpy as np
 
+from .._io.errors import DamagedFileError
 from . import records
-from .errors import DamagedFileError
 from .index import KeyIndex
 from .manifest import Description
 from .rows import Rows

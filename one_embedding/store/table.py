@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from .._io.files import new_id
 from .._signals import holding_signals
 from ..kernels import codes, kernels_for
 from ..kernels.arrays import Array, device_type, fetch, raise_faults, to_device, to_host
@@ -20,7 +21,6 @@ from .admission import FILE_NAME as ADMISSION_FILE
 from .admission import Admission
 from .batch import NOTHING, Gradient, KeyBatch
 from .eviction import Limits, victims
-from .files import new_id
 from .loading import layout_for_loading, state_conflict, with_unpacked_steps
 from .manifest import Description
 from .protocols import Located, Store

@@ -8,9 +8,9 @@ import shutil
 import weakref
 from pathlib import Path
 
+from .._io.files import children, make_folder
 from .errors import TableLockedError
-from .files import make_folder
-from .paths import SHARD_NAME, SNAPSHOTS, children
+from .paths import SHARD_NAME, SNAPSHOTS
 
 _LOCK = "writer.lock"  # not OneFlow's LOCK, whose presence tells OneFlow that its own files are there
 _WORK = "one-embedding-work"

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ..store.paths import PathLike
-from ..store.progress import Progress
+from .._io.files import PathLike
+from .._io.progress import Progress
 from . import job, scoring
 from .data.schema import Roles
 from .models import Network

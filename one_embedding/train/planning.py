@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..store.progress import Progress
+from .._io.progress import Progress
 from .click_model import shape_of
 from .data.batches import Log
 from .data.examples import Examples

@@ -7,7 +7,7 @@ from html import escape
 from pathlib import Path
 from typing import Any
 
-from ..store.files import replace_file
+from .._io.files import replace_file
 from .charts import line_chart, table
 from .run import Run
 from .trainer import Standing

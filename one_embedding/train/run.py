@@ -5,13 +5,14 @@ from pathlib import Path
 from typing import Any, get_type_hints
 
 from .. import nn
+from .._io import documents
+from .._io.errors import DamagedFileError
+from .._io.progress import Progress
 from ..core.devices import device
 from ..embedding.frozen import FrozenEmbedding
 from ..serialization import load
-from ..store import catalog, documents
-from ..store.errors import DamagedFileError
+from ..store import catalog
 from ..store.paths import RUN_INDEX, RUN_TABLE, current_run
-from ..store.progress import Progress
 from ..store.snapshot import Snapshot
 from .click_model import ClickModel, column_dims
 from .data.schema import Roles, Schema

@@ -29,13 +29,13 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from .._io.files import children, make_folder, remove_drafts, replace_file, sync
+from .._io.locks import locked
+from .._io.staging import is_vacant
 from ..serialization import checkpoints
 from ..store import catalog
-from ..store.files import make_folder, remove_drafts, replace_file, sync
-from ..store.locks import locked
-from ..store.paths import INCOMING_RUN, RUN_INDEX, RUN_TABLE, children, shard_name
+from ..store.paths import INCOMING_RUN, RUN_INDEX, RUN_TABLE, shard_name
 from ..store.snapshot import Snapshot
-from ..store.staging import is_vacant
 from ..store.workspace import Workspace, remove_unused_shards
 from ..transport.agreement import on_one_rank, together
 from ..transport.mpi import share

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from .._io.progress import Progress
 from ..core.grad_mode import no_grad
 from ..ops.creation import from_numpy
-from ..store.progress import Progress
 from ..transport.agreement import check_same
 from ..transport.mpi import share
 from ..transport.world import RANK, WORLD_SIZE

@@ -13,18 +13,18 @@ import numpy as np
 import pyarrow as pa
 import safetensors.numpy
 
+from .._io.errors import DamagedFileError
+from .._io.progress import Progress
 from ..core import generator
 from ..core.grad_mode import no_grad
 from ..embedding.frozen import FrozenEmbedding
 from ..kernels.forks import delaying_forks
 from ..ops.creation import from_numpy
 from ..serialization.checkpoints import read_arrays
-from ..store.errors import DamagedFileError
 from ..store.exporting import ServedModel
 from ..store.formats import published
 from ..store.formats.following import Follower
 from ..store.manifest import Description
-from ..store.progress import Progress
 from .click_model import ClickModel
 from .data.chunks import Chunk, DataError
 from .data.examples import convert, find_columns

@@ -14,12 +14,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._io.progress import Progress
 from ..core.generator import manual_seed
 from ..nn.parallel import DistributedDataParallel
 from ..ops.creation import from_numpy
 from ..ops.layers.loss import binary_cross_entropy_with_logits
 from ..serialization.checkpoints import is_checkpoint, load_values, save
-from ..store.progress import Progress
 from ..transport.mpi import share
 from ..transport.world import RANK, WORLD_SIZE
 from .census import Census

@@ -6,8 +6,8 @@ import struct
 
 import xxhash
 
-from one_embedding.store import documents
-from one_embedding.store.files import digest_of
+from one_embedding._io import documents
+from one_embedding._io.files import digest_of
 
 _NUMBERS = [
     0,

@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 
 import one_embedding as flow
+from one_embedding._io.progress import Progress
 from one_embedding.store import discovery, maintenance, publishing
-from one_embedding.store.progress import Progress
 from one_embedding.store.records import record_type
 from tests.released import files
 from tests.support import GOLDEN, STORES, saved_rows

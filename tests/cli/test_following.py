@@ -6,7 +6,7 @@ import threading
 import pytest
 
 import one_embedding as flow
-from one_embedding.store import locks
+from one_embedding._io import locks
 from one_embedding.store.formats import following
 from tests.cli.test_run_folder import RELEASED
 from tests.released import files

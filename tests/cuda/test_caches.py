@@ -8,13 +8,13 @@ from pathlib import Path
 
 import pytest
 from cupy.cuda import compiler, nvrtc
+from one_embedding.store.progress import Progress
 
 import one_embedding as flow
 from one_embedding.embedding.frozen import FrozenEmbedding
 from one_embedding.kernels import backend, tallies
 from one_embedding.kernels.cuda import launch
 from one_embedding.store import catalog
-from one_embedding.store.progress import Progress
 from tests.support import assert_equal, assert_same_rows, contents, floats, ids, oe, read, step
 
 from .emulation import stand_in, streams

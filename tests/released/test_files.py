@@ -8,8 +8,8 @@ import pytest
 
 import one_embedding as flow
 from one_embedding import train
+from one_embedding._io.progress import Progress
 from one_embedding.store import exporting, publishing
-from one_embedding.store.progress import Progress
 from one_embedding.train.models import MODELS
 from tests.released import files
 from tests.support import AVAILABLE_MAIN_STORES, STORES, assert_close, assert_equal, saved_rows

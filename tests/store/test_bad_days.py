@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 import one_embedding as flow
+from one_embedding._io.progress import Progress
 from one_embedding.store import exporting, records
-from one_embedding.store.progress import Progress
 from tests.support import (
     AVAILABLE_MAIN_STORES,
     assert_equal,

@@ -14,8 +14,9 @@ import pytest
 
 import one_embedding as flow
 from one_embedding import train
-from one_embedding.store import documents, publishing
-from one_embedding.store.errors import DamagedFileError
+from one_embedding._io import documents
+from one_embedding._io.errors import DamagedFileError
+from one_embedding.store import publishing
 from one_embedding.store.formats import lmdb
 from one_embedding.store.rows import Rows
 from one_embedding.train.data.sparse_text import looks_sparse

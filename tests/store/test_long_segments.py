@@ -9,8 +9,8 @@ import sys
 import numpy as np
 import pytest
 
+from one_embedding._io.errors import DamagedFileError
 from one_embedding.store import records
-from one_embedding.store.errors import DamagedFileError
 from one_embedding.store.rows import RowLayout, Rows
 from one_embedding.store.segment import write_segments
 from tests.support import assert_equal

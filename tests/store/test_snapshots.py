@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import one_embedding as flow
-from one_embedding.store import documents
+from one_embedding._io import documents
 from tests.support import EDGE_KEYS, assert_equal, assert_same_rows, contents, flip_bit, read, saved_rows, step
 
 

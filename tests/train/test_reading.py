@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from one_embedding.store.progress import Progress
+from one_embedding._io.progress import Progress
 from one_embedding.train.data.batches import Log, shuffled_batches
 from one_embedding.train.data.examples import Examples
 from one_embedding.train.data.inference import infer_schema

@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from ..documents import stamp_of
+from ..._io.documents import stamp_of
 from ..protocols import Located
 from .published import Version, index_of
 

@@ -14,9 +14,9 @@ from typing import Any
 
 import numpy as np
 
+from ..._io.errors import DamagedFileError
+from ..._io.files import digest_of, sync
 from ...kernels.forks import delaying_forks
-from ..errors import DamagedFileError
-from ..files import digest_of, sync
 from ..rows import RowLayout, Rows
 
 # The library refuses to open a database twice in one process.

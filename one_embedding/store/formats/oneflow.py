@@ -8,11 +8,12 @@ from pathlib import Path
 
 import numpy as np
 
+from ..._io.errors import DamagedFileError
+from ..._io.files import children
 from ...kernels import backend
 from ...kernels.arrays import Array
-from ..errors import DamagedFileError
 from ..manifest import Description
-from ..paths import SHARD_NAME, SNAPSHOTS, TablePath, children, shard_folders, shard_name, show
+from ..paths import SHARD_NAME, SNAPSHOTS, TablePath, shard_folders, shard_name, show
 from ..rows import MAX_ROW_FLOATS, RowLayout, Rows
 
 LISTING = "LIST"

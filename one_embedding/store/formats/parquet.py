@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet
 
+from ..._io.parquet import open_file
 from ..manifest import Description
 from ..rows import MAX_ROW_FLOATS, RowLayout, Rows
 from .exported import EMBEDDING, KEY, NOTE, as_keys, as_weights, note_of
@@ -23,16 +24,6 @@ def write(path: Path, description: Description, count: int, batches: Iterable[Ro
         for rows in batches:
             weights = pa.FixedSizeListArray.from_arrays(pa.array(rows.values.reshape(-1)), description.dim)
             writer.write_table(pa.table([rows.keys, weights], schema=schema))
-
-
-def open_file(path: Path) -> Any:
-    """Open a file so that it streams by page, and a huge row group is never held whole."""
-    try:
-        return pyarrow.parquet.ParquetFile(
-            path, buffer_size=256 << 10, pre_buffer=False, page_checksum_verification=True
-        )
-    except (pa.ArrowException, OSError) as error:
-        raise ValueError(f"{path} is not a whole Parquet file: {error}") from error
 
 
 class ParquetRows:

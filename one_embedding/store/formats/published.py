@@ -21,10 +21,9 @@ from typing import Any
 
 import numpy as np
 
-from ..documents import PLAIN_NAME, check_members, open_one_version, read_document, write_document
-from ..errors import DamagedFileError
-from ..files import ID_PATTERN, digest_of, make_folder, new_id, replace_file, sync
-from ..paths import children
+from ..._io.documents import PLAIN_NAME, check_members, open_one_version, read_document, write_document
+from ..._io.errors import DamagedFileError
+from ..._io.files import ID_PATTERN, children, digest_of, make_folder, new_id, replace_file, sync
 from ..protocols import Located
 from ..rows import MAX_ROW_FLOATS, Rows
 from . import lmdb

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import safetensors
 
+from ..._io.files import write_at
 from ..errors import KeyTypeError
-from ..files import write_at
 from ..manifest import Description
 from ..rows import MAX_ROW_FLOATS, RowLayout, Rows
 from .exported import EMBEDDING, KEY, NOTE, as_keys, as_weights, note_of

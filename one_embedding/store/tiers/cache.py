@@ -17,9 +17,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..._io.errors import is_disk_full
 from ...kernels import backend, tallies
 from ...kernels.arrays import Array, library_of
-from ..errors import is_disk_full
 from ..protocols import Located, Tier, tier_stats
 from ..rows import RowLayout, Rows, count_of
 from .cache_slots import CacheSlots, Probe

@@ -4,9 +4,9 @@ import dataclasses
 
 import numpy as np
 
+from ..._io.progress import Progress
 from ...kernels.arrays import Array
 from ...kernels.forks import delaying_forks
-from ..progress import Progress
 from ..protocols import Located
 from ..recasting import widened
 from ..rows import Rows

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from ..._io.errors import is_disk_full
 from ...kernels.arrays import Array
 from .. import records
-from ..errors import is_disk_full
 from ..protocols import Located, refilled
 from ..rows import RowLayout, Rows
 from ..segment import NO_KEYS, Segment, SegmentWriter, remove_files, write_deletions

@@ -18,12 +18,12 @@ from typing import Any
 
 import numpy as np
 
+from ..._io.errors import DISK_FULL, DamagedFileError, is_disk_full
+from ..._io.files import new_id, write_at
 from ...kernels import codes
 from ...kernels.arrays import Array
 from ...kernels.threads import read_in_parts
 from .. import records
-from ..errors import DISK_FULL, DamagedFileError, is_disk_full
-from ..files import new_id, write_at
 from ..index import KeyIndex
 from ..protocols import Located, refilled, tier_stats
 from ..rows import RowLayout, Rows

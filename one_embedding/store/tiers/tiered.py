@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..._io.errors import is_disk_full
 from ...kernels import backend
 from ...kernels.arrays import Array, fetch, namespace, pinned_empty
-from ..errors import is_disk_full
 from ..protocols import Backing, Located, Tier
 from ..rows import RowLayout, Rows
 from ..segment import Segment

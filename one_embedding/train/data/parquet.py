@@ -7,7 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from ...store.formats.parquet import open_file
+from ..._io.parquet import open_file
 from .chunks import Chunk, DataError, Form, Piece, check_names
 
 MAGIC = b"PAR1"

@@ -7,9 +7,8 @@ import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from .files import sync
+from .files import children, sync
 from .locks import LOCK_NAME, locked
-from .paths import children
 
 _NOT_CONTENTS = (LOCK_NAME, "lost+found")  # a new volume has the second
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2

@@ -1,9 +1,5 @@
 """How long jobs tell their caller what they are doing."""
 
-from collections.abc import Iterable, Iterator
-
-from .rows import Rows
-
 
 class Progress:
     """Shows nothing. The command line has a subclass that draws a bar."""
@@ -16,12 +12,3 @@ class Progress:
 
     def note(self, message: str) -> None:
         """Say something that should stay on the screen."""
-
-
-def counted(batches: Iterable[Rows], total: int, title: str, progress: Progress) -> Iterator[Rows]:
-    progress.start(title, total)
-    done = 0
-    for rows in batches:
-        yield rows
-        done += len(rows.keys)
-        progress.advance(len(rows.keys), f"{done:,} rows")

@@ -5,11 +5,20 @@ import os
 import re
 import uuid
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import xxhash
 
+PathLike: TypeAlias = str | os.PathLike[str]
 ID_PATTERN = "[0-9a-f]{32}"
+
+
+def children(folder: Path) -> list[Path]:
+    """List a folder that may be absent, or may vanish meanwhile."""
+    try:
+        return sorted(folder.iterdir())
+    except (FileNotFoundError, NotADirectoryError):
+        return []
 
 
 def new_id() -> str:
