@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 from ._io.files import PathLike
 from .embedding.keys import hash_keys
 from .embedding.modules import Embedding, MultiTableEmbedding, MultiTableMultiColumnEmbedding
-from .embedding.offline import make_persistent_table_reader, make_persistent_table_writer, open_table
 from .embedding.optimizers import Ftrl, Optimizer, RowWiseAdagrad, SmartDecayAdam
 from .embedding.stores import (
     make_cached_host_mem_store_options,
@@ -22,6 +21,7 @@ from .embedding.tables import (
     make_trunc_normal_initializer,
     make_uniform_initializer,
 )
+from .export.offline import make_persistent_table_reader, make_persistent_table_writer, open_table
 
 if TYPE_CHECKING:
     from .train.serving import Model

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from ..store.paths import table_in
+from ..export.runs import table_in
 from .output import AsJson, ProgressBar, show
 
 app = typer.Typer(help="Look at, check and convert saved tables.", no_args_is_help=True)
@@ -45,14 +45,13 @@ def export(
 ) -> None:
     """Write a table's keys and weights in another format, a model for serving, or a delta."""
     from ..embedding.stores import check_block_size
-    from ..store import exporting
-    from ..store.formats import published
+    from ..export import exporting, versions
     from ..train.run import is_run
     from ..train.serving import model_of
 
     if kind is None and since is not None:
-        is_export = published.is_export(Path(since))
-        kind = published.read_note(Path(since))["kind"] if is_export else "serving" if is_run(source) else "lmdb"
+        is_export = versions.is_export(Path(since))
+        kind = versions.read_note(Path(since))["kind"] if is_export else "serving" if is_run(source) else "lmdb"
     kind = kind or out.suffix.removeprefix(".")
     check_block_size(block_size)
     if shards != 1 and kind != "oneflow":
@@ -69,11 +68,10 @@ def export(
 @app.command()
 def info(path: TablePath, snapshot: Every = None, as_json: AsJson = False) -> None:
     """Describe a table's snapshots, an export or a delta."""
-    from ..store import maintenance
-    from ..store.formats import published
+    from ..export import maintenance, versions
 
-    if published.is_export(path):
-        version = published.Version.open(path)
+    if versions.is_export(path):
+        version = versions.Version.open(path)
         note = {**version.note, "files": version.entries}
         show(
             {"format": note.pop("kind"), **{k: v for k, v in note.items() if k not in ("model", "table", "dense")}},
@@ -87,12 +85,11 @@ def info(path: TablePath, snapshot: Every = None, as_json: AsJson = False) -> No
 @app.command()
 def verify(path: TablePath, snapshot: Every = None, as_json: AsJson = False) -> None:
     """Read every byte of a table, a run, an export or a delta, and fail on any damage."""
-    from ..store import maintenance, publishing
-    from ..store.formats import published
+    from ..export import deltas, maintenance, versions
     from ..train.run import FinishedRun, is_run
 
-    if published.is_export(path):
-        publishing.verify(path)
+    if versions.is_export(path):
+        deltas.verify(path)
         show({"ok": True}, as_json)
         return
     if is_run(path):
@@ -111,7 +108,8 @@ def diff(
     as_json: AsJson = False,
 ) -> None:
     """Count the rows that were added, removed or changed between two snapshots."""
-    from ..store import discovery, maintenance
+    from ..export import maintenance
+    from ..store import discovery
 
     if other is None and old is None:
         raise ValueError("Give a second path, or name the earlier snapshot with --old.")
@@ -128,15 +126,16 @@ def apply(
     as_json: AsJson = False,
 ) -> None:
     """Bring an export up to a delta's version, atomically, while other processes read it."""
-    from ..store import publishing
+    from ..export import deltas
 
-    show(publishing.apply(path, delta), as_json)
+    show(deltas.apply(path, delta), as_json)
 
 
 @app.command()
 def compact(path: TablePath, snapshot: Latest = None, as_json: AsJson = False) -> None:
     """Rewrite a snapshot without its outdated rows."""
-    from ..store import discovery, maintenance
+    from ..export import maintenance
+    from ..store import discovery
 
     table = table_in(path)
     with ProgressBar() as progress:
@@ -156,7 +155,7 @@ def reshard(
     import contextlib
 
     from .._io.staging import check_vacant, staged
-    from ..store import maintenance
+    from ..export import maintenance
 
     table = table_in(path)
     destination = contextlib.nullcontext(table) if out is None else staged(out, lambda: check_vacant(out))
@@ -180,7 +179,7 @@ def import_table(
     as_json: AsJson = False,
 ) -> None:
     """Make a snapshot from keys and weights."""
-    from ..store import exporting
+    from ..export import exporting
 
     with ProgressBar() as progress:
         result = exporting.import_table(

@@ -12,8 +12,6 @@ from .errors import OptionError
 TablePath: TypeAlias = PathLike | Sequence[PathLike]  # the shards' parent, one shard's folder, or all of them
 SHARD_NAME = re.compile(r"(\d+)-(\d+)")
 SNAPSHOTS = "snapshots"
-RUN_INDEX, RUN_TABLE = "run.json", Path("tables", "ids")
-INCOMING_RUN = ".run.next"  # inside a run's folder: its replacement, until that has been copied into place
 _MAX_NAME_BYTES = 200
 
 
@@ -27,16 +25,6 @@ def shard_folders(path: TablePath) -> list[Path]:
         return [Path(folder) for folder in path]
     shards = [child for child in children(Path(path)) if SHARD_NAME.fullmatch(child.name)]
     return shards or [Path(path)]
-
-
-def current_run(folder: Path) -> Path:
-    """Return where a run's files are to be read. A replacement counts as soon as it is whole."""
-    return folder / INCOMING_RUN if (folder / INCOMING_RUN / RUN_INDEX).is_file() else folder
-
-
-def table_in(path: Path) -> Path:
-    """Return the path of a run's table, or any other path as it is."""
-    return current_run(path) / RUN_TABLE if (path / RUN_INDEX).is_file() else path
 
 
 def show(path: TablePath) -> str:

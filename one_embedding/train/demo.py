@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from .._io.progress import Progress
-from ..store.exporting import export
-from ..store.paths import RUN_TABLE
+from ..export.exporting import export
+from ..export.runs import RUN_TABLE
 from ..transport.agreement import on_one_rank
 from .data.output import LOG_FORMATS, write_tables
 from .data.synthetic import synthetic_log

@@ -11,8 +11,8 @@ import numpy as np
 
 from .._io.progress import Progress
 from ..core.generator import manual_seed
+from ..export.runs import RUN_TABLE
 from ..store.held import HeldSnapshot
-from ..store.paths import RUN_TABLE
 from ..transport.agreement import check_same, on_one_rank, together
 from ..transport.mpi import share
 from . import planning, report

@@ -10,9 +10,9 @@ from .._io.errors import DamagedFileError
 from .._io.progress import Progress
 from ..core.devices import device
 from ..embedding.frozen import FrozenEmbedding
+from ..export.runs import RUN_INDEX, RUN_TABLE, current_run
 from ..serialization import load
 from ..store import catalog
-from ..store.paths import RUN_INDEX, RUN_TABLE, current_run
 from ..store.snapshot import Snapshot
 from .click_model import ClickModel, column_dims
 from .data.schema import Roles, Schema

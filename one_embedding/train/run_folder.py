@@ -32,9 +32,10 @@ from typing import Any
 from .._io.files import children, make_folder, remove_drafts, replace_file, sync
 from .._io.locks import locked
 from .._io.staging import is_vacant
+from ..export.runs import INCOMING_RUN, RUN_INDEX, RUN_TABLE
 from ..serialization import checkpoints
 from ..store import catalog
-from ..store.paths import INCOMING_RUN, RUN_INDEX, RUN_TABLE, shard_name
+from ..store.paths import shard_name
 from ..store.snapshot import Snapshot
 from ..store.workspace import Workspace, remove_unused_shards
 from ..transport.agreement import on_one_rank, together

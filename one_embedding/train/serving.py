@@ -18,12 +18,12 @@ from .._io.progress import Progress
 from ..core import generator
 from ..core.grad_mode import no_grad
 from ..embedding.frozen import FrozenEmbedding
+from ..export import versions
+from ..export.exporting import ServedModel
+from ..export.following import Follower
 from ..kernels.forks import delaying_forks
 from ..ops.creation import from_numpy
 from ..serialization.checkpoints import read_arrays
-from ..store.exporting import ServedModel
-from ..store.formats import published
-from ..store.formats.following import Follower
 from ..store.manifest import Description
 from .click_model import ClickModel
 from .data.chunks import Chunk, DataError
@@ -44,14 +44,14 @@ def model_of(folder: Path) -> ServedModel:
     return ServedModel(run.described(), run.version, safetensors.numpy.save(weights), SNAPSHOT, finished.snapshot)
 
 
-def _description(version: published.Version) -> Description:
-    described = Description.read(version.folder / published.INDEX, version.note["table"])
+def _description(version: versions.Version) -> Description:
+    described = Description.read(version.folder / versions.INDEX, version.note["table"])
     if described.dim != version.dim:
         raise DamagedFileError(f"{version.folder} is damaged: its rows are not as wide as its table's.")
     return described
 
 
-def _load_export(network: Network | None, version: published.Version) -> tuple[Run, ClickModel]:
+def _load_export(network: Network | None, version: versions.Version) -> tuple[Run, ClickModel]:
     if version.note["kind"] != "serving":
         raise ValueError(f"{version.folder} holds rows only. Export the run with --format serving.")
     run = Run.from_description(version.folder, version.note["model"])
@@ -69,7 +69,7 @@ class Model:
     def __init__(self, folder: Path, network: Network | None) -> None:
         self._loading = threading.Lock()
         self._export: Follower[tuple[Run, ClickModel]] | None = None
-        if published.is_export(folder):
+        if versions.is_export(folder):
             self._export = Follower(folder, functools.partial(_load_export, network))
         else:
             finished = FinishedRun.open(folder)

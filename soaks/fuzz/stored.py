@@ -13,7 +13,8 @@ import numpy as np
 
 import one_embedding as flow
 from one_embedding._io.progress import Progress
-from one_embedding.store import discovery, maintenance, publishing
+from one_embedding.export import deltas, maintenance
+from one_embedding.store import discovery
 from one_embedding.store.records import record_type
 from tests.released import files
 from tests.support import GOLDEN, STORES, saved_rows
@@ -110,7 +111,7 @@ def _served(export):
 def _before_and_after(scratch, kind):
     export = shutil.copytree(RELEASED / kind, scratch / f"sound-{kind}")
     before = _served(export)
-    publishing.apply(export, RELEASED / f"{kind}-delta")
+    deltas.apply(export, RELEASED / f"{kind}-delta")
     return before, _served(export)
 
 
@@ -125,7 +126,7 @@ def delta(random, scratch):
         sign_entries(change / "export.json")
     else:
         forge_document(random, change / "export.json")
-    is_refused, served = attempt(publishing.apply, export, change) is REFUSED, attempt(_served, export)
+    is_refused, served = attempt(deltas.apply, export, change) is REFUSED, attempt(_served, export)
     assert (choice >= 0.3 and not is_refused) or served == _before_and_after(scratch, kind)[not is_refused]
     return is_refused
 

@@ -7,7 +7,7 @@ import pytest
 
 import one_embedding as flow
 from one_embedding._io import locks
-from one_embedding.store.formats import following
+from one_embedding.export import following
 from tests.cli.test_run_folder import RELEASED
 from tests.released import files
 from tests.support import assert_equal, flip_bit

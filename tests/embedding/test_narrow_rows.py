@@ -7,9 +7,9 @@ import pytest
 
 import one_embedding as flow
 from one_embedding._io.progress import Progress
+from one_embedding.export import exporting
 from one_embedding.kernels import backend
 from one_embedding.kernels.arrays import fetch, library_of
-from one_embedding.store import exporting
 from tests.support import assert_close, assert_equal, assert_same_rows, contents, oe, read, step, write_snapshot
 
 KINDS = {flow.float16: np.float16, flow.bfloat16: ml_dtypes.bfloat16}

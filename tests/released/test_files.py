@@ -9,7 +9,7 @@ import pytest
 import one_embedding as flow
 from one_embedding import train
 from one_embedding._io.progress import Progress
-from one_embedding.store import exporting, publishing
+from one_embedding.export import deltas, exporting
 from one_embedding.train.models import MODELS
 from tests.released import files
 from tests.support import AVAILABLE_MAIN_STORES, STORES, assert_close, assert_equal, saved_rows
@@ -84,7 +84,7 @@ def test_deltas_apply(stored, expected):
     table = flow.open_table(stored / "lmdb")
     assert_holds(table, stored / "monday")
     for name in ("lmdb", "serving"):
-        publishing.apply(stored / name, stored / f"{name}-delta")
+        deltas.apply(stored / name, stored / f"{name}-delta")
     assert_holds(table, stored / "tuesday")
     assert_close(predictions(stored, "serving"), expected["tuesday"])
 

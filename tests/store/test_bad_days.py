@@ -12,7 +12,8 @@ import pytest
 
 import one_embedding as flow
 from one_embedding._io.progress import Progress
-from one_embedding.store import exporting, records
+from one_embedding.export import exporting
+from one_embedding.store import records
 from tests.support import (
     AVAILABLE_MAIN_STORES,
     assert_equal,

@@ -16,8 +16,7 @@ import one_embedding as flow
 from one_embedding import train
 from one_embedding._io import documents
 from one_embedding._io.errors import DamagedFileError
-from one_embedding.store import publishing
-from one_embedding.store.formats import lmdb
+from one_embedding.export import deltas, lmdb_file
 from one_embedding.store.rows import Rows
 from one_embedding.train.data.sparse_text import looks_sparse
 
@@ -119,14 +118,14 @@ def test_rows_of_another_width_are_not_read_as_rows(stored):
 def test_a_damaged_delta_never_reaches_lmdb(stored, monkeypatch):
     data = stored / "lmdb-delta/data.mdb"
     data.write_bytes(bytes(data.stat().st_size))
-    monkeypatch.delattr(lmdb.LmdbFile, "open")
+    monkeypatch.delattr(lmdb_file.LmdbFile, "open")
     with pytest.raises(DamagedFileError, match="checksum"):
-        publishing.apply(stored / "lmdb", stored / "lmdb-delta")
+        deltas.apply(stored / "lmdb", stored / "lmdb-delta")
 
 
 def test_lmdb_drops_no_row_in_silence(tmp_path):
     with pytest.raises(DamagedFileError, match="repeats a key"):
-        lmdb.write(tmp_path / "data.mdb", 1, 2, [Rows.unused(np.array([5, 5]), np.ones((2, 1), np.float32))])
+        lmdb_file.write(tmp_path / "data.mdb", 1, 2, [Rows.unused(np.array([5, 5]), np.ones((2, 1), np.float32))])
 
 
 def doubled(times):

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 import xxhash
 
+from one_embedding.export import sorting
 from one_embedding.store import catalog, records
-from one_embedding.store.formats import sorting
 from one_embedding.store.manifest import Description
 from one_embedding.store.rows import RowLayout, Rows
 from one_embedding.store.segment import SegmentWriter

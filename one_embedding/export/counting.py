@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from .._io.progress import Progress
-from .rows import Rows
+from ..store.rows import Rows
 
 
 def counted(batches: Iterable[Rows], total: int, title: str, progress: Progress) -> Iterator[Rows]:

@@ -21,12 +21,12 @@ from typing import Any
 
 import numpy as np
 
-from ..._io.documents import PLAIN_NAME, check_members, open_one_version, read_document, write_document
-from ..._io.errors import DamagedFileError
-from ..._io.files import ID_PATTERN, children, digest_of, make_folder, new_id, replace_file, sync
-from ..protocols import Located
-from ..rows import MAX_ROW_FLOATS, Rows
-from . import lmdb
+from .._io.documents import PLAIN_NAME, check_members, open_one_version, read_document, write_document
+from .._io.errors import DamagedFileError
+from .._io.files import ID_PATTERN, children, digest_of, make_folder, new_id, replace_file, sync
+from ..store.protocols import Located
+from ..store.rows import MAX_ROW_FLOATS, Rows
+from . import lmdb_file
 from .sorting import aligned
 
 INDEX, FIRST_FILE, INCOMING = "export.json", "data.mdb", ".export.next"
@@ -80,7 +80,7 @@ def merged(streams: list[Iterator[Rows]], keep_deletions: bool) -> Iterator[Rows
     for parts in aligned(streams):
         rows = Rows.join([part for part in reversed(parts) if part is not None])
         rows = rows.take(np.unique(rows.keys.view(np.uint64), return_index=True)[1])
-        if len((rows := rows if keep_deletions else rows.take(~lmdb.is_deleted(rows))).keys):
+        if len((rows := rows if keep_deletions else rows.take(~lmdb_file.is_deleted(rows))).keys):
             yield rows
 
 
@@ -113,7 +113,7 @@ class Version:
         self.dim, self.rows = self.note["dim"], self.note["rows"]
         if verified:
             self.verify()
-        self.files = [lmdb.LmdbFile.open(folder, entry, stored_width(self.note)) for entry in self.entries]
+        self.files = [lmdb_file.LmdbFile.open(folder, entry, stored_width(self.note)) for entry in self.entries]
         self.dense = self.note["dense"] and self._checked(self.note["dense"]).read_bytes()
 
     @classmethod
@@ -153,7 +153,7 @@ class Version:
         for file in reversed(self.files):
             rows = file.find(keys[waiting])
             places = order[np.searchsorted(keys, rows.keys, sorter=order)]
-            slots[places] = np.where(lmdb.is_deleted(rows), -2, sum(map(len, parts)) + np.arange(len(places)))
+            slots[places] = np.where(lmdb_file.is_deleted(rows), -2, sum(map(len, parts)) + np.arange(len(places)))
             parts.append(rows.values)
             waiting = waiting[slots[waiting] == -1]
         values = _decoded(np.concatenate(parts), self.note)
@@ -169,7 +169,11 @@ def replace_version(
     try:
         make_folder(incoming)
         rows_file = folder / f"data-{new_id()}.mdb" if kept else incoming / FIRST_FILE
-        body = {**note, "files": [*kept, lmdb.write(rows_file, stored_width(note), most_rows, ordered)], "dense": None}
+        body = {
+            **note,
+            "files": [*kept, lmdb_file.write(rows_file, stored_width(note), most_rows, ordered)],
+            "dense": None,
+        }
         if dense is not None:
             name = f"dense-{new_id()}.safetensors"
             replace_file(incoming / name, dense)

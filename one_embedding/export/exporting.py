@@ -10,15 +10,16 @@ from typing import Any, NamedTuple
 
 from .._io.progress import Progress
 from .._io.staging import check_vacant, is_vacant, staged
-from . import discovery, publishing
+from ..store import discovery
+from ..store.formats import oneflow, smart_decay
+from ..store.formats.oneflow_writer import OneFlowWriter
+from ..store.manifest import Description
+from ..store.recasting import recast
+from ..store.rows import ROW_SUM, UNNAMED, Rows
+from ..store.snapshot import RowSource
+from ..store.writing import SnapshotWriter, fill, folders_to_write
+from . import deltas, versions
 from .counting import counted
-from .formats import oneflow, published, smart_decay
-from .formats.oneflow_writer import OneFlowWriter
-from .manifest import Description
-from .recasting import recast
-from .rows import ROW_SUM, UNNAMED, Rows
-from .snapshot import RowSource
-from .writing import SnapshotWriter, fill, folders_to_write
 
 FORMATS = ("parquet", "safetensors", "lmdb", "oneflow", "serving")
 _PUBLISHED = ("lmdb", "serving")
@@ -48,7 +49,7 @@ def _weights_width(source: RowSource, dim: int | None) -> int:
 
 def _is_same_kind(out: Path, kind: str) -> bool:
     if kind in _PUBLISHED:
-        return published.is_export(out)
+        return versions.is_export(out)
     return _holds_only_oneflow(out) if kind == "oneflow" else out.is_file()
 
 
@@ -57,7 +58,7 @@ def _check_destination(out: Path, kind: str, is_delta: bool, overwrite: bool) ->
         return
     if not _is_same_kind(out, kind):
         raise FileExistsError(f"{out} exists, and is not a {kind} export. Choose another --out.")
-    if is_delta and published.read_note(out)["base_id"] is None:
+    if is_delta and versions.read_note(out)["base_id"] is None:
         raise FileExistsError(
             f"{out} is a whole export, and a delta cannot replace one. Write the delta to another --out, and then "
             "bring the export up to date with `table apply`."
@@ -112,15 +113,15 @@ def export(
         progress.note(f"Writing all {width} values of each row. If some are optimizer state, pass --dim.")
     result = {"out": str(out), "format": kind, "snapshot": name, "rows": source.rows}
     if kind in _PUBLISHED:
-        base = None if since is None else publishing.open_base(path, since)
-        int8 |= isinstance(base, published.Version) and base.note["encoding"] == "int8"
+        base = None if since is None else deltas.open_base(path, since)
+        int8 |= isinstance(base, versions.Version) and base.note["encoding"] == "int8"
         settings: dict[str, Any] = {"kind": kind, "encoding": "int8" if int8 else "float32", "dim": width}
         if model is not None:
             settings |= {"model": model.description, "table": dataclasses.asdict(saved)}
             if model.description_version > 1:
                 settings["model_version"] = model.description_version
-        with publishing.folder_to_write(out, check_destination) as folder:
-            counts = publishing.write(folder, source, settings, model.dense if model else None, base, progress)
+        with deltas.folder_to_write(out, check_destination) as folder:
+            counts = deltas.write(folder, source, settings, model.dense if model else None, base, progress)
         return {**result, "dim": width, **counts}
     convert: Callable[[Rows], Rows] = lambda rows: rows.cut_to(width)  # noqa: E731
     if kind == "oneflow" and not weights_only and ROW_SUM not in saved.state:  # OneFlow has no such optimizer

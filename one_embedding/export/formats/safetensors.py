@@ -11,10 +11,10 @@ import numpy as np
 import safetensors
 
 from ..._io.files import write_at
-from ..errors import KeyTypeError
-from ..manifest import Description
-from ..rows import MAX_ROW_FLOATS, RowLayout, Rows
-from .exported import EMBEDDING, KEY, NOTE, as_keys, as_weights, note_of
+from ...store.errors import KeyTypeError
+from ...store.manifest import Description
+from ...store.rows import MAX_ROW_FLOATS, RowLayout, Rows
+from ..notes import EMBEDDING, KEY, NOTE, as_keys, as_weights, note_of
 
 _KEY_TYPES = ("I64", "I32", "I16", "I8", "U64", "U32", "U16", "U8")
 _WEIGHT_TYPES = ("F32", "F16", "BF16", "F64", *_KEY_TYPES)

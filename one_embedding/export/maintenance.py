@@ -9,13 +9,13 @@ import numpy as np
 
 from .._io.errors import DamagedFileError
 from .._io.progress import Progress
-from . import catalog, discovery
+from ..store import catalog, discovery
+from ..store.recasting import recast
+from ..store.sharding import shard_of
+from ..store.snapshot import RowSource, Snapshot
+from ..store.writing import SnapshotWriter, fill, folders_to_write
 from .counting import counted
-from .formats.sorting import aligned, sorted_rows
-from .recasting import recast
-from .sharding import shard_of
-from .snapshot import RowSource, Snapshot
-from .writing import SnapshotWriter, fill, folders_to_write
+from .sorting import aligned, sorted_rows
 
 
 def describe(path: Path, name: str) -> dict[str, Any]:

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import KeyTypeError
-from ..manifest import Description
+from ..store.errors import KeyTypeError
+from ..store.manifest import Description
 
 KEY, EMBEDDING = "key", "embedding"
 NOTE = "one_embedding"  # the name of our entry in a file's own metadata

@@ -14,10 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from ..._io.errors import DamagedFileError
-from ..._io.files import digest_of, sync
-from ...kernels.forks import delaying_forks
-from ..rows import RowLayout, Rows
+from .._io.errors import DamagedFileError
+from .._io.files import digest_of, sync
+from ..kernels.forks import delaying_forks
+from ..store.rows import RowLayout, Rows
 
 # The library refuses to open a database twice in one process.
 _open: "weakref.WeakValueDictionary[tuple[int, ...], LmdbFile]" = weakref.WeakValueDictionary()

@@ -12,17 +12,17 @@ from .._io.documents import open_one_version
 from .._io.errors import DamagedFileError
 from .._io.locks import locked
 from .._io.progress import Progress
-from .._io.staging import being_written, clear_stage, staged
-from . import discovery
+from .._io.staging import being_written, staged
+from ..store import discovery
+from ..store.recasting import recast
+from ..store.rows import Rows
+from ..store.snapshot import RowSource, Snapshot
+from . import lmdb_file, versions
 from .counting import counted
-from .formats import lmdb, published
-from .formats.exported import note_of
-from .formats.published import INCOMING, Version
-from .formats.sorting import aligned, sorted_rows
-from .paths import table_in
-from .recasting import recast
-from .rows import Rows
-from .snapshot import RowSource, Snapshot
+from .notes import note_of
+from .runs import table_in
+from .sorting import aligned, sorted_rows
+from .versions import INCOMING, Version
 
 _MOST_OVERLAY = 0.25  # of the first file's size. Past that, a delta has all rows written anew
 _SHARED = ("kind", "encoding", "dim", "key_space")
@@ -30,10 +30,10 @@ _SHARED = ("kind", "encoding", "dim", "key_space")
 
 def _stored_rows(source: RowSource, note: Mapping[str, Any], scratch: Path, progress: Progress) -> Iterator[Rows]:
     batches = (
-        lmdb.marked(rows._replace(values=published.encoded(rows.values[:, : note["dim"]], note["encoding"])), False)
+        lmdb_file.marked(rows._replace(values=versions.encoded(rows.values[:, : note["dim"]], note["encoding"])), False)
         for rows in counted(recast(source).scan(), source.rows, "exporting", progress)
     )
-    return sorted_rows(batches, published.stored_width(note), scratch)
+    return sorted_rows(batches, versions.stored_width(note), scratch)
 
 
 def _changes(old: Iterator[Rows], new: Iterator[Rows], counts: Counter[str]) -> Iterator[Rows]:
@@ -45,7 +45,7 @@ def _changes(old: Iterator[Rows], new: Iterator[Rows], counts: Counter[str]) -> 
         gone[here] = False
         changed[there] = (before.values[here].view(np.uint32) != after.values[there].view(np.uint32)).any(1)
         counts.update(written=int(changed.sum()), deleted=int(gone.sum()))
-        rows = Rows.join([after.take(changed), lmdb.marked(before.take(gone), True)])
+        rows = Rows.join([after.take(changed), lmdb_file.marked(before.take(gone), True)])
         yield rows.take(np.argsort(rows.keys.view(np.uint64)))
 
 
@@ -53,7 +53,7 @@ def open_base(table: Path, since: str) -> Version | RowSource:
     """`since` names one of the table's snapshots, or else is the path of an export, a run or a table."""
     if since in discovery.snapshot_names(table):
         return discovery.open_source(table, since)
-    if published.is_export(Path(since)):
+    if versions.is_export(Path(since)):
         base = Version.open(Path(since))
         base.check_whole()
         return base
@@ -72,8 +72,7 @@ def folder_to_write(out: Path, check: Callable[[], None]) -> Iterator[Path]:
     """
     if out.is_dir():
         with locked(out, being_written(out)):
-            clear_stage(out)
-            published.settle(out)
+            versions.settle(out)
             check()
             yield out
         return
@@ -111,7 +110,7 @@ def write(
         note["base_id"] = saved.snapshot_id
         rows = _changes(_stored_rows(base, note, folder / INCOMING, progress), rows, counts)
     most_rows = source.rows + (0 if base is None else base.rows)
-    published.replace_version(folder, note, [], most_rows, rows, dense)
+    versions.replace_version(folder, note, [], most_rows, rows, dense)
     return {} if base is None else {"written": counts["written"], "deleted": counts["deleted"]}
 
 
@@ -124,13 +123,13 @@ def _check_alike(base: Mapping[str, Any], new: Mapping[str, Any], label: str) ->
 def apply(target: Path, delta_folder: Path) -> dict[str, Any]:
     """Make an export the version that a delta leads to. After an error or a kill, the same call finishes the job."""
     for folder in (target, delta_folder):
-        if not published.is_export(folder):
+        if not versions.is_export(folder):
             raise ValueError(f"{folder} is no lmdb or serving export, and no delta. `export` writes those.")
     delta = Version.open(delta_folder, verified=True)
     if delta.note["base_id"] is None:
         raise ValueError(f"{delta_folder} is a whole export. Make a delta with `export --since`.")
     with locked(target):
-        was_unfinished = published.settle(target)
+        was_unfinished = versions.settle(target)
         old = Version(target)
         old.check_whole()
         if old.note["snapshot_id"] == delta.note["base_id"] != delta.note["snapshot_id"]:
@@ -156,13 +155,13 @@ def _merge(old: Version, delta: Version) -> None:
     _check_alike(old.note, delta.note, str(old.folder))
     first, changes = old.entries[0], sum(entry["size"] for entry in (*old.entries[1:], *delta.entries))
     # Other programs read only the first file of a plain LMDB export, so that must hold everything.
-    as_overlay = old.note["kind"] == "serving" and first["file"] == published.FIRST_FILE
+    as_overlay = old.note["kind"] == "serving" and first["file"] == versions.FIRST_FILE
     kept = [first] if as_overlay and changes <= _MOST_OVERLAY * first["size"] else []
     old.verify(len(kept))
     streams = [file.scan() for file in (*old.files[len(kept) :], *delta.files)]
-    rows = published.merged(streams, keep_deletions=bool(kept))
+    rows = versions.merged(streams, keep_deletions=bool(kept))
     most_rows = sum(file.entries for file in (*old.files, *delta.files))
-    published.replace_version(old.folder, {**delta.note, "base_id": None}, kept, most_rows, rows, delta.dense)
+    versions.replace_version(old.folder, {**delta.note, "base_id": None}, kept, most_rows, rows, delta.dense)
 
 
 def verify(folder: Path) -> Version:
@@ -172,9 +171,9 @@ def verify(folder: Path) -> Version:
         version = Version(folder, verified=True)
         if not version.serves_other_programs():
             raise DamagedFileError(
-                f"{folder / published.FIRST_FILE} is missing, outdated or damaged, and other programs read it. "
+                f"{folder / versions.FIRST_FILE} is missing, outdated or damaged, and other programs read it. "
                 "Apply the last delta again, or export again."
             )
         return version
 
-    return open_one_version(lambda: published.index_of(folder), check)
+    return open_one_version(lambda: versions.index_of(folder), check)

@@ -8,9 +8,9 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from ..._io.documents import stamp_of
-from ..protocols import Located
-from .published import Version, index_of
+from .._io.documents import stamp_of
+from ..store.protocols import Located
+from .versions import Version, index_of
 
 T = TypeVar("T")
 _SECONDS_BETWEEN_RETRIES = 1  # a version may fail only because its files are still being copied

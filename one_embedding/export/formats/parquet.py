@@ -11,9 +11,9 @@ import pyarrow.compute as pc
 import pyarrow.parquet
 
 from ..._io.parquet import open_file
-from ..manifest import Description
-from ..rows import MAX_ROW_FLOATS, RowLayout, Rows
-from .exported import EMBEDDING, KEY, NOTE, as_keys, as_weights, note_of
+from ...store.manifest import Description
+from ...store.rows import MAX_ROW_FLOATS, RowLayout, Rows
+from ..notes import EMBEDDING, KEY, NOTE, as_keys, as_weights, note_of
 
 
 def write(path: Path, description: Description, count: int, batches: Iterable[Rows]) -> None:

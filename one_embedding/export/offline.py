@@ -9,23 +9,25 @@ import numpy as np
 from .._io.progress import Progress
 from .._tensor import Tensor
 from ..core import dtypes
+from ..embedding.stores import check_block_size, checked_path
+from ..embedding.tables import check_value_type, key_type_name, whole_number
 from ..kernels.forks import delaying_forks
 from ..store import discovery
 from ..store.errors import KeyTypeError, OptionError
-from ..store.formats import published, smart_decay
-from ..store.formats.exported import as_keys
-from ..store.formats.following import FollowedRows
+from ..store.formats import smart_decay
 from ..store.formats.oneflow import Geometry
 from ..store.formats.oneflow_writer import OneFlowWriter
 from ..store.manifest import Description
-from ..store.paths import TablePath, check_snapshot_name, table_in
+from ..store.paths import TablePath, check_snapshot_name
 from ..store.recasting import recast
 from ..store.rows import MAX_ROW_FLOATS, Rows
 from ..store.snapshot import Snapshot
 from ..store.tiers.frozen import FrozenRows
 from ..store.writing import SnapshotWriter, Writer, folders_to_write
-from .stores import check_block_size, checked_path
-from .tables import check_value_type, key_type_name, whole_number
+from . import versions
+from .following import FollowedRows
+from .notes import as_keys
+from .runs import table_in
 
 _MAX_BATCH_ROWS = 65536
 
@@ -209,7 +211,7 @@ def open_table(path: TablePath, snapshot: str | None = None) -> ReadOnlyTable:
     """
     table: TablePath = checked_path(path, "path")
     if isinstance(table, str):
-        if published.is_export(Path(table)):
+        if versions.is_export(Path(table)):
             if snapshot is not None:
                 raise OptionError(f"{table} is an LMDB export, which has no snapshots. Leave `snapshot` out.")
             return ReadOnlyTable(FollowedRows(Path(table)))

@@ -1,0 +1,1 @@
+"""Tables outside training: exports in other formats, deltas, imports, and tools that need no module."""

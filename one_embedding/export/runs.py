@@ -1,0 +1,16 @@
+"""Where a run keeps its table, for the tools that take a run in place of a table."""
+
+from pathlib import Path
+
+RUN_INDEX, RUN_TABLE = "run.json", Path("tables", "ids")
+INCOMING_RUN = ".run.next"  # inside a run's folder: its replacement, until that has been copied into place
+
+
+def current_run(folder: Path) -> Path:
+    """Return where a run's files are to be read. A replacement counts as soon as it is whole."""
+    return folder / INCOMING_RUN if (folder / INCOMING_RUN / RUN_INDEX).is_file() else folder
+
+
+def table_in(path: Path) -> Path:
+    """Return the path of a run's table, or any other path as it is."""
+    return current_run(path) / RUN_TABLE if (path / RUN_INDEX).is_file() else path
