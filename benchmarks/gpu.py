@@ -9,11 +9,11 @@ from dataclasses import dataclass
 import numpy as np
 
 import one_embedding as flow
+from one_embedding.data.synthetic import power_law_ranks
 from one_embedding.kernels import backend
 from one_embedding.kernels.arrays import cupy
 from one_embedding.store.index import KeyIndex
 from one_embedding.store.rows import count_of
-from one_embedding.train.data.synthetic import power_law_ranks
 
 from . import dlrm
 from .harness import STEPS, WARM_UP, isolated, print_header, print_row

@@ -11,7 +11,7 @@ import pyarrow.csv
 
 from one_embedding import train
 from one_embedding._io.progress import Progress
-from one_embedding.train.data import batches, inference, schema, sources
+from one_embedding.data import batches, inference, schema, sources
 from one_embedding.train.demo import synthesize
 
 from .harness import isolated, print_header, print_row

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 import one_embedding as flow
-from one_embedding.train.data.synthetic import CRITEO_TABLE_SIZES, power_law_ranks
+from one_embedding.data.synthetic import CRITEO_TABLE_SIZES, power_law_ranks
 
 oe = flow.one_embedding
 _ODD = 0x2545F4914F6CDD1D

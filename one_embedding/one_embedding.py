@@ -24,7 +24,7 @@ from .embedding.tables import (
 from .export.offline import make_persistent_table_reader, make_persistent_table_writer, open_table
 
 if TYPE_CHECKING:
-    from .train.serving import Model
+    from .serving.model import Model
 
 __all__ = [
     "Embedding",
@@ -57,6 +57,6 @@ def load_model(path: PathLike, network: Any = None) -> "Model":
 
     A model on an export follows the deltas that are applied to it. A run of your own module needs that `network` again.
     """
-    from .train.serving import Model
+    from .serving.model import Model
 
     return Model(Path(path), network)

@@ -8,7 +8,7 @@ import numpy as np
 import one_embedding as flow
 from benchmarks.harness import isolated, print_header, print_row
 from benchmarks.memory import status
-from one_embedding.train.data.synthetic import power_law_ranks
+from one_embedding.data.synthetic import power_law_ranks
 
 oe = flow.one_embedding
 DAYS, STEPS_PER_DAY, BATCH, DIM, MAX_ROWS = 30, 60, 65536, 16, 1_000_000

@@ -46,8 +46,8 @@ def export(
     """Write a table's keys and weights in another format, a model for serving, or a delta."""
     from ..embedding.stores import check_block_size
     from ..export import exporting, versions
+    from ..serving.model import model_of
     from ..train.run import is_run
-    from ..train.serving import model_of
 
     if kind is None and since is not None:
         is_export = versions.is_export(Path(since))

@@ -8,8 +8,8 @@ from typing import Any
 
 from .._io.files import PathLike
 from .._io.progress import Progress
+from ..data.schema import Roles
 from . import job, scoring
-from .data.schema import Roles
 from .models import Network
 from .planning import Job
 from .settings import Machine, Settings

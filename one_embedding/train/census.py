@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from ..data.examples import Examples
+from ..data.schema import Schema
 from ..store.batch import KeyBatch
 from .click_model import ClickModel
-from .data.examples import Examples
-from .data.schema import Schema
 
 _KEPT = 4096  # so an estimate is good to about 2%, and exact below this many values
 _ONE_TABLE = np.zeros(1, np.int64)

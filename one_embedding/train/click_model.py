@@ -6,13 +6,13 @@ import numpy as np
 
 from .. import nn
 from .._tensor import Tensor
+from ..data.examples import Examples
+from ..data.schema import Schema
 from ..ops.choosing import where
 from ..ops.creation import from_numpy, zeros
 from ..ops.joining import cat
 from ..ops.layers.bags import pool
 from ..transport.world import WORLD_SIZE
-from .data.examples import Examples
-from .data.schema import Schema
 from .models import Network
 from .models.features import MAX_HISTORY, Features, History, Shape
 from .models.sizes import rows_at_once

@@ -4,11 +4,11 @@ from pathlib import Path
 from typing import Any
 
 from .._io.progress import Progress
+from ..data.output import LOG_FORMATS, write_tables
+from ..data.synthetic import synthetic_log
 from ..export.exporting import export
 from ..export.runs import RUN_TABLE
 from ..transport.agreement import on_one_rank
-from .data.output import LOG_FORMATS, write_tables
-from .data.synthetic import synthetic_log
 from .job import train
 from .planning import Job
 from .scoring import evaluate, predict

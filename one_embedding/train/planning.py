@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from .._io.progress import Progress
+from ..data.batches import Log
+from ..data.examples import Examples
+from ..data.inference import infer_schema
+from ..data.schema import Roles
+from ..data.sources import data_files, open_source
 from .click_model import shape_of
-from .data.batches import Log
-from .data.examples import Examples
-from .data.inference import infer_schema
-from .data.schema import Roles
-from .data.sources import data_files, open_source
 from .models import Network
 from .models.sizes import check_fits
 from .run import FinishedRun, Run

@@ -9,13 +9,13 @@ from .._io import documents
 from .._io.errors import DamagedFileError
 from .._io.progress import Progress
 from ..core.devices import device
+from ..data.schema import Roles, Schema
 from ..embedding.frozen import FrozenEmbedding
 from ..export.runs import RUN_INDEX, RUN_TABLE, current_run
 from ..serialization import load
 from ..store import catalog
 from ..store.snapshot import Snapshot
 from .click_model import ClickModel, column_dims
-from .data.schema import Roles, Schema
 from .models import MODELS, Network
 from .settings import CUSTOM, Machine, Settings
 

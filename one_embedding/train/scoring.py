@@ -10,16 +10,16 @@ import pyarrow as pa
 
 from .._io.progress import Progress
 from ..core.grad_mode import no_grad
+from ..data.batches import Log, in_background, rebatched
+from ..data.examples import Examples
+from ..data.output import PREDICTION_FORMATS, write_tables
+from ..data.schema import Schema
+from ..data.sources import data_files, open_source
 from ..ops.creation import from_numpy
 from ..transport.agreement import check_same
 from ..transport.mpi import share
 from ..transport.world import RANK, WORLD_SIZE
 from .click_model import ClickModel, Outputs
-from .data.batches import Log, in_background, rebatched
-from .data.examples import Examples
-from .data.output import PREDICTION_FORMATS, write_tables
-from .data.schema import Schema
-from .data.sources import data_files, open_source
 from .metrics import Scores, summary
 from .models import Network
 from .run import FinishedRun, Run

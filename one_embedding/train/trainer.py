@@ -16,6 +16,8 @@ import numpy as np
 
 from .._io.progress import Progress
 from ..core.generator import manual_seed
+from ..data.batches import Log, cut, in_background, own_share, rebatched, shuffled_batches, window_rows
+from ..data.examples import Examples
 from ..nn.parallel import DistributedDataParallel
 from ..ops.creation import from_numpy
 from ..ops.layers.loss import binary_cross_entropy_with_logits
@@ -24,8 +26,6 @@ from ..transport.mpi import share
 from ..transport.world import RANK, WORLD_SIZE
 from .census import Census
 from .click_model import ClickModel, Inputs
-from .data.batches import Log, cut, in_background, own_share, rebatched, shuffled_batches, window_rows
-from .data.examples import Examples
 from .interrupts import Interrupted, Interrupts
 from .metrics import Scores, summary
 from .run import CHECKPOINT, Run

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from one_embedding.train.data import batches, inference, schema, sources
+from one_embedding.data import batches, inference, schema, sources
 
 from .mutations import changed_bytes
 from .stored import REFUSED, attempt

@@ -173,7 +173,7 @@ def test_a_run_that_dies_anywhere_resumes_with_the_same_bits(epochs, command, sh
             raise Death
         step(trainer, *args)
 
-    monkeypatch.setattr("one_embedding.train.data.batches._SHUFFLE_ROWS", 1000)
+    monkeypatch.setattr("one_embedding.data.batches._SHUFFLE_ROWS", 1000)
     options, step = ["train", shop / "train.csv", *RESUMABLE, "--epochs", epochs, "--lr", 0.01], Trainer._step
     whole = command(*options, "--out", tmp_path / "whole")
     options += ["--out", tmp_path / "run", "--resume", "--checkpoint-every", 5, "--cache-mb", 0.02]

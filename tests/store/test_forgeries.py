@@ -16,9 +16,9 @@ import one_embedding as flow
 from one_embedding import train
 from one_embedding._io import documents
 from one_embedding._io.errors import DamagedFileError
+from one_embedding.data.formats.sparse_text import looks_sparse
 from one_embedding.export import deltas, lmdb_file
 from one_embedding.store.rows import Rows
-from one_embedding.train.data.sparse_text import looks_sparse
 
 ROOT = Path(__file__).parents[2]
 

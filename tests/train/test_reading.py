@@ -7,11 +7,11 @@ import pyarrow.parquet as pq
 import pytest
 
 from one_embedding._io.progress import Progress
-from one_embedding.train.data.batches import Log, shuffled_batches
-from one_embedding.train.data.examples import Examples
-from one_embedding.train.data.inference import infer_schema
-from one_embedding.train.data.schema import Roles
-from one_embedding.train.data.sources import data_files, open_source
+from one_embedding.data.batches import Log, shuffled_batches
+from one_embedding.data.examples import Examples
+from one_embedding.data.inference import infer_schema
+from one_embedding.data.schema import Roles
+from one_embedding.data.sources import data_files, open_source
 from one_embedding.train.demo import synthesize
 from tests.support import assert_close, assert_equal, oe
 

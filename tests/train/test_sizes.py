@@ -9,9 +9,9 @@ import pytest
 
 import one_embedding as flow
 from one_embedding import train
+from one_embedding.data import batches
+from one_embedding.data.examples import Bags, Examples
 from one_embedding.train.click_model import ClickModel
-from one_embedding.train.data import batches
-from one_embedding.train.data.examples import Bags, Examples
 from one_embedding.train.models import MODELS, sizes
 from tests.support import assert_close
 

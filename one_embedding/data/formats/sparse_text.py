@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from .chunks import MAX_COLUMNS, Chunk, DataError, Form, Piece, check_names
+from ..chunks import MAX_COLUMNS, Chunk, DataError, Form, Piece, check_names
 from .lines import Block, blocks, first_block
 
 _NUMBER = r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?"  # digits match in one way only, or a long run of them would hang

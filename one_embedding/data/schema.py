@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ...embedding.keys import hash_keys
+from ..embedding.keys import hash_keys
 from .chunks import Form
 
 TRANSFORMS = ("log", "standard", "none")

@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from ..._io.parquet import open_file
-from .chunks import Chunk, DataError, Form, Piece, check_names
+from ..chunks import Chunk, DataError, Form, Piece, check_names
 
 MAGIC = b"PAR1"
 _CHUNK_ROWS, _CHUNK_VALUES = 16384, 1 << 21

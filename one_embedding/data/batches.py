@@ -12,7 +12,7 @@ from typing import TypeVar
 import numpy as np
 import pyarrow as pa
 
-from ...transport.world import RANK, WORLD_SIZE
+from ..transport.world import RANK, WORLD_SIZE
 from .chunks import Piece
 from .examples import Examples, convert, find_columns
 from .schema import Schema

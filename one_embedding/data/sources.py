@@ -5,11 +5,11 @@ import glob
 from collections.abc import Iterable
 from pathlib import Path
 
-from . import parquet
 from .chunks import DataError, Form, Source
-from .delimited import DelimitedSource
-from .lines import first_block
-from .sparse_text import SparseTextSource, looks_sparse
+from .formats import parquet
+from .formats.delimited import DelimitedSource
+from .formats.lines import first_block
+from .formats.sparse_text import SparseTextSource, looks_sparse
 from .watching import WatchedSource
 
 _SPARSE_ENDINGS = {".libsvm", ".svm", ".libffm", ".ffm"}

@@ -13,7 +13,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.csv
 
-from .chunks import CRITEO_DENSE, CRITEO_SPARSE, LABEL_NAMES, UNNAMED, Chunk, DataError, Form, Piece, check_names
+from ..chunks import CRITEO_DENSE, CRITEO_SPARSE, LABEL_NAMES, UNNAMED, Chunk, DataError, Form, Piece, check_names
 from .lines import BLOCK_BYTES, Block, blocks, first_block
 
 _SEPARATORS = {"\t": "tab", ",": "comma", ";": "semicolon", "|": "bar"}

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 
-from ..._io.files import digest_of
+from .._io.files import digest_of
 from .chunks import DataError, Piece, Source
 
 

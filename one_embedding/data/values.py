@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...embedding.keys import as_texts, hash_keys, hash_texts
+from ..embedding.keys import as_texts, hash_keys, hash_texts
 from .chunks import Chunk, DataError
 
 _MISSING = pa.array(["", "?", "na", "n/a", "null", "none"])

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from .chunks import DataError
+from ..chunks import DataError
 
 BLOCK_BYTES = MAX_LINE_BYTES = 2 << 20  # equal, so that only a block's first line can be too long
 CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}

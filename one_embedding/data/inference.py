@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...ops.metrics import area_under_curve
+from ..ops.metrics import area_under_curve
 from . import values
 from .batches import WINDOW_IDS, rebatched
 from .chunks import LABEL_NAMES, UNNAMED, Chunk, DataError, Source

@@ -17,6 +17,8 @@ from .._io.errors import DamagedFileError
 from .._io.progress import Progress
 from ..core import generator
 from ..core.grad_mode import no_grad
+from ..data.chunks import Chunk, DataError
+from ..data.examples import convert, find_columns
 from ..embedding.frozen import FrozenEmbedding
 from ..export import versions
 from ..export.exporting import ServedModel
@@ -25,13 +27,11 @@ from ..kernels.forks import delaying_forks
 from ..ops.creation import from_numpy
 from ..serialization.checkpoints import read_arrays
 from ..store.manifest import Description
-from .click_model import ClickModel
-from .data.chunks import Chunk, DataError
-from .data.examples import convert, find_columns
-from .models import Network
-from .run import SNAPSHOT, FinishedRun, Run, is_run
-from .scoring import BATCH_ROWS, batches_to_score, checked_logits
-from .settings import Machine
+from ..train.click_model import ClickModel
+from ..train.models import Network
+from ..train.run import SNAPSHOT, FinishedRun, Run, is_run
+from ..train.scoring import BATCH_ROWS, batches_to_score, checked_logits
+from ..train.settings import Machine
 
 
 def model_of(folder: Path) -> ServedModel:

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
-from ..._io.staging import staged
+from .._io.staging import staged
 from .values import is_text
 
 _FORMULA = r"^\s*[=+\-@]|^[\t\r]"

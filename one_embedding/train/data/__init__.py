@@ -1,1 +1,0 @@
-"""Reading click logs as batches, and writing synthetic ones."""
