@@ -15,9 +15,7 @@ from .ops.boundary import ShapeError
 from .ops.common import checked, packed
 from .ops.creation import DType
 from .store.errors import OptionError
-from .transport import collectives, mpi
-from .transport.agreement import together
-from .transport.world import RANK, WORLD_SIZE
+from .transport.world import WORLD
 
 __all__ = [
     "all_gather", "all_reduce", "all_to_all", "barrier", "broadcast", "gather", "recv", "reduce", "reduce_scatter",
@@ -34,8 +32,8 @@ def _local(caller: str, tensor: Tensor) -> Tensor:
 
 
 def _by_rank(caller: str, tensors: Sequence[Tensor] | None) -> dict[int, Tensor]:
-    if not isinstance(tensors, list | tuple) or len(tensors) != WORLD_SIZE:
-        raise OptionError(f"{caller}: expected a list with one tensor for each of {WORLD_SIZE} rank(s).")
+    if not isinstance(tensors, list | tuple) or len(tensors) != WORLD.size:
+        raise OptionError(f"{caller}: expected a list with one tensor for each of {WORLD.size} rank(s).")
     return dict(enumerate(tensors))
 
 
@@ -50,26 +48,26 @@ def _deliver(caller: str, sends: dict[int, Tensor], receives: dict[int, Tensor])
     def describe(tensors: dict[int, Tensor]) -> dict[int, str]:
         return {rank: f"{_local(caller, x).dtype} {tuple(x.shape)} on {x.device.type}" for rank, x in tensors.items()}
 
-    offers, wanted = mpi.share(caller, describe(sends)), describe(receives)
-    with together(caller):
+    offers, wanted = WORLD.all_gather_object(caller, describe(sends)), describe(receives)
+    with WORLD.together(caller):
         for rank, offer in enumerate(offers):
-            if offer.get(RANK) != wanted.get(rank):
-                raise ShapeError(f"{caller}: {offer.get(RANK)} from rank {rank} does not fit {wanted.get(rank)}.")
+            if offer.get(WORLD.rank) != wanted.get(rank):
+                raise ShapeError(f"{caller}: {offer.get(WORLD.rank)} from rank {rank} does not fit {wanted.get(rank)}.")
     like = next(iter((sends | receives).values()))._array
     arrays = {rank: namespace(like).empty(x._array.shape, x._array.dtype) for rank, x in receives.items()}
-    collectives.exchange({rank: packed(x) for rank, x in sends.items()}, arrays, like)
+    WORLD.exchange({rank: packed(x) for rank, x in sends.items()}, arrays, like)
     for rank, target in receives.items():
         _fill(target, arrays[rank])
 
 
 def _sum(caller: str, tensor: Tensor) -> Array:
-    collectives.all_reduce(caller, total := _local(caller, tensor)._array.copy(order="C"))
+    WORLD.all_reduce(caller, total := _local(caller, tensor)._array.copy(order="C"))
     return total
 
 
 def barrier() -> None:
     """Wait until every rank has come here."""
-    mpi.announce("barrier")
+    WORLD.exchange_counts("barrier")
 
 
 def all_reduce(tensor: Tensor) -> None:
@@ -81,37 +79,37 @@ def reduce(tensor: Tensor, dst: int) -> None:
     """Replace rank `dst`'s tensor with the sum over the ranks."""
     check_rank("reduce", dst)
     total = _sum(f"reduce to rank {dst}", tensor)
-    if dst == RANK:
+    if dst == WORLD.rank:
         _fill(tensor, total)
 
 
 def broadcast(tensor: Tensor, src: int) -> None:
     """Replace the tensor with rank `src`'s."""
     check_rank("broadcast", src)
-    _fill(tensor, collectives.broadcast("broadcast", _local("broadcast", tensor)._array, src))
+    _fill(tensor, WORLD.broadcast("broadcast", _local("broadcast", tensor)._array, src))
 
 
 def all_gather(tensor_list: Sequence[Tensor], tensor: Tensor) -> None:
     """Fill the list with every rank's tensor."""
-    _deliver("all_gather", dict.fromkeys(range(WORLD_SIZE), tensor), _by_rank("all_gather", tensor_list))
+    _deliver("all_gather", dict.fromkeys(range(WORLD.size), tensor), _by_rank("all_gather", tensor_list))
 
 
 def gather(tensor: Tensor, gather_list: Sequence[Tensor] | None = None, dst: int = 0) -> None:
     """Fill rank `dst`'s list with every rank's tensor."""
     check_rank("gather", dst)
-    _deliver("gather", {dst: tensor}, _by_rank("gather", gather_list) if dst == RANK else {})
+    _deliver("gather", {dst: tensor}, _by_rank("gather", gather_list) if dst == WORLD.rank else {})
 
 
 def scatter(tensor: Tensor, scatter_list: Sequence[Tensor] | None = None, src: int = 0) -> None:
     """Fill each rank's tensor with its entry in rank `src`'s list."""
     check_rank("scatter", src)
-    _deliver("scatter", _by_rank("scatter", scatter_list) if src == RANK else {}, {src: tensor})
+    _deliver("scatter", _by_rank("scatter", scatter_list) if src == WORLD.rank else {}, {src: tensor})
 
 
 @no_grad()
 def reduce_scatter(output: Tensor, input_list: Sequence[Tensor]) -> None:
     """Fill each rank's output with the sum of its entries in all ranks' lists."""
-    parts = _local("reduce_scatter", output).new_zeros(WORLD_SIZE, *output.shape)
+    parts = _local("reduce_scatter", output).new_zeros(WORLD.size, *output.shape)
     _deliver("reduce_scatter", _by_rank("reduce_scatter", input_list), dict(enumerate(parts)))
     output.copy_(parts.sum(0))
 
@@ -125,10 +123,10 @@ def send(input: Tensor, dst: int, send_meta: bool = True) -> None:
     """Send a tensor to a rank's `recv`. Its shape and dtype always go with it, so `send_meta` is only a hint."""
     check_rank("send", dst)
     letter = _local("send", input).numpy().copy(), input.device.type
-    if dst == RANK:
-        _arrived[RANK].append(letter)
+    if dst == WORLD.rank:
+        _arrived[WORLD.rank].append(letter)
     else:
-        mpi.send(letter, dst)
+        WORLD.send_object(letter, dst)
 
 
 def recv(
@@ -142,9 +140,9 @@ def recv(
     """Return the next tensor that a rank has sent, which must have `shape` and `dtype` if they are given."""
     check_rank("recv", src)
     if not _arrived[src]:
-        if src == RANK:
+        if src == WORLD.rank:
             raise RuntimeError("recv: nothing has been sent by this rank to itself.")
-        _arrived[src].append(mpi.receive(src))
+        _arrived[src].append(WORLD.receive_object(src))
     values, device_type = _arrived[src][0]
     result = wrap(move(values, device or (device_type if out is None else out.device)))
     wanted = (dtype or result.dtype, tuple(result.shape if shape is None else shape))

@@ -1,7 +1,7 @@
 """This process's place among the ranks."""
 
 from .core.placements import placement
-from .transport.world import LOCAL_RANK, NODE_COUNT, RANK, WORLD_SIZE
+from .transport.world import LOCAL_RANK, NODE_COUNT, WORLD
 
 __all__ = [
     "all_device_placement", "get_local_rank", "get_node_size", "get_rank", "get_world_size", "init_rdma",
@@ -11,12 +11,12 @@ __all__ = [
 
 def get_world_size() -> int:
     """Return the number of ranks."""
-    return WORLD_SIZE
+    return WORLD.size
 
 
 def get_rank() -> int:
     """Return this process's rank."""
-    return RANK
+    return WORLD.rank
 
 
 def get_local_rank() -> int:

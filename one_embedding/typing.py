@@ -14,7 +14,7 @@ from .core.grad_mode import GradMode
 from .ops.boundary import ShapeError
 from .ops.common import axis_of, listed, one_of
 from .ops.creation import tensor
-from .transport.world import RANK, WORLD_SIZE
+from .transport.world import WORLD
 
 __all__ = ["Bundle", "Callback", "ListListNumpy", "ListNumpy", "Numpy", "global_function"]
 
@@ -83,9 +83,9 @@ def _argument(name: str, value: Any, annotation: Any) -> Any:
             raise TypeError(f"The argument {name} needs an annotation such as Numpy.Placeholder(shape).")
         return tensor(value) if isinstance(value, np.ndarray) else value
     if annotation._depth:
-        if not isinstance(value, list | tuple) or len(value) != WORLD_SIZE:
-            raise TypeError(f"{name} must be a list with one entry for each of {WORLD_SIZE} rank(s).")
-        value = value[RANK]
+        if not isinstance(value, list | tuple) or len(value) != WORLD.size:
+            raise TypeError(f"{name} must be a list with one entry for each of {WORLD.size} rank(s).")
+        value = value[WORLD.rank]
     if annotation._depth == 2:
         return [_tensor_for(name, array, annotation) for array in value]
     return _tensor_for(name, value, annotation)

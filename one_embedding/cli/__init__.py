@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from ..transport.world import RANK, fail
+from ..transport.world import WORLD, fail
 from ..version import __version__
 from . import doctor, running, tables, training
 
@@ -37,7 +37,7 @@ def _options(
     context: typer.Context,
     version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
 ) -> None:
-    if RANK and context.invoked_subcommand not in _SHARED_COMMANDS:
+    if WORLD.rank and context.invoked_subcommand not in _SHARED_COMMANDS:
         raise typer.Exit  # the first rank does these alone
 
 

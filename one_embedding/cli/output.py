@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self
 import typer
 
 from .._io.progress import Progress
-from ..transport.world import RANK
+from ..transport.world import WORLD
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
 
@@ -18,7 +18,7 @@ def printable(text: str) -> str:
 
 
 def show(result: dict[str, Any], as_json: bool, indent: str = "") -> None:
-    if RANK:
+    if WORLD.rank:
         return
     if as_json:
         print(json.dumps(result, allow_nan=False))
@@ -52,7 +52,7 @@ class ProgressBar(Progress):
             progress.TaskProgressColumn(),
             progress.TimeRemainingColumn(elapsed_when_finished=True),
             progress.TextColumn("{task.fields[status]}", markup=False),
-            console=console.Console(stderr=True, quiet=RANK > 0),
+            console=console.Console(stderr=True, quiet=WORLD.rank > 0),
             redirect_stdout=False,
             refresh_per_second=4,
         )

@@ -9,8 +9,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Context, Exit, Option
 
-from ..transport.mpi import share
-from ..transport.world import RANK
+from ..transport.world import WORLD
 from .output import AsJson, ProgressBar, show
 
 Data = Annotated[
@@ -36,11 +35,14 @@ def demo(
     from ..train import demo
     from ..train.settings import Machine
 
-    if out is not None and not share("the demo", is_vacant(out))[0]:
+    if out is not None and not WORLD.all_gather_object("the demo", is_vacant(out))[0]:
         raise FileExistsError(f"{out} is not empty. Choose a new folder for --out.")
     with tempfile.TemporaryDirectory() as scratch, ProgressBar() as progress:
         result = demo.demo(
-            share("the demo", out or Path(scratch))[0], rows, Machine(store, cache_mb, device=device), progress
+            WORLD.all_gather_object("the demo", out or Path(scratch))[0],
+            rows,
+            Machine(store, cache_mb, device=device),
+            progress,
         )
     show(result, as_json)
 
@@ -150,7 +152,7 @@ def train(
         with ProgressBar() as progress:
             result = job.train(api.make_job(data, out, options), progress)
     except interrupts.Interrupted as stop:
-        if RANK == 0:
+        if WORLD.rank == 0:
             print(stop, file=sys.stderr)
         raise Exit(stop.status) from None
     show(result, as_json)

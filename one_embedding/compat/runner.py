@@ -10,7 +10,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..transport.world import WORLD_SIZE
+from ..transport.world import WORLD
 from .alias import install
 
 # These go on the path, so that the script's child processes find them too.
@@ -43,7 +43,7 @@ def _write_stand_ins(folder: Path, cpu: bool) -> None:
         for name in ("__init__.py", "reader.py"):
             (folder / "petastorm" / name).write_text(_READER)
     if cpu:
-        (folder / "nvidia-smi").write_text(_NVIDIA_SMI.format(ranks=WORLD_SIZE))
+        (folder / "nvidia-smi").write_text(_NVIDIA_SMI.format(ranks=WORLD.size))
         (folder / "nvidia-smi").chmod(0o700)
 
 

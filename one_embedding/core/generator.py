@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..kernels import capture
-from ..transport.mpi import share
-from ..transport.world import RANK, WORLD_SIZE
+from ..transport.world import WORLD
 from . import devices, dtypes, locality
 from .base import TensorBase, wrap
 
@@ -99,9 +98,9 @@ def set_rng_state(state: Tensor) -> None:
 def numbers(generator: Generator | None) -> np.random.Generator:
     capture.refuse("draws random numbers")
     stream = (generator or default_generator)._numbers
-    if WORLD_SIZE == 1 or locality.state.draws is None:
+    if WORLD.size == 1 or locality.state.draws is None:
         return stream
     if locality.state.draws == "own":  # even if all ranks were given one seed
-        return np.random.default_rng([int(stream.integers(2**63)), RANK])
-    first = share("drawing a global tensor", stream)[0]
+        return np.random.default_rng([int(stream.integers(2**63)), WORLD.rank])
+    first = WORLD.all_gather_object("drawing a global tensor", stream)[0]
     return stream if first.bit_generator.state == stream.bit_generator.state else first

@@ -10,8 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..kernels.arrays import Array, namespace
-from ..transport.collectives import all_gather, all_reduce
-from ..transport.world import RANK, WORLD_SIZE
+from ..transport.world import WORLD
 from . import placements
 from .placements import placement
 
@@ -35,8 +34,8 @@ class Spread(NamedTuple):
     @property
     def own(self) -> tuple[slice, ...]:
         """The index of this rank's part."""
-        start = sum(self.sizes[:RANK])
-        return () if self.dim is None else (*[slice(None)] * self.dim, slice(start, start + self.sizes[RANK]))
+        start = sum(self.sizes[: WORLD.rank])
+        return () if self.dim is None else (*[slice(None)] * self.dim, slice(start, start + self.sizes[WORLD.rank]))
 
     def whole_shape(self, part: tuple[int, ...]) -> tuple[int, ...]:
         return part if self.dim is None else (*part[: self.dim], sum(self.sizes), *part[self.dim + 1 :])
@@ -48,10 +47,10 @@ WHOLE, SUM = Spread(), Spread(is_sum=True)
 def _whole(array: Array, source: Spread) -> Array:
     xp = namespace(array)
     if source.dim is not None:
-        joined = all_gather("gathering a global tensor", xp.moveaxis(array, source.dim, 0))
+        joined = WORLD.all_gather("gathering a global tensor", xp.moveaxis(array, source.dim, 0))
         return xp.moveaxis(joined, 0, source.dim)
     if source.is_sum:
-        all_reduce("summing a global tensor", array := array.copy(order="C"))
+        WORLD.all_reduce("summing a global tensor", array := array.copy(order="C"))
     return array
 
 
@@ -59,7 +58,7 @@ def respread(array: Array, source: Spread, target: Spread) -> Array:
     """Return, in new memory, what this rank holds under another spread."""
     if target.is_sum:
         summand = namespace(array).zeros(source.whole_shape(array.shape), array.dtype)
-        if source.dim is not None or RANK == 0:
+        if source.dim is not None or WORLD.rank == 0:
             summand[(*source.own, ...)] = array
         return summand
     whole = _whole(array, source)
@@ -77,7 +76,7 @@ class Layout(NamedTuple):
         dim = sbps[0]._dim
         if not is_whole_world(place) or sbps[0] == placements.broadcast:
             return cls(place, sbps, WHOLE)
-        return cls(place, sbps, SUM if dim is None else Spread(False, dim, even_sizes(shape[dim], WORLD_SIZE)))
+        return cls(place, sbps, SUM if dim is None else Spread(False, dim, even_sizes(shape[dim], WORLD.size)))
 
     def whole(self) -> Layout:
         return Layout(self.place, (placements.broadcast,) * len(self.sbp), WHOLE)
@@ -105,4 +104,4 @@ class Layout(NamedTuple):
 
 
 def is_whole_world(place: placement) -> bool:
-    return bool(place.ranks.tolist() == list(range(WORLD_SIZE)))
+    return bool(place.ranks.tolist() == list(range(WORLD.size)))

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..transport.world import WORLD_SIZE
+from ..transport.world import WORLD
 from . import devices
 
 in_use = False  # until then, operators need not look for global arguments
@@ -49,8 +49,8 @@ def split(dim: int | None = None, **kwargs: int) -> sbp:
 
 
 def check_rank(caller: str, rank: int) -> None:
-    if not 0 <= operator.index(rank) < WORLD_SIZE:
-        raise ValueError(f"{caller}: there is no rank {rank}. The world has {WORLD_SIZE} rank(s).")
+    if not 0 <= operator.index(rank) < WORLD.size:
+        raise ValueError(f"{caller}: there is no rank {rank}. The world has {WORLD.size} rank(s).")
 
 
 class placement:
@@ -73,7 +73,7 @@ class placement:
     @staticmethod
     def all(device_type: str) -> placement:
         """Return the placement on every rank."""
-        return placement(device_type, list(range(WORLD_SIZE)))
+        return placement(device_type, list(range(WORLD.size)))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, placement) and repr(self) == repr(other)

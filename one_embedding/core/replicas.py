@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, cast
 import numpy as np
 
 from ..kernels.arrays import Array, device_type, namespace
-from ..transport.collectives import all_reduce
-from ..transport.world import WORLD_SIZE
+from ..transport.world import WORLD
 from .base import wrap
 from .boxing import gradient_for_users
 from .layouts import WHOLE
@@ -28,7 +27,7 @@ def _summed(arrays: Sequence[Array], bucket_size: int, factor: float = 1) -> Ite
             flat = namespace(bucket[0]).concatenate([array.reshape(-1) for array in bucket])
             if factor != 1:
                 flat *= factor
-            all_reduce("summing gradients", flat)
+            WORLD.all_reduce("summing gradients", flat)
             ends = itertools.accumulate(array.size for array in bucket)
             yield from (wrap(flat[end - a.size : end].reshape(a.shape)) for a, end in zip(bucket, ends, strict=True))
 
@@ -45,13 +44,13 @@ class Replicas:
         """A parameter that only some ranks have used gets zeros from the others."""
         parameters = [parameter for reference in self._parameters if (parameter := reference()) is not None]
         used = np.array([id(x) in gradients for x in parameters], np.uint8)
-        all_reduce("a data-parallel backward", used, "MAX")
+        WORLD.all_reduce("a data-parallel backward", used, "MAX")
         parameters = list(itertools.compress(parameters, used))
         arrays = [
             gradients[id(x)]._array if id(x) in gradients else namespace(x._array).zeros_like(x._array)
             for x in parameters
         ]
-        return zip(parameters, _summed(arrays, self._bucket_size, 1 / WORLD_SIZE), strict=True)
+        return zip(parameters, _summed(arrays, self._bucket_size, 1 / WORLD.size), strict=True)
 
 
 def finished(pairs: list[tuple[Tensor, Tensor]]) -> Iterator[tuple[Tensor, Tensor]]:
@@ -60,7 +59,7 @@ def finished(pairs: list[tuple[Tensor, Tensor]]) -> Iterator[tuple[Tensor, Tenso
     for tensor, gradient in pairs:
         if tensor._layout is None:
             continue
-        if tensor._layout.spread == WHOLE and not gradient.requires_grad and WORLD_SIZE > 1:
+        if tensor._layout.spread == WHOLE and not gradient.requires_grad and WORLD.size > 1:
             whole.append(tensor)
         else:
             yield tensor, gradient_for_users(gradient, tensor._layout)

@@ -12,7 +12,7 @@ from typing import TypeVar
 import numpy as np
 import pyarrow as pa
 
-from ..transport.world import RANK, WORLD_SIZE
+from ..transport.world import WORLD
 from .chunks import Piece
 from .examples import Examples, convert, find_columns
 from .schema import Schema
@@ -143,6 +143,6 @@ def in_background(stream: Iterator[T]) -> Iterator[T]:
 
 def own_share(examples: Examples) -> Examples:
     """Return this rank's rows of a batch that all ranks have read. There may be none."""
-    if WORLD_SIZE == 1:
+    if WORLD.size == 1:
         return examples
-    return examples[len(examples) * RANK // WORLD_SIZE : len(examples) * (RANK + 1) // WORLD_SIZE]
+    return examples[len(examples) * WORLD.rank // WORLD.size : len(examples) * (WORLD.rank + 1) // WORLD.size]

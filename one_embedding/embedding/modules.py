@@ -31,8 +31,7 @@ from ..store.held import HeldSnapshot
 from ..store.persistent import PersistentTable
 from ..store.sharded import ShardedTable
 from ..store.table import Lookup
-from ..transport.agreement import check_same
-from ..transport.world import WORLD_SIZE
+from ..transport.world import WORLD
 from .bags import Bags
 from .stores import StorePlan
 from .tables import Options, check_value_type, table_spec, whole_number
@@ -143,9 +142,11 @@ class Embedding(Module):
         self.admit_after = whole_number("admit_after", admit_after, 1, MAX_ADMIT_AFTER)
         if whole_number("admission_mb", admission_mb, 1, MAX_MEGABYTES).bit_count() != 1:
             raise OptionError(f"admission_mb must be a power of two, but got {admission_mb}.")
-        check_same("a table", {**dataclasses.asdict(spec), **vars(limits), "admission": (admit_after, admission_mb)})
+        WORLD.check_same(
+            "a table", {**dataclasses.asdict(spec), **vars(limits), "admission": (admit_after, admission_mb)}
+        )
         table_kind, admission_kind = (
-            (PersistentTable, Admission) if WORLD_SIZE == 1 else (ShardedTable, SharedAdmission)
+            (PersistentTable, Admission) if WORLD.size == 1 else (ShardedTable, SharedAdmission)
         )
         admission = admission_kind(self.admit_after, int(admission_mb)) if admit_after > 1 else None
         plan = StorePlan.read(store_options, spec.dim)
@@ -387,7 +388,7 @@ class Embedding(Module):
             "value_type": str(self.dtype),
             "storage_dim": self.storage_dim,
             "kv_store": self._kv_store,
-            "parallel_num": WORLD_SIZE,
+            "parallel_num": WORLD.size,
         }
         return {_SNAPSHOT_KEY: HeldSnapshot(self._table.snapshot()), _OPTIONS_KEY: json.dumps(options)}
 

@@ -15,7 +15,7 @@ from ..store.tiers.log import Log
 from ..store.tiers.memory import MemoryStore
 from ..store.tiers.rocks import RocksRows, load_rocksdict
 from ..store.tiers.tiered import CacheBudget, TieredStore
-from ..transport.world import RANK, WORLD_SIZE
+from ..transport.world import WORLD
 from .tables import Options, whole_number
 
 _ENGINES: dict[str, Any] = {"log": Log, "rocksdb": RocksRows}
@@ -163,16 +163,16 @@ class StorePlan:
         backing = _BACKINGS[shape] or _checked_engine(table.get("engine", "log"))
         if storage_dim == -1:
             storage_dim = whole_number("size_factor", size_factor, 1) * dim
-        own_capacity = -(-whole_number("capacity", capacity, 0) // WORLD_SIZE)
+        own_capacity = -(-whole_number("capacity", capacity, 0) // WORLD.size)
         settings = own_capacity, whole_number("storage_dim", storage_dim, dim), caches, backing
         if isinstance(path, str):
             root = Path(path).absolute()  # a later chdir must not move the table
-            return cls(root, root / shard_name(RANK, WORLD_SIZE), *settings)
-        if len(path) != WORLD_SIZE:
-            ranks = "is 1 rank" if WORLD_SIZE == 1 else f"are {WORLD_SIZE} ranks"
+            return cls(root, root / shard_name(WORLD.rank, WORLD.size), *settings)
+        if len(path) != WORLD.size:
+            ranks = "is 1 rank" if WORLD.size == 1 else f"are {WORLD.size} ranks"
             raise OptionError(f"persistent_path lists {len(path)} folders, but there {ranks}. Give one for each rank.")
         shards = [Path(folder).absolute() for folder in path]
-        return cls(list(dict.fromkeys(shards)), shards[RANK], *settings)
+        return cls(list(dict.fromkeys(shards)), shards[WORLD.rank], *settings)
 
     def make_store(self, folder: Path, layout: RowLayout, device: str) -> Store:
         if self.backing == "device":

@@ -5,9 +5,7 @@ from typing import Any, TypeVar
 
 from .._tensor import Tensor
 from ..core.replicas import Replicas
-from ..transport.agreement import check_same
-from ..transport.collectives import broadcast
-from ..transport.world import WORLD_SIZE
+from ..transport.world import WORLD
 from .module import Module
 
 __all__ = ["DistributedDataParallel"]
@@ -17,7 +15,7 @@ M = TypeVar("M", bound=Module)
 
 def _take_from_first_rank(tensors: Iterable[Tensor]) -> None:
     for tensor in tensors:
-        tensor._array[...] = broadcast("DistributedDataParallel", tensor._array, 0)
+        tensor._array[...] = WORLD.broadcast("DistributedDataParallel", tensor._array, 0)
 
 
 def _share_buffers(module: Module, args: Any) -> None:
@@ -37,13 +35,13 @@ def DistributedDataParallel(
         raise TypeError(f"DistributedDataParallel: expected a module, but got {type(module).__name__}.")
     if bucket_size < 1:
         raise ValueError(f"DistributedDataParallel: bucket_size must be positive, but got {bucket_size}.")
-    if WORLD_SIZE == 1:
+    if WORLD.size == 1:
         return module
     if any(parameter.is_global for parameter in module.parameters()):
         raise ValueError("DistributedDataParallel: the module is global, so its gradients cover all ranks already.")
     members: list[tuple[str, Tensor]] = [*module.named_parameters(), *module.named_buffers()]
     options = {"bucket_size": bucket_size, "what is broadcast": (broadcast_buffers, broadcast_parameters)}
-    check_same("a data-parallel module", {**options, **{name: (tuple(x.shape), x.dtype) for name, x in members}})
+    WORLD.check_same("a data-parallel module", {**options, **{name: (tuple(x.shape), x.dtype) for name, x in members}})
     if broadcast_parameters:
         _take_from_first_rank(x for _, x in members)
     if broadcast_buffers:
@@ -51,5 +49,5 @@ def DistributedDataParallel(
     Replicas([parameter for parameter in module.parameters() if parameter._rows is None], bucket_size)
     for parameter in module.parameters():
         if parameter._rows is not None:
-            parameter._rows.gradient_scale = 1 / WORLD_SIZE
+            parameter._rows.gradient_scale = 1 / WORLD.size
     return module

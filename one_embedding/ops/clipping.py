@@ -11,8 +11,7 @@ import numpy as np
 from ..core.base import TensorBase, wrap
 from ..core.grad_mode import no_grad
 from ..kernels.arrays import multiply_rows
-from ..transport.collectives import all_gather, all_reduce
-from ..transport.world import WORLD_SIZE
+from ..transport.world import WORLD
 from .common import checked
 from .joining import stack
 
@@ -46,9 +45,9 @@ def clip_grad_norm_(
     for parameter in _listed(parameters):
         gradients += (own := gradients_of(parameter))
         own = [gradient.norm(float(norm_type)) for gradient in own]
-        if parameter._rows is not None and WORLD_SIZE > 1:  # each rank has the gradient of its own rows
+        if parameter._rows is not None and WORLD.size > 1:  # each rank has the gradient of its own rows
             mine = stack(own)._array if own else parameter._array[:0]
-            own = list(wrap(all_gather("clip_grad_norm_", mine)))
+            own = list(wrap(WORLD.all_gather("clip_grad_norm_", mine)))
         norms += own
     if not norms:
         return wrap(np.zeros((), np.float32))
@@ -73,5 +72,5 @@ def row_norm(shadow: Tensor) -> Tensor:
     rows = next((gradient._array for gradient in gradients_of(shadow)), shadow._array[None, :0])
     flat, edge = rows.reshape(-1), rows.size - rows.size % _RUN
     runs, rest = flat[:edge].reshape(-1, _RUN), flat[None, edge:]
-    all_reduce("a table's norm", squares := multiply_rows(rest, rest) + multiply_rows(runs, runs).sum())
+    WORLD.all_reduce("a table's norm", squares := multiply_rows(rest, rest) + multiply_rows(runs, runs).sum())
     return wrap(squares**0.5)

@@ -11,8 +11,7 @@ from ..core.locality import locally
 from ..core.placements import Placement, Sbp, checked_sbp
 from ..core.recording import record, record_joint
 from ..kernels.arrays import namespace
-from ..transport.mpi import share
-from ..transport.world import RANK, WORLD_SIZE
+from ..transport.world import WORLD
 from .boundary import ShapeError
 
 if TYPE_CHECKING:
@@ -43,7 +42,7 @@ def _whole_shape(layout: Layout, shapes: list[tuple[int, ...]]) -> tuple[int, ..
 
 def _assembled(x: Tensor, layout: Layout, shape: tuple[int, ...], dtype: dtypes.dtype) -> Tensor:
     """Give every rank the whole tensor. Along a broadcast axis of the placement, the first rank's values count."""
-    place, summand = layout.coordinates(RANK), namespace(x._array).zeros(shape, dtype._numpy)
+    place, summand = layout.coordinates(WORLD.rank), namespace(x._array).zeros(shape, dtype._numpy)
     if place is not None and layout.is_first(place, placements.broadcast):
         summand[(*layout.box(shape, place), ...)] = x._array
 
@@ -60,7 +59,7 @@ def local_to_global(
     """Make a global tensor from each rank's part. Shapes are always compared, so `check_meta` is only a hint."""
     _expect(input, False, "local_to_global")
     place: Any = placement
-    parts = share("to_global", (tuple(input.shape), input.dtype))
+    parts = WORLD.all_gather_object("to_global", (tuple(input.shape), input.dtype))
     shapes, first = [shape for shape, _ in parts], place.ranks.flat[0] if isinstance(place, placements.placement) else 0
     layout = Layout.of(place, checked_sbp(place, sbp, len(shapes[first])), shapes[first])
     if len(kinds := {parts[rank][1] for rank in place.ranks.flat}) > 1:
@@ -69,7 +68,7 @@ def local_to_global(
     if (dim := layout.spread.dim) is not None:
         layout = layout._replace(spread=Spread(False, dim, tuple(own[dim] for own in shapes)))
     return labelled(
-        _assembled(x, layout, shape, kinds.pop()) if layout.spread == WHOLE and WORLD_SIZE > 1 else x, layout
+        _assembled(x, layout, shape, kinds.pop()) if layout.spread == WHOLE and WORLD.size > 1 else x, layout
     )
 
 
@@ -100,7 +99,7 @@ def to_global(input: Tensor, placement: Placement = None, sbp: Sbp = None, **kwa
 
 def _own_part(x: Tensor, layout: Layout) -> Tensor:
     """Cut this rank's part from a tensor that it holds whole. Of equal parts, the first has the gradient."""
-    place, shape, xp = layout.coordinates(RANK), x._array.shape, namespace(x._array)
+    place, shape, xp = layout.coordinates(WORLD.rank), x._array.shape, namespace(x._array)
     box = (*layout.box(shape, place), ...) if place is not None else None
     if place is None:
         array = xp.zeros((0,) * max(len(shape), 1), x._array.dtype)

@@ -24,9 +24,7 @@ from ..ops.creation import leaf
 from ..store import catalog
 from ..store.held import HeldSnapshot
 from ..store.snapshot import Snapshot
-from ..transport.agreement import on_one_rank, together
-from ..transport.mpi import share
-from ..transport.world import RANK, WORLD_SIZE
+from ..transport.world import WORLD
 from .foreign import FLAWS, ONEFLOW_INDEX, load_oneflow, load_pytorch
 
 VERSION = 1
@@ -102,7 +100,7 @@ def _unpack(
         )
         if node["requires_grad"] and array.dtype.kind in "biu":
             raise ValueError(f"a tensor of {array.dtype} cannot require gradients")
-        own = node["device"] if WORLD_SIZE == 1 else node["device"].partition(":")[0]  # each rank has its own GPU
+        own = node["device"] if WORLD.size == 1 else node["device"].partition(":")[0]  # each rank has its own GPU
         return leaf(array, device or own, requires_grad=node["requires_grad"])
     if kind in ("array", "number"):
         return arrays[value] if kind == "array" else arrays[value][()]
@@ -132,7 +130,7 @@ def save(obj: Any, path: PathLike, global_dst_rank: int | None = None) -> None:
     placements.check_rank("save", global_dst_rank or 0)
     packer, folder = _Packer(), Path(path)
     tree = packer.pack(obj)
-    if WORLD_SIZE > 1 and (global_dst_rank is not None or _is_joint(obj)):
+    if WORLD.size > 1 and (global_dst_rank is not None or _is_joint(obj)):
         _write(packer, tree, folder, writer=global_dst_rank or 0)
     else:
         _check_not_a_file(folder)
@@ -149,8 +147,11 @@ def _write(packer: _Packer, tree: Any, folder: Path, writer: int | None) -> None
     """All ranks take part if one is named as the `writer`."""
     import safetensors.numpy
 
-    writes, name = writer in (None, RANK), files.new_id() if writer is None else share("save", files.new_id())[0]
-    step: Any = contextlib.nullcontext if writer is None else together
+    writes, name = (
+        writer in (None, WORLD.rank),
+        files.new_id() if writer is None else WORLD.all_gather_object("save", files.new_id())[0],
+    )
+    step: Any = contextlib.nullcontext if writer is None else WORLD.together
     data = folder / f"{_DATA_PREFIX}{name}"
     try:
         with step("save"):
@@ -237,8 +238,8 @@ def load_values(path: Path, device: devices.DeviceLike | None, reader: int | Non
             return [load_pytorch(path, None)]
         raise FileNotFoundError(f"load: {path} is not a checkpoint folder: it has no {_INDEX} and no {ONEFLOW_INDEX}.")
 
-    joint = reader is not None and WORLD_SIZE > 1
-    found = on_one_rank("load", read, reader or 0) if joint else read()
+    joint = reader is not None and WORLD.size > 1
+    found = WORLD.on_one_rank("load", read, reader or 0) if joint else read()
     if isinstance(found, list):
         return map_tensors(lambda x: x.to(device), found[0])
 

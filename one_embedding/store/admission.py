@@ -5,9 +5,7 @@ import numpy as np
 from .._io.errors import DamagedFileError
 from ..kernels import kernels_for
 from ..kernels.arrays import Array, fetch, library_of, namespace, to_device
-from ..transport.collectives import all_reduce
-from ..transport.mpi import announce
-from ..transport.world import RANK, WORLD_SIZE
+from ..transport.world import WORLD
 from .batch import KeyBatch
 from .routing import Route
 
@@ -82,7 +80,7 @@ class Admission:
 def _keepers(keys: Array, count: Array) -> Array:
     kernels = kernels_for(keys)
     owners = kernels.empty(keys.shape, np.uint16)
-    kernels.counter_owners(keys, count, _FEWEST_LINES, WORLD_SIZE, owners)
+    kernels.counter_owners(keys, count, _FEWEST_LINES, WORLD.size, owners)
     return owners
 
 
@@ -104,10 +102,10 @@ class SharedAdmission(Admission):
         return route.answer_flags(arrived.for_each_id(super().admitted(arrived)))
 
     def _in_use(self) -> Array:
-        first, end = (64 * -(-rank * _FEWEST_LINES // WORLD_SIZE) for rank in (RANK, RANK + 1))
-        return np.sum(announce("ageing counters", int(fetch((self.counters[first:end] > 0).sum()))))
+        first, end = (64 * -(-rank * _FEWEST_LINES // WORLD.size) for rank in (WORLD.rank, WORLD.rank + 1))
+        return np.sum(WORLD.exchange_counts("ageing counters", int(fetch((self.counters[first:end] > 0).sum()))))
 
     def _all_counters(self) -> np.ndarray:
         counters = fetch(self.counters).copy()
-        all_reduce("saving counters", counters, "MAX")  # a line's keeper has its largest counters
+        WORLD.all_reduce("saving counters", counters, "MAX")  # a line's keeper has its largest counters
         return counters

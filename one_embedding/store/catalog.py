@@ -18,9 +18,7 @@ import xxhash
 
 from .._io.errors import DamagedFileError
 from .._io.files import children, make_folder, replace_file, sync
-from ..transport.agreement import first_rank_first, together
-from ..transport.mpi import share
-from ..transport.world import RANK, WORLD_SIZE
+from ..transport.world import WORLD
 from . import manifest
 from .errors import SnapshotNotFoundError
 from .manifest import Manifest
@@ -126,20 +124,22 @@ def _open(path: TablePath, name: str) -> Snapshot:
 def open_own_shard(path: TablePath, name: str) -> Snapshot | None:
     """With all ranks, find the newest whole generation. If each rank can reach a shard of its own, open that."""
     call = f"opening snapshot {name!r}"
-    with together(call):
+    with WORLD.together(call):
         found = {
             (generation, (shard := Manifest.read(folder)).shard): (folder, shard)
             for generation, folders in _generations(path, name).items()
             for folder in _finished(folders)
         }
-    seen = share(call, {key: (shard.description.snapshot_id, shard.shards) for key, (_, shard) in found.items()})
+    seen = WORLD.all_gather_object(
+        call, {key: (shard.description.snapshot_id, shard.shards) for key, (_, shard) in found.items()}
+    )
     present = Counter((generation, *save) for (generation, _), save in {*itertools.chain(*map(dict.items, seen))})
     generation, *save = max((key for key, count in present.items() if count == key[2]), default=(None, None, 0))
-    if save[1] != WORLD_SIZE or any(own.get((generation, rank)) != tuple(save) for rank, own in enumerate(seen)):
+    if save[1] != WORLD.size or any(own.get((generation, rank)) != tuple(save) for rank, own in enumerate(seen)):
         return None
-    with together(call):
-        own = _opened(path, name, [found[cast(int, generation), RANK]])
-    return dataclasses.replace(own, files=share(call, own.files)[0], is_part=True)
+    with WORLD.together(call):
+        own = _opened(path, name, [found[cast(int, generation), WORLD.rank]])
+    return dataclasses.replace(own, files=WORLD.all_gather_object(call, own.files)[0], is_part=True)
 
 
 def open_snapshot(path: TablePath, name: str) -> Snapshot:
@@ -162,7 +162,7 @@ def open_snapshot(path: TablePath, name: str) -> Snapshot:
 def open_together(path: TablePath, name: str) -> Snapshot:
     """With all ranks, open each one's own shard if that can be done, and otherwise all shards."""
     if (snapshot := open_own_shard(path, name)) is None:
-        with together(f"opening snapshot {name!r}"):
+        with WORLD.together(f"opening snapshot {name!r}"):
             snapshot = open_snapshot(path, name)
     return snapshot
 
@@ -192,10 +192,10 @@ def commit(path: TablePath, name: str, snapshot: Snapshot, shards: list[Path]) -
     """
     check_snapshot_name(name)
     call, older, joint = f"saving snapshot {name!r}", _generations(path, name), snapshot.is_part
-    first, count = (RANK, WORLD_SIZE) if joint else (0, len(shards))
-    newest = max(share(call, max(older, default=0))) if joint else max(older, default=0)
+    first, count = (WORLD.rank, WORLD.size) if joint else (0, len(shards))
+    newest = max(WORLD.all_gather_object(call, max(older, default=0))) if joint else max(older, default=0)
     folders = [shard / SNAPSHOTS / name / str(newest + 1) for shard in shards]
-    step: Any = together if joint else contextlib.nullcontext
+    step: Any = WORLD.together if joint else contextlib.nullcontext
 
     try:
         with step(call):
@@ -215,14 +215,16 @@ def commit(path: TablePath, name: str, snapshot: Snapshot, shards: list[Path]) -
         _remove_quietly([_generations(path, name).get(newest + 1, folders) if joint else folders])
         raise
     if joint:
-        first_rank_first(call, lambda: _remove_quietly(older.values()))
+        WORLD.first_rank_first(call, lambda: _remove_quietly(older.values()))
     else:
         _remove_quietly(older.values())
 
 
 def commit_under(path: Path, name: str, snapshot: Snapshot) -> None:
     """Publish `snapshot` in shard folders with the usual names."""
-    ranks, count = ([RANK], WORLD_SIZE) if snapshot.is_part else (range(len(snapshot.shards)), len(snapshot.shards))
+    ranks, count = (
+        ([WORLD.rank], WORLD.size) if snapshot.is_part else (range(len(snapshot.shards)), len(snapshot.shards))
+    )
     commit(path, name, snapshot, [path / shard_name(rank, count) for rank in ranks])
 
 

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..kernels import codes
-from ..transport.agreement import together
-from ..transport.mpi import announce
+from ..transport.world import WORLD
 from .index import KeyIndex
 
 POLICIES = ("lru", "lfu")
@@ -33,7 +32,7 @@ class Limits:
 
 
 def _total(count: int) -> int:
-    return sum(announce("choosing rows to evict", count))
+    return sum(WORLD.exchange_counts("choosing rows to evict", count))
 
 
 def _smallest(ordered: np.ndarray, wanted: int) -> int:
@@ -96,7 +95,7 @@ def victims(
     updated_keys, updated_usage = updated
     # Updated keys are taken out after the pass, when few keys are left to check. So as many more are kept.
     old_keys, candidates = [_NOTHING], _Candidates(excess + len(updated_keys))
-    with together("reading the usage of rows"):
+    with WORLD.together("reading the usage of rows"):
         for keys, usage in scan():
             old = np.flatnonzero(usage[:, codes.LAST_STEP] < oldest) if oldest > 0 else _NOTHING
             old_keys.append(keys[old])

@@ -6,8 +6,7 @@ import logging
 from collections.abc import Callable
 from pathlib import Path
 
-from ..transport.agreement import first_rank_first, on_one_rank, together
-from ..transport.world import RANK
+from ..transport.world import WORLD
 from . import catalog, discovery
 from .admission import Admission
 from .held import held_snapshot
@@ -36,13 +35,13 @@ class PersistentTable(Table):
     ) -> None:
         self._path = path
         with contextlib.ExitStack() as undo:
-            with together("opening a table"):
+            with WORLD.together("opening a table"):
                 self._workspace = Workspace(shard)
                 undo.callback(self._workspace.close)
                 super().__init__(spec, functools.partial(make_store, self._workspace.work), stated_width, admission)
-            first_rank_first("tidying a table", lambda: catalog.clear_unfinished(path))
+            WORLD.first_rank_first("tidying a table", lambda: catalog.clear_unfinished(path))
             undo.pop_all()
-        if RANK == 0 and (names := discovery.snapshot_names(path)):
+        if WORLD.rank == 0 and (names := discovery.snapshot_names(path)):
             message = "The table %r starts empty. %s holds snapshots (%s): call load_snapshot(name) to go on from one."
             _log.warning(message, spec.name, show(path), ", ".join(names[-5:]))
 
@@ -76,8 +75,8 @@ class PersistentTable(Table):
 
         check_snapshot_name(name)
         with self._turn():
-            on_one_rank(f"finding snapshot {name!r}", check)
-            first_rank_first(f"deleting snapshot {name!r}", lambda: catalog.delete(self._path, name))
+            WORLD.on_one_rank(f"finding snapshot {name!r}", check)
+            WORLD.first_rank_first(f"deleting snapshot {name!r}", lambda: catalog.delete(self._path, name))
 
     def close(self) -> None:
         try:

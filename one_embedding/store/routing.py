@@ -6,9 +6,7 @@ import numpy as np
 
 from ..kernels import kernels_for
 from ..kernels.arrays import Array, fetch, namespace
-from ..transport.collectives import all_to_all
-from ..transport.mpi import announce
-from ..transport.world import WORLD_SIZE
+from ..transport.world import WORLD
 from .batch import KeyBatch
 
 
@@ -20,14 +18,14 @@ class Route:
         self.batch, xp = batch, namespace(batch.keys)
         owners = owners_of(kernels_for(batch.keys).used(batch.keys, batch.count), batch.count)
         order = xp.argsort(owners, kind="stable")
-        starts = fetch(xp.searchsorted(owners[order], xp.arange(WORLD_SIZE + 1, dtype=np.uint16)))
+        starts = fetch(xp.searchsorted(owners[order], xp.arange(WORLD.size + 1, dtype=np.uint16)))
         self._order, self._sent = order[: starts[-1]], np.diff(starts).tolist()
-        self._received = announce(call, self._sent)
+        self._received = WORLD.exchange_counts(call, self._sent)
         self.keys = self.send(batch.keys)  # those that arrive: rank after rank, so with repeats
 
     def send(self, of_keys: Array) -> Array:
         """Send a row for each of the batch's keys, and return one for each that arrived."""
-        return all_to_all(of_keys.take(self._order, 0), self._sent, self._received)
+        return WORLD.all_to_all(of_keys.take(self._order, 0), self._sent, self._received)
 
     def arrived(self, with_tables: bool) -> KeyBatch:
         """Return the keys that arrived as a batch."""
@@ -40,7 +38,7 @@ class Route:
         xp = namespace(self.keys)
         places = xp.zeros(len(self.batch.keys), np.int64)
         places[self._order] = xp.arange(len(self._order))
-        return all_to_all(of_arrived, self._received, self._sent), places
+        return WORLD.all_to_all(of_arrived, self._received, self._sent), places
 
     def answer_rows(self, of_arrived: Array) -> Array:
         """Send back a row for each key that arrived, and return one for each of the batch's ids."""

@@ -7,9 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..kernels.arrays import Array, fetch, library_of
-from ..transport.agreement import check_same, together
-from ..transport.mpi import announce
-from ..transport.world import RANK, WORLD_SIZE
+from ..transport.world import WORLD
 from . import catalog, discovery
 from .batch import Gradient, KeyBatch
 from .persistent import PersistentTable
@@ -38,7 +36,7 @@ class ShardedTable(PersistentTable):
         return "int64" if self.spec.key_space == "per_table" or key_type == "int64" else self.spec.key_type
 
     def _route(self, purpose: str, batch: KeyBatch) -> Route:
-        owners_of = functools.partial(shard_owners, key_type=self._key_rule(self._key_type), shards=WORLD_SIZE)
+        owners_of = functools.partial(shard_owners, key_type=self._key_rule(self._key_type), shards=WORLD.size)
         return Route(f"{purpose} of {self.spec.name!r}", batch, owners_of)
 
     def _read(self, batch: KeyBatch, for_update: bool) -> tuple[Array, Lookup]:
@@ -67,7 +65,7 @@ class ShardedTable(PersistentTable):
             self._unsent_batches.append(lookup.batch)
 
     def _deliver_gradients(self) -> None:
-        lookups = max(announce(f"a step of {self.spec.name!r}", len(self._unsent_batches)))
+        lookups = max(WORLD.exchange_counts(f"a step of {self.spec.name!r}", len(self._unsent_batches)))
         if not lookups:
             return
         xp = library_of(self.device)
@@ -90,7 +88,7 @@ class ShardedTable(PersistentTable):
         """Usually every rank's gradient is that of the last lookup, whose route and slots then serve again."""
         last = self._last_read
         is_same = last is not None and last[0].batch.keys is batch.keys
-        if all(announce(f"routing a step of {self.spec.name!r}", is_same)) and last is not None:
+        if all(WORLD.exchange_counts(f"routing a step of {self.spec.name!r}", is_same)) and last is not None:
             return last
         return self._route("a step", batch), None
 
@@ -108,7 +106,7 @@ class ShardedTable(PersistentTable):
     def snapshot(self) -> Snapshot:
         with self._turn() as store:
             # A step that failed may have added the optimizer's state on some ranks only, and shards must be alike.
-            with together("adding an optimizer's state"):
+            with WORLD.together("adding an optimizer's state"):
                 if self._last_rule is not None:
                     self._fit_state(store, self._last_rule)
             return super().snapshot()
@@ -124,10 +122,10 @@ class ShardedTable(PersistentTable):
 
     @property
     def diverged(self) -> bool:
-        return any(announce(f"a check of {self.spec.name!r}", super().diverged))
+        return any(WORLD.exchange_counts(f"a check of {self.spec.name!r}", super().diverged))
 
     def num_rows(self) -> int:
-        return sum(announce(f"num_rows() of {self.spec.name!r}", super().num_rows()))
+        return sum(WORLD.exchange_counts(f"num_rows() of {self.spec.name!r}", super().num_rows()))
 
     def close(self) -> None:
         self._last_read = None
@@ -137,13 +135,13 @@ class ShardedTable(PersistentTable):
         own = catalog.open_own_shard(self._path, name)
         if own is not None and self._is_cut_as_here(own):
             return own
-        with together(f"opening snapshot {name!r}"):
+        with WORLD.together(f"opening snapshot {name!r}"):
             whole = discovery.open_source(self._path, name)
         return whole
 
     def load(self, source: RowSource, reset_state: bool = False) -> None:
         identity = source.description.snapshot_id if isinstance(source, Snapshot) else source.rows
-        check_same("the snapshot to load", {"its identity": identity, "reset_state": reset_state})
+        WORLD.check_same("the snapshot to load", {"its identity": identity, "reset_state": reset_state})
         super().load(source, reset_state)
         self._last_rule = self._last_read = None
 
@@ -154,8 +152,8 @@ class ShardedTable(PersistentTable):
         if isinstance(source, Snapshot) and self._is_cut_as_here(source):
             if source.is_part:
                 return source
-            if len(source.shards) == WORLD_SIZE:
-                return dataclasses.replace(source, shards=[source.shards[RANK]], is_part=True)
+            if len(source.shards) == WORLD.size:
+                return dataclasses.replace(source, shards=[source.shards[WORLD.rank]], is_part=True)
         elif isinstance(source, Snapshot) and source.is_part:
             raise ValueError(f"{source.label} has int32 keys, which other ranks own here. Load it as a named snapshot.")
-        return OneShard(source, self._key_rule(source.description.key_type), RANK, WORLD_SIZE)
+        return OneShard(source, self._key_rule(source.description.key_type), WORLD.rank, WORLD.size)

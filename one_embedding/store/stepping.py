@@ -8,7 +8,7 @@ import numpy as np
 
 from ..kernels import codes, kernels_for
 from ..kernels.arrays import Array, fetch, namespace
-from ..transport.mpi import announce
+from ..transport.world import WORLD
 from .batch import Gradient
 from .protocols import Located, Store
 from .rows import RowLayout
@@ -132,7 +132,7 @@ class Step(NamedTuple):
         kernels.pack_rows(
             wide.values, batch.keys, order, *form, (spec.seed * (2**32 + 15) + self.number) % 2**63, packed, flags[1:]
         )
-        if any(announce(f"rounding the rows of {spec.name!r}", fetch(flags)[1])):
+        if any(WORLD.exchange_counts(f"rounding the rows of {spec.name!r}", fetch(flags)[1])):
             raise OverflowError(
                 f"This step would give the table {spec.name!r} a weight that {spec.row_dtype} cannot hold, so it was "
                 "not taken. Call zero_grad(), and lower the rate or clip the gradients."

@@ -14,9 +14,7 @@ from .._io.files import new_id
 from .._signals import holding_signals
 from ..kernels import codes, kernels_for
 from ..kernels.arrays import Array, device_type, fetch, raise_faults, to_device, to_host
-from ..transport.agreement import together
-from ..transport.mpi import announce, share
-from ..transport.world import WORLD_SIZE
+from ..transport.world import WORLD
 from .admission import FILE_NAME as ADMISSION_FILE
 from .admission import Admission
 from .batch import NOTHING, Gradient, KeyBatch
@@ -201,7 +199,7 @@ class Table:
             return None
         if self._step >= codes.MAX_USAGE:
             raise OverflowError(f"The table {self.spec.name!r} has reached its limit of {codes.MAX_USAGE:,} steps.")
-        with together(f"preparing a step of {self.spec.name!r}"):
+        with WORLD.together(f"preparing a step of {self.spec.name!r}"):
             store.catch_up()
             self._fit_state(store, rule)
             gradient = Gradient.total(self._gradients)
@@ -217,7 +215,7 @@ class Table:
         rows = 0
         if self.limits.max_rows is not None:
             raise_faults()
-            rows = sum(announce(f"counting the rows of {self.spec.name!r}", len(store) + step.new_rows()))
+            rows = sum(WORLD.exchange_counts(f"counting the rows of {self.spec.name!r}", len(store) + step.new_rows()))
         due = self.limits.due(step.number, rows)
         if due is None:
             return NOTHING
@@ -258,10 +256,10 @@ class Table:
         with self._turn() as store:
             self._version += 1
             before = len(store)
-            with together("erasing rows"):
+            with WORLD.together("erasing rows"):
                 for start in range(0, len(keys), _ERASED_AT_ONCE):
                     store.erase(keys[start : start + _ERASED_AT_ONCE])
-            return sum(announce("erasing rows", before - len(store)))
+            return sum(WORLD.exchange_counts("erasing rows", before - len(store)))
 
     def evict(self, limits: Limits) -> int:
         """Forget the rows that are past the limits, and return how many."""
@@ -272,7 +270,7 @@ class Table:
             keys = victims(store.usages, limits, self._step, rows)
             self._version += 1
             self._drop(store, keys)
-            return sum(announce("evicting rows", len(keys)))
+            return sum(WORLD.exchange_counts("evicting rows", len(keys)))
 
     def _fit_state(self, store: Store, rule: RowRule) -> None:
         held, fields = store.layout, tuple(rule.state)
@@ -332,7 +330,7 @@ class Table:
         spec = self.spec
         raise_faults()
         with self._turn() as store:
-            with together("sealing a table"):
+            with WORLD.together("sealing a table"):
                 shard = Shard(store.seal(self._step), len(store))
             description = Description(
                 spec.dim,
@@ -348,9 +346,9 @@ class Table:
                 padding_idx=spec.padding_idx,
                 row_dtype=spec.row_dtype,
             )
-            description = share("naming a snapshot", description)[0]
+            description = WORLD.all_gather_object("naming a snapshot", description)[0]
             files = {} if self._admission is None else {ADMISSION_FILE: self._admission.saved()}
-            return Snapshot(f"The state of table {spec.name!r}", description, [shard], files, WORLD_SIZE > 1)
+            return Snapshot(f"The state of table {spec.name!r}", description, [shard], files, WORLD.size > 1)
 
     def descend_from(self, description: Description) -> None:
         """Record that the next snapshot follows this one."""
@@ -359,7 +357,7 @@ class Table:
     def load(self, source: RowSource, reset_state: bool = False) -> None:
         """Replace every row. The old ones stay until the source has been read and checked to its end."""
         with self._interruptible_turn() as old, contextlib.ExitStack() as undo:
-            with together("loading a table"):
+            with WORLD.together("loading a table"):
                 source = with_unpacked_steps(self.spec, source, self._optimizer_state, self._stated_width)
                 layout = layout_for_loading(self.spec, source, self._optimizer_state, reset_state, self._stated_width)
                 counters = getattr(source, "files", {}).get(ADMISSION_FILE)
@@ -404,7 +402,7 @@ def step_tables(rules: Mapping[Table, RowRule]) -> None:
         for table, rule in rules.items():
             if prepared := table._prepare_step(stores[table], rule):
                 ready.append((table, *prepared))
-        if WORLD_SIZE == 1:  # tiered stores go first, so that a full disk shows at once where it can
+        if WORLD.size == 1:  # tiered stores go first, so that a full disk shows at once where it can
             ready.sort(key=lambda entry: not entry[1].found.is_copy)
         for number, (table, step, evicted) in enumerate(ready):
-            table._take_step(stores[table], step, evicted, must_succeed=number > 0 or WORLD_SIZE > 1)
+            table._take_step(stores[table], step, evicted, must_succeed=number > 0 or WORLD.size > 1)

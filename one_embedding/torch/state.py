@@ -12,7 +12,7 @@ import torch
 from ..store.manifest import Description
 from ..store.rows import Rows
 from ..store.snapshot import RowSource, Snapshot
-from ..transport.world import WORLD_SIZE
+from ..transport.world import WORLD
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,7 +26,7 @@ class TableState:
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         if self.snapshot.is_part:
-            raise TypeError(f"This rank has one of {WORLD_SIZE} shards of a table. Save it with save_snapshot(name).")
+            raise TypeError(f"This rank has one of {WORLD.size} shards of a table. Save it with save_snapshot(name).")
         saved, count, start = self.snapshot.description, self.snapshot.rows, 0
         whole = Rows.unused(np.empty(count, np.int64), np.empty((count, saved.layout.width), np.float32))
         for rows in self.snapshot.scan():

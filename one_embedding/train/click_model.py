@@ -12,7 +12,7 @@ from ..ops.choosing import where
 from ..ops.creation import from_numpy, zeros
 from ..ops.joining import cat
 from ..ops.layers.bags import pool
-from ..transport.world import WORLD_SIZE
+from ..transport.world import WORLD
 from .models import Network
 from .models.features import MAX_HISTORY, Features, History, Shape
 from .models.sizes import rows_at_once
@@ -94,7 +94,7 @@ class ClickModel(nn.Module):
 
     def prefetch(self, inputs: Inputs) -> None:
         for keys in (inputs.ids, inputs.bag_keys):
-            if keys.numel() or WORLD_SIZE > 1:
+            if keys.numel() or WORLD.size > 1:
                 self.embedding.prefetch(keys)
 
     def count(self, examples: Examples) -> None:
@@ -114,12 +114,12 @@ class ClickModel(nn.Module):
         keys = self._send(np.concatenate([examples.ids.reshape(-1), examples.bags.keys]))
         admitted, missing = self.embedding._admit(keys, False), ~self.embedding._has_rows(keys)
         keys = keys[missing if admitted is None else admitted & missing]
-        if keys.numel() or WORLD_SIZE > 1:
+        if keys.numel() or WORLD.size > 1:
             (self.embedding(keys).sum() * 0).backward()
 
     def _rows(self, keys: Tensor, shared_keys: Tensor) -> tuple[Tensor, Tensor | None]:
         """Return the keys' rows, and which keys have their own."""
-        if not keys.numel() and WORLD_SIZE == 1:  # other ranks may have keys for this one
+        if not keys.numel() and WORLD.size == 1:  # other ranks may have keys for this one
             return self.prior.new_zeros(*keys.shape, self.embedding.embedding_dim), None
         if self.training:
             known = self.embedding._admit(keys, self.counting)

@@ -8,7 +8,7 @@ from ..data.output import LOG_FORMATS, write_tables
 from ..data.synthetic import synthetic_log
 from ..export.exporting import export
 from ..export.runs import RUN_TABLE
-from ..transport.agreement import on_one_rank
+from ..transport.world import WORLD
 from .job import train
 from .planning import Job
 from .scoring import evaluate, predict
@@ -29,8 +29,8 @@ def synthesize(out: Path, rows: int, seed: int, progress: Progress) -> dict[str,
 def demo(folder: Path, rows: int, machine: Machine, progress: Progress) -> dict[str, Any]:
     """Generate logs, train, evaluate, save, reload, predict and export, all inside `folder`."""
     train_log, test_log, run = folder / "train.parquet", folder / "test.parquet", folder / "run"
-    on_one_rank("the demo", lambda: synthesize(train_log, rows, 0, progress))
-    on_one_rank("the demo", lambda: synthesize(test_log, max(rows // 5, 1), 1, progress))
+    WORLD.on_one_rank("the demo", lambda: synthesize(train_log, rows, 0, progress))
+    WORLD.on_one_rank("the demo", lambda: synthesize(test_log, max(rows // 5, 1), 1, progress))
     results = train(Job([train_log], run, {"epochs": 1}, machine=machine, eval_data=[test_log]), progress)
     del results["run"]
     progress.note("Reloading the saved model.")
@@ -38,7 +38,7 @@ def demo(folder: Path, rows: int, machine: Machine, progress: Progress) -> dict[
     if reloaded["logloss"] != results["logloss"]:
         raise RuntimeError(f"The reloaded model's loss is {reloaded['logloss']}, not {results['logloss']}.")
     predict(run, [test_log], folder / "predictions.csv", ["label"], machine, progress)
-    exported = on_one_rank(
+    exported = WORLD.on_one_rank(
         "the demo", lambda: export(run / RUN_TABLE, None, folder / "embeddings.parquet", "parquet", progress)
     )
     return {**results, "reloaded_auc": reloaded["auc"], "exported_rows": exported["rows"]}

@@ -4,7 +4,7 @@ import signal
 import threading
 from typing import Any, Self
 
-from ..transport.world import WORLD_SIZE
+from ..transport.world import WORLD
 
 _AT_A_CHECKPOINT = "Stopped at a checkpoint. Run the same command with --resume to go on."
 
@@ -37,5 +37,5 @@ class Interrupts:
 
     def check(self) -> None:
         """Stop now if a signal has come. Several ranks must instead agree on it, between steps."""
-        if self.received is not None and WORLD_SIZE == 1:
+        if self.received is not None and WORLD.size == 1:
             raise Interrupted(self.received)

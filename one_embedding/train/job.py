@@ -13,8 +13,7 @@ from .._io.progress import Progress
 from ..core.generator import manual_seed
 from ..export.runs import RUN_TABLE
 from ..store.held import HeldSnapshot
-from ..transport.agreement import check_same, on_one_rank, together
-from ..transport.mpi import share
+from ..transport.world import WORLD
 from . import planning, report
 from .click_model import ClickModel
 from .interrupts import Interrupted, Interrupts
@@ -30,12 +29,12 @@ _EVALUATION_FIGURES = ("auc", "logloss", "calibration", "group_auc", "groups", "
 
 
 def train(job: Job, progress: Progress) -> dict[str, Any]:
-    check_same("their options", _options(job))
+    WORLD.check_same("their options", _options(job))
     folder = RunFolder(job.out, job.overwrite, job.resume)
     with folder.claimed(), contextlib.ExitStack() as table:
-        with together("planning"):
+        with WORLD.together("planning"):
             plan = planning.plan(job, progress)
-        check_same("their files", _inputs(plan))
+        WORLD.check_same("their files", _inputs(plan))
         run = folder.begin(plan.run, functools.partial(planning.resumed, job, plan.run))
         model = None
         if run.results is None:
@@ -108,7 +107,7 @@ def _train_and_commit(trainer: Trainer, plan: Plan, run: Run, folder: RunFolder,
         records = report.records_of(trainer.standing, trainer.census.result(model), trainer.tiers)
         run = dataclasses.replace(run, results=_results(trainer, run, [*plan.warnings, *late_warnings]))
         run = folder.commit(run, rows, dense, records)
-    if number := next(filter(None, share("ending the run", interrupts.received)), None):
+    if number := next(filter(None, WORLD.all_gather_object("ending the run", interrupts.received)), None):
         raise Interrupted(number, f"Stopped after training. The model is saved in {run.folder}.")
     return run
 
@@ -135,7 +134,7 @@ def _evaluated(run: Run, model: ClickModel, plan: Plan, folder: RunFolder, progr
     assert plan.eval_log is not None and run.results is not None
     began = time.perf_counter()
     figures, scores = measure(model, run.schema, plan.eval_log, progress)
-    records = on_one_rank("reading the report", lambda: report.read_records(run.folder))
+    records = WORLD.on_one_rank("reading the report", lambda: report.read_records(run.folder))
     records = report.with_time(report.with_scores(records, scores), "evaluating", time.perf_counter() - began)
     of_training = {name: value for name, value in run.results.items() if name not in _EVALUATION_FIGURES}
     evaluated = dataclasses.replace(run, results={**figures, **of_training})
@@ -162,5 +161,7 @@ def _sharing_warnings(model: ClickModel, plan: Plan) -> Iterator[str]:
 
 def _changed_files(plan: Plan) -> list[str]:
     """A change that a read could have seen has stopped training. This is for one that came after the last read."""
-    changed = on_one_rank("checking the data", lambda: [one.path for one in plan.log.sources if one.has_changed()])
+    changed = WORLD.on_one_rank(
+        "checking the data", lambda: [one.path for one in plan.log.sources if one.has_changed()]
+    )
     return [f"{path} has changed or gone since it was read. The model is of its earlier contents." for path in changed]

@@ -38,8 +38,7 @@ from ..store import catalog
 from ..store.paths import shard_name
 from ..store.snapshot import Snapshot
 from ..store.workspace import Workspace, remove_unused_shards
-from ..transport.agreement import on_one_rank, together
-from ..transport.mpi import share
+from ..transport.world import WORLD
 from . import report
 from .run import CHECKPOINT, DENSE, SNAPSHOT, FinishedRun, Run, is_run
 
@@ -65,9 +64,11 @@ class RunFolder:
     def claimed(self) -> Iterator[None]:
         """Hold the lock, or raise if the folder is busy, or holds what this command may not touch."""
         with contextlib.ExitStack() as stack:
-            on_one_rank("claiming the run", lambda: self._claim(stack))
+            WORLD.on_one_rank("claiming the run", lambda: self._claim(stack))
             yield
-            share("leaving the run", None)  # every rank has closed its table before the first one tidies up
+            WORLD.all_gather_object(
+                "leaving the run", None
+            )  # every rank has closed its table before the first one tidies up
 
     def _claim(self, stack: contextlib.ExitStack) -> None:
         out, not_a_run = self._out, FileExistsError(f"{self._out} exists and is not a run. Choose another --out.")
@@ -89,8 +90,8 @@ class RunFolder:
 
     def begin(self, planned: Run, resumed: Resumer) -> Run:
         """Return the run to train, in the folder to train it in. If it has results, there is nothing left to train."""
-        run = on_one_rank("beginning the run", lambda: self._begin(planned, resumed))
-        with together("finding the run"):
+        run = WORLD.on_one_rank("beginning the run", lambda: self._begin(planned, resumed))
+        with WORLD.together("finding the run"):
             if not is_run(run.folder):
                 raise FileNotFoundError(f"Not every rank can see {run.folder}. Put --out on a shared file system.")
         return run
@@ -142,12 +143,12 @@ class RunFolder:
             self._install_replacement()
             checkpoints.remove(self._out / CHECKPOINT)
 
-        on_one_rank("committing the run", finish)
+        WORLD.on_one_rank("committing the run", finish)
         return dataclasses.replace(run, folder=self._out)
 
     def update_results(self, run: Run, records: list[report.Record]) -> None:
         """Store new results for the finished run. Its model stays as it is."""
-        on_one_rank("recording the evaluation", lambda: self._write_results(run, records))
+        WORLD.on_one_rank("recording the evaluation", lambda: self._write_results(run, records))
 
     @staticmethod
     def _write_results(run: Run, records: list[report.Record]) -> None:

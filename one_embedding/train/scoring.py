@@ -16,9 +16,7 @@ from ..data.output import PREDICTION_FORMATS, write_tables
 from ..data.schema import Schema
 from ..data.sources import data_files, open_source
 from ..ops.creation import from_numpy
-from ..transport.agreement import check_same
-from ..transport.mpi import share
-from ..transport.world import RANK, WORLD_SIZE
+from ..transport.world import WORLD
 from .click_model import ClickModel, Outputs
 from .metrics import Scores, summary
 from .models import Network
@@ -82,10 +80,10 @@ def _scored(model: ClickModel, stream: Iterator[Examples], progress: Progress) -
     """Ranks take whole batches in turn, so that their number changes no bit, and all get the results."""
     model.eval()
     batches, rows = batches_to_score(model, in_background(stream)), 0
-    while turn := list(itertools.islice(batches, WORLD_SIZE)):
-        own = turn[RANK] if len(turn) > RANK else turn[0][:1]  # a spare rank still serves rows
+    while turn := list(itertools.islice(batches, WORLD.size)):
+        own = turn[WORLD.rank] if len(turn) > WORLD.rank else turn[0][:1]  # a spare rank still serves rows
         outputs = model(model.inputs(own))
-        results = share("scoring", (outputs.logits.numpy(), _unknown_by_row(own, outputs)))
+        results = WORLD.all_gather_object("scoring", (outputs.logits.numpy(), _unknown_by_row(own, outputs)))
         for batch, (logits, unknown) in zip(turn, results, strict=False):
             rows += len(batch)
             progress.advance(len(batch), f"{rows:,} rows")
@@ -119,7 +117,7 @@ def measure(model: ClickModel, schema: Schema, log: Log, progress: Progress) -> 
 
 
 def _check_same_work(run: Run, log: Log) -> None:
-    check_same("what they score", {"the run's results": run.results, "the number of rows": log.rows})
+    WORLD.check_same("what they score", {"the run's results": run.results, "the number of rows": log.rows})
 
 
 def evaluate(
@@ -153,10 +151,10 @@ def predict(
             yield pa.table({**{name: batch.examples.kept[name] for name in keep}, **chances})
 
     progress.start("predicting", log.rows)
-    if RANK == 0:
+    if WORLD.rank == 0:
         write_tables(out, PREDICTION_FORMATS, tables())
     else:
         for batch in _scored(model, log.read(), progress):
             unknown.add(batch)
-    share("predicting", None)  # no rank returns before the file is there
+    WORLD.all_gather_object("predicting", None)  # no rank returns before the file is there
     return {"rows": log.rows, "unknown_share": unknown.result(), "out": str(out)}

@@ -22,8 +22,7 @@ from ..nn.parallel import DistributedDataParallel
 from ..ops.creation import from_numpy
 from ..ops.layers.loss import binary_cross_entropy_with_logits
 from ..serialization.checkpoints import is_checkpoint, load_values, save
-from ..transport.mpi import share
-from ..transport.world import RANK, WORLD_SIZE
+from ..transport.world import WORLD
 from .census import Census
 from .click_model import ClickModel, Inputs
 from .interrupts import Interrupted, Interrupts
@@ -84,7 +83,7 @@ def _loss_of_a_constant(examples: Examples) -> float:
 
 
 def _all_tiers(model: ClickModel) -> list[dict[str, Any]]:
-    by_tier = zip(*share("counting hits", model.embedding.stats()["tiers"]), strict=True)
+    by_tier = zip(*WORLD.all_gather_object("counting hits", model.embedding.stats()["tiers"]), strict=True)
     return [
         {key: value if key == "tier" else sum(one[key] for one in ranks) for key, value in ranks[0].items()}
         for ranks in by_tier
@@ -148,7 +147,7 @@ class Trainer:
             save(state, self._checkpoint)
 
     def _read_checkpoint(self) -> dict[str, Any] | None:
-        if not share("looking for a checkpoint", is_checkpoint(self._checkpoint))[0]:
+        if not WORLD.all_gather_object("looking for a checkpoint", is_checkpoint(self._checkpoint))[0]:
             return None
         return load_values(self._checkpoint, "cpu", reader=0)
 
@@ -253,7 +252,9 @@ class Trainer:
                 status = f"epoch {batch.place[0] + 1}, loss {standing.loss / max(standing.rows, 1):.4f}"
                 self._progress.advance((standing.epochs_done - before) * self.train_rows, status)
                 every, is_late = self._checkpoint_every, time.monotonic() - last_save > _SECONDS_BETWEEN_CHECKPOINTS
-                signals, lateness = zip(*share("ending a step", (self._interrupts.received, is_late)), strict=True)
+                signals, lateness = zip(
+                    *WORLD.all_gather_object("ending a step", (self._interrupts.received, is_late)), strict=True
+                )
                 for number in filter(None, signals):
                     raise Interrupted(number)
                 if standing.step % every == 0 if every else lateness[0]:
@@ -268,7 +269,7 @@ class Trainer:
             self._read_results()
             standing.loss, standing.rows = 0.0, 0
         standing.step += 1
-        manual_seed(settings.seed * 1_000_003 + standing.step + (RANK << 48))
+        manual_seed(settings.seed * 1_000_003 + standing.step + (WORLD.rank << 48))
         set_options(self.optimizer, settings, standing.step, standing.epochs_done / settings.epochs)
         if not self.model.training:
             self.model.train()
@@ -304,14 +305,14 @@ class Trainer:
             logits = logits - math.log(self._settings.negative_rate)
         labels, weights = (from_numpy(array).to(logits.device) for array in (part.to_run.labels, part.to_run.weights))
         loss = binary_cross_entropy_with_logits(logits, labels, weights if weights.numel() else None)
-        scale = len(part.own) / batch_rows * WORLD_SIZE  # the ranks' gradients are averaged
+        scale = len(part.own) / batch_rows * WORLD.size  # the ranks' gradients are averaged
         (loss if scale == 1 else loss * scale).backward()
         self._unread.append((loss.detach(), logits.detach(), part))
 
     def _read_results(self) -> None:
         unread, self._unread = self._unread, []
         own = [(loss.item() * len(part.own), logits.numpy()[: len(part.own)]) for loss, logits, part in unread]
-        for (*_, part), *by_rank in zip(unread, *share("reading losses", own), strict=True):
+        for (*_, part), *by_rank in zip(unread, *WORLD.all_gather_object("reading losses", own), strict=True):
             losses, logits = zip(*by_rank, strict=True)
             if not math.isfinite(sum(losses)):
                 raise self._diverged(f"by step {self.standing.step} the loss is")

@@ -1,20 +1,17 @@
 """Device arrays, between ranks. The work is queued on the current stream, and the host does not wait for it."""
 
-import functools
-import socket
 from collections.abc import Mapping
 
 from ..kernels import arrays
 from ..kernels.arrays import Array
-from .mpi import share
-from .world import RANK, WORLD_SIZE
+from .group import Group
 
 
 class Nccl:
-    def __init__(self) -> None:
+    def __init__(self, group: Group) -> None:
         self._library = library = arrays.nccl()
-        identity = share("starting NCCL", None if RANK else library.get_unique_id())[0]
-        self._communicator = library.NcclCommunicator(WORLD_SIZE, identity, RANK)
+        identity = group.on_one_rank("starting NCCL", library.get_unique_id)
+        self._communicator = library.NcclCommunicator(group.size, identity, group.rank)
 
     @property
     def _stream(self) -> int:
@@ -31,10 +28,3 @@ class Nccl:
     def all_reduce(self, array: Array, operation: str) -> None:
         kinds = (getattr(self._library, f"NCCL_{name.upper()}") for name in (array.dtype.name, operation))
         self._communicator.allReduce(array.data.ptr, array.data.ptr, array.size, *kinds, self._stream)
-
-
-@functools.cache
-def between_gpus() -> Nccl | None:
-    """Return None if some ranks share a GPU, which NCCL refuses. Their arrays then travel by way of the host."""
-    gpus = share("starting NCCL", (socket.gethostname(), arrays.cupy().cuda.Device().pci_bus_id))
-    return Nccl() if len(set(gpus)) == WORLD_SIZE else None

@@ -23,7 +23,7 @@ from ...ops.shape import atleast_1d
 from ...optim.lr_scheduler.base import LRScheduler
 from ...optim.optimizer import Optimizer
 from ...store.errors import OptionError
-from ...transport.world import RANK
+from ...transport.world import WORLD
 from ..module import Module
 from .block_config import Block, BlockConfig
 from .checkpointing import checkpointed
@@ -230,7 +230,7 @@ class Graph:
         op_repr_with_py_stack: bool = False,
     ) -> None:
         """From level 0 on, report each call on standard error. The options about stacks are only hints."""
-        self._verbose = v_level >= 0 and (ranks is None or RANK in listed(ranks) or ranks == -1)
+        self._verbose = v_level >= 0 and (ranks is None or WORLD.rank in listed(ranks) or ranks == -1)
 
     def _status(self) -> str:
         replays = (

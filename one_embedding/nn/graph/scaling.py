@@ -8,7 +8,7 @@ from ...core import devices, dtypes
 from ...ops.clipping import gradients_of
 from ...ops.creation import zeros
 from ...ops.joining import stack
-from ...transport.mpi import announce
+from ...transport.world import WORLD
 
 _LARGEST = dtypes.finfo(dtypes.float32).max
 
@@ -41,7 +41,7 @@ class LossScale:
             return True
         finite = not gradients or bool(stack([g.isfinite().all().to(gradients[0].device) for g in gradients]).all())
         if any(parameter._rows is not None for parameter in parameters):  # each rank has seen its own rows only
-            finite = all(announce("checking for overflow", finite))
+            finite = all(WORLD.exchange_counts("checking for overflow", finite))
         self.good_steps = (self.good_steps + 1) * finite
         if not finite:
             self.value = max(self.value / self._dynamic.growth_factor, 1.0)

@@ -14,8 +14,7 @@ from ...core.layouts import WHOLE, Layout, respread
 from ...core.locality import state
 from ...core.placements import checked_sbp, placement, sbp
 from ...core.recording import needs_grad
-from ...transport.collectives import broadcast
-from ...transport.world import WORLD_SIZE
+from ...transport.world import WORLD
 from .rules import Plan, plan_for
 
 if TYPE_CHECKING:
@@ -46,7 +45,7 @@ def _common_layout(tensors: list[Tensor]) -> Layout | None:
         if not np.array_equal(other.place.ranks, layouts[0].place.ranks):
             ranks = " and ".join(str(one.place.ranks.tolist()) for one in (layouts[0], other))
             raise RuntimeError(f"expected tensors on the same ranks, but got {ranks}. Use to_global().")
-    if layouts and WORLD_SIZE > 1 and any(x._layout is None and needs_grad(x) for x in tensors):
+    if layouts and WORLD.size > 1 and any(x._layout is None and needs_grad(x) for x in tensors):
         raise RuntimeError("a local tensor that requires grad cannot meet a global one. Use to_global() on it.")
     return layouts[0] if layouts else None
 
@@ -54,8 +53,8 @@ def _common_layout(tensors: list[Tensor]) -> Layout | None:
 def _spread_out(name: str, x: Tensor, place: placement, sbps: tuple[sbp, ...]) -> None:
     """Cut this rank's part from a new tensor, of which it has made all."""
     x._layout = layout = Layout.of(place, checked_sbp(place, sbps, x.ndim), x._array.shape)
-    if WORLD_SIZE > 1:
-        array = broadcast(name, x._array, 0) if name in ("tensor", "new_tensor") else x._array
+    if WORLD.size > 1:
+        array = WORLD.broadcast(name, x._array, 0) if name in ("tensor", "new_tensor") else x._array
         x._array = respread(array, WHOLE, layout.spread)
         x._storage = Storage(x._array)
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ...core.generator import Generator, numbers
-from ...transport.world import RANK, WORLD_SIZE
+from ...transport.world import WORLD
 from .sampler import Sampler
 
 __all__ = ["DistributedSampler"]
@@ -25,8 +25,8 @@ class DistributedSampler(Sampler[int]):
         drop_last: bool = False,
     ) -> None:
         self.num_replicas, self.rank = (
-            WORLD_SIZE if num_replicas is None else num_replicas,
-            RANK if rank is None else rank,
+            WORLD.size if num_replicas is None else num_replicas,
+            WORLD.rank if rank is None else rank,
         )
         if not 0 <= self.rank < self.num_replicas:
             raise ValueError(f"DistributedSampler: {self.rank} is not one of {self.num_replicas} ranks.")

@@ -16,7 +16,7 @@ import numpy as np
 
 from ...core.generator import manual_seed
 from ...kernels.threads import set_num_threads
-from ...transport.agreement import portable
+from ...transport.group import portable
 from .collation import default_collate
 from .dataset import IterableDataset, TensorDataset
 from .sampler import in_batches

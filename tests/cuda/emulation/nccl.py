@@ -4,7 +4,7 @@ import ctypes
 
 import numpy as np
 
-from one_embedding.transport.world import communicator, wait
+from one_embedding.transport.world import WORLD
 
 from . import streams
 
@@ -35,20 +35,16 @@ def groupStart():
 def groupEnd():
     global _group
     (sends, receives), _group = _group.values(), None
-    if communicator is None:
+    if WORLD.size == 1:
         receives[0][...] = sends[0]
         return
-    pairs = (communicator.Irecv, receives), (communicator.Isend, sends)
-    wait([call(array, peer, _TAG) for call, parts in pairs for peer, array in parts.items()])
+    pairs = (WORLD.communicator.Irecv, receives), (WORLD.communicator.Isend, sends)
+    WORLD.wait([call(array, peer, _TAG) for call, parts in pairs for peer, array in parts.items()])
 
 
 class NcclCommunicator:
     def __init__(self, ndev, commId, rank):
-        assert (ndev, commId, rank) == (
-            getattr(communicator, "size", 1),
-            get_unique_id(),
-            getattr(communicator, "rank", 0),
-        )
+        assert (ndev, commId, rank) == (WORLD.size, get_unique_id(), WORLD.rank)
 
     def send(self, sendbuf, count, datatype, peer, stream):
         _group["send"][peer] = _memory(sendbuf, count, datatype, stream)
@@ -58,5 +54,5 @@ class NcclCommunicator:
 
     def allReduce(self, sendbuf, recvbuf, count, datatype, op, stream):
         source, target = (_memory(address, count, datatype, stream) for address in (sendbuf, recvbuf))
-        parts = np.array([source] if communicator is None else communicator.allgather(source))
+        parts = np.array([source] if WORLD.size == 1 else WORLD.communicator.allgather(source))
         target[...] = parts.sum(0) if op == NCCL_SUM else parts.max(0)

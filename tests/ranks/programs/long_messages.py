@@ -4,11 +4,11 @@ import types
 
 import numpy as np
 
-from one_embedding.transport import collectives, mpi
-from one_embedding.transport.world import RANK, communicator
+from one_embedding.transport import mpi
+from one_embedding.transport.world import WORLD
 from tests.support import assert_equal
 
-LIMIT = 64
+LIMIT, communicator = 64, WORLD.communicator
 
 
 def limited(name, position):
@@ -20,13 +20,13 @@ def limited(name, position):
 
 
 mpi._MOST_BYTES = LIMIT
-mpi.communicator = types.SimpleNamespace(
+WORLD.communicator = types.SimpleNamespace(
     Isend=limited("Isend", 0), Irecv=limited("Irecv", 0), Iallreduce=limited("Iallreduce", 1)
 )
 rows = np.arange(303.0).reshape(-1, 3)
-assert_equal(collectives.all_gather("rows", rows + RANK), np.concatenate([rows, rows + 1]))
-collectives.all_reduce("rows", total := rows + RANK)
+assert_equal(WORLD.all_gather("rows", rows + WORLD.rank), np.concatenate([rows, rows + 1]))
+WORLD.all_reduce("rows", total := rows + WORLD.rank)
 assert_equal(total, 2 * rows + 1)
-assert mpi.share("text", "ab"[RANK] * 1000) == ["a" * 1000, "b" * 1000]
-mpi.send(list(range(500)), 1 - RANK)
-assert mpi.receive(1 - RANK) == list(range(500))
+assert WORLD.all_gather_object("text", "ab"[WORLD.rank] * 1000) == ["a" * 1000, "b" * 1000]
+WORLD.send_object(list(range(500)), 1 - WORLD.rank)
+assert WORLD.receive_object(1 - WORLD.rank) == list(range(500))
