@@ -14,7 +14,7 @@ from .errors import DamagedFileError, NewerFormatError
 from .files import replace_file
 
 MAX_DOCUMENT_BYTES = 64 << 20
-PLAIN_NAME = re.compile(r"\w[\w.-]{0,200}", re.ASCII)  # of a file, which then lies in the document's own folder
+PLAIN_NAME = re.compile(r"\w[\w.-]{0,200}", re.ASCII)  # a file name that cannot lead out of its folder
 _OPEN_ATTEMPTS = 50
 T = TypeVar("T")
 
@@ -49,7 +49,7 @@ def read_document(path: Path, kind: str, version: int) -> dict[str, Any]:
 
 
 def stamp_of(path: Path) -> tuple[int, ...] | None:
-    """Return what changes when a document is replaced, or None if there is none."""
+    """Return a value that changes whenever the file is replaced, or None if the file is absent."""
     try:
         status = path.stat()
     except (FileNotFoundError, NotADirectoryError):
@@ -97,7 +97,10 @@ def _fits(value: Any, kind: Any) -> bool:
 
 
 def check_members(path: Path, body: Mapping[str, Any], kinds: Mapping[str, Any]) -> None:
-    """Check each member against an annotation, a dict of them for an object, or such a dict in a list for several."""
+    """Check that `body` has each member of `kinds`, with the type given there.
+
+    A type is an annotation such as `str | None`, a dict of types for an object, or `[type]` for a list.
+    """
     for name, kind in kinds.items():
         if name not in body or not _fits(body[name], kind):
             raise DamagedFileError(f"{path} is damaged: its member {name!r} is missing or malformed.")

@@ -49,7 +49,7 @@ def make_folder(path: Path) -> None:
         try:
             sync(path.parent)
         except OSError:
-            path.rmdir()  # or a retry would take it for durable
+            path.rmdir()  # otherwise a retry would find the folder, and skip the sync
             raise
 
 

@@ -39,7 +39,7 @@ def _acquire(folder: Path, if_busy: str | None) -> int:
             try:
                 descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
             except FileNotFoundError:
-                if folder.exists() and not folder.stat().st_nlink:  # a working folder that was deleted
+                if folder.exists() and not folder.stat().st_nlink:  # a deleted working folder cannot be made again
                     raise
                 continue  # the last holder has removed the folder
             undo.callback(os.close, descriptor)
@@ -52,7 +52,7 @@ def _acquire(folder: Path, if_busy: str | None) -> int:
 
 @contextlib.contextmanager
 def locked(folder: Path, if_busy: str | None = None) -> Iterator[None]:
-    """Hold a folder's lock. If another has it, raise the message `if_busy`, or without one wait.
+    """Hold a folder's lock. If it is taken, wait, or raise FileExistsError with the message `if_busy` if given.
 
     Folders that had to be made for this are removed again if they end up empty.
     """
@@ -61,7 +61,7 @@ def locked(folder: Path, if_busy: str | None = None) -> Iterator[None]:
     try:
         yield
     finally:
-        with contextlib.suppress(OSError):  # a file that stays locks nothing
+        with contextlib.suppress(OSError):  # a leftover file is harmless: only `flock` on it is the lock
             (folder / LOCK_NAME).unlink()
         os.close(descriptor)
         with contextlib.suppress(OSError):

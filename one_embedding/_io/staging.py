@@ -10,11 +10,12 @@ from pathlib import Path
 from .files import children, sync
 from .locks import LOCK_NAME, locked
 
-_NOT_CONTENTS = (LOCK_NAME, "lost+found")  # a new volume has the second
+_NOT_CONTENTS = (LOCK_NAME, "lost+found")  # a freshly formatted volume has "lost+found"
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 
 def being_written(target: Path) -> str:
+    """Return the message for a target whose lock is taken."""
     return f"{target} is being written by another command. Wait, or use another path."
 
 
@@ -52,12 +53,12 @@ def _stage_for(target: Path) -> Iterator[tuple[Path, Path]]:
     try:
         with locked(stage, being_written(target)):
             try:
-                _clear(draft, displaced, target)  # of a command that was killed
+                _clear(draft, displaced, target)  # what a killed command may have left
                 yield draft, displaced
             finally:
                 _clear(draft, displaced, target)
     finally:
-        with contextlib.suppress(OSError):  # another command has it
+        with contextlib.suppress(OSError):  # another command may be using the folder
             stage.rmdir()
 
 
@@ -79,11 +80,13 @@ def _replace(draft: Path, displaced: Path, target: Path) -> None:
     if target.is_dir() and draft.is_dir():
         if _exchange(draft, target):
             return
-        os.replace(target, displaced)  # as on NFS. After a kill here, the next command puts it back
+        # Some file systems, such as NFS, cannot swap. After a kill between the two moves, `_clear` restores the target.
+        os.replace(target, displaced)
     os.replace(draft, target)
 
 
 def _clear(draft: Path, displaced: Path, target: Path) -> None:
+    """Put back a target that was moved aside and never replaced, and remove the rest."""
     if displaced.exists() and not target.exists():
         os.replace(displaced, target)
     for leftover in (draft.parent, displaced):
@@ -92,7 +95,7 @@ def _clear(draft: Path, displaced: Path, target: Path) -> None:
 
 
 def is_vacant(path: Path, apart_from: str = "") -> bool:
-    """Say whether writing a folder at `path` would destroy nothing."""
+    """Say whether writing a folder at `path` would destroy nothing, not counting a child named `apart_from`."""
     if not path.is_dir():
         return not path.exists()
     return all(child.name in (*_NOT_CONTENTS, apart_from) for child in children(path))
