@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from ..export.runs import table_in
+from ..export.formats import FORMATS
 from .output import AsJson, ProgressBar, show
 
 app = typer.Typer(help="Look at, check and convert saved tables.", no_args_is_help=True)
@@ -16,20 +16,15 @@ Every = Annotated[str | None, Option("--snapshot", metavar="NAME", help="Default
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace what is at --out.")]
 Dim = Annotated[int | None, Option(min=1, help="The width of the weights, where the source does not record it.")]
 Shards = Annotated[int, Option(min=1, help="The number of shards to write.")]
-
-
-def _names(path: Path, snapshot: str | None) -> list[str]:
-    from ..store import discovery
-
-    return discovery.require_snapshots(path) if snapshot is None else [snapshot]
+_FOLDER_FORMATS = ", ".join(name for name, format in FORMATS.items() if format.is_folder)
 
 
 def export(
     source: TablePath,
-    out: Annotated[Path, Option(metavar="PATH", help="A file; for lmdb, serving and oneflow, a folder.")],
-    kind: Annotated[
+    out: Annotated[Path, Option(metavar="PATH", help=f"A file; for {_FOLDER_FORMATS}, a folder.")],
+    format: Annotated[
         str | None,
-        Option("--format", help="parquet, safetensors, lmdb, serving or oneflow. Default: by --since or --out."),
+        Option("--format", help=f"One of {', '.join(FORMATS)}. Default: by --since or --out."),
     ] = None,
     snapshot: Latest = None,
     overwrite: Overwrite = False,
@@ -44,59 +39,39 @@ def export(
     as_json: AsJson = False,
 ) -> None:
     """Write a table's keys and weights in another format, a model for serving, or a delta."""
-    from ..embedding.stores import check_block_size
-    from ..export import exporting, versions
+    from ..export import exporting
+    from ..export.request import ExportRequest
     from ..serving.model import model_of
-    from ..train.run import is_run
 
-    if kind is None and since is not None:
-        is_export = versions.is_export(Path(since))
-        kind = versions.read_note(Path(since))["kind"] if is_export else "serving" if is_run(source) else "lmdb"
-    kind = kind or out.suffix.removeprefix(".")
-    check_block_size(block_size)
-    if shards != 1 and kind != "oneflow":
-        raise ValueError("--shards is for --format oneflow. The other formats are one file.")
+    request = ExportRequest(
+        source, out, format, snapshot, overwrite, dim,
+        since=since, int8=int8, shards=shards, weights_only=weights_only, block_size=block_size,
+    )  # fmt: skip
     with ProgressBar() as progress:
-        result = exporting.export(
-            table_in(source), snapshot, out, kind, progress,
-            dim=dim, overwrite=overwrite, weights_only=weights_only, shards=shards, block_size=block_size,
-            since=since, int8=int8, model=model_of(source) if kind == "serving" else None,
-        )  # fmt: skip
+        result = exporting.export(request, progress, model_of)
     show(result, as_json)
 
 
 @app.command()
 def info(path: TablePath, snapshot: Every = None, as_json: AsJson = False) -> None:
     """Describe a table's snapshots, an export or a delta."""
-    from ..export import maintenance, versions
+    from ..export import maintenance
 
-    if versions.is_export(path):
-        version = versions.Version.open(path)
-        note = {**version.note, "files": version.entries}
-        show(
-            {"format": note.pop("kind"), **{k: v for k, v in note.items() if k not in ("model", "table", "dense")}},
-            as_json,
-        )
-        return
-    table = table_in(path)
-    show({"snapshots": [maintenance.describe(table, name) for name in _names(table, snapshot)]}, as_json)
+    show(maintenance.info(path, snapshot), as_json)
 
 
 @app.command()
 def verify(path: TablePath, snapshot: Every = None, as_json: AsJson = False) -> None:
     """Read every byte of a table, a run, an export or a delta, and fail on any damage."""
-    from ..export import deltas, maintenance, versions
+    from ..export import maintenance
+    from ..export.index import is_export
     from ..train.run import FinishedRun, is_run
 
-    if versions.is_export(path):
-        deltas.verify(path)
-        show({"ok": True}, as_json)
-        return
-    if is_run(path):
-        FinishedRun.open(path)
+    if is_run(path) and not is_export(path):
+        FinishedRun.open(path)  # checks the run's own files, which the export package cannot read
     with ProgressBar() as progress:
-        checked = maintenance.verify(table_in(path), _names(table_in(path), snapshot), progress)
-    show({"ok": True, "snapshots": checked}, as_json)
+        result = maintenance.verify_path(path, snapshot, progress)
+    show(result, as_json)
 
 
 @app.command()
@@ -109,13 +84,11 @@ def diff(
 ) -> None:
     """Count the rows that were added, removed or changed between two snapshots."""
     from ..export import maintenance
-    from ..store import discovery
 
     if other is None and old is None:
         raise ValueError("Give a second path, or name the earlier snapshot with --old.")
-    before, after = discovery.open_source(table_in(path), old), discovery.open_source(table_in(other or path), new)
     with ProgressBar() as progress:
-        result = maintenance.diff(before, after, progress)
+        result = maintenance.diff(path, old, other or path, new, progress)
     show(result, as_json)
 
 
@@ -135,11 +108,9 @@ def apply(
 def compact(path: TablePath, snapshot: Latest = None, as_json: AsJson = False) -> None:
     """Rewrite a snapshot without its outdated rows."""
     from ..export import maintenance
-    from ..store import discovery
 
-    table = table_in(path)
     with ProgressBar() as progress:
-        result = maintenance.rewrite(table, snapshot or discovery.latest_name(table), table, None, progress)
+        result = maintenance.compact(path, snapshot, progress)
     show(result, as_json)
 
 
@@ -152,16 +123,11 @@ def reshard(
     as_json: AsJson = False,
 ) -> None:
     """Rewrite snapshots for another number of ranks."""
-    import contextlib
-
-    from .._io.staging import check_vacant, staged
     from ..export import maintenance
 
-    table = table_in(path)
-    destination = contextlib.nullcontext(table) if out is None else staged(out, lambda: check_vacant(out))
-    with ProgressBar() as progress, destination as target:
-        written = [maintenance.rewrite(table, name, target, shards, progress) for name in _names(table, snapshot)]
-    show({"out": str(out or table), "snapshots": written}, as_json)
+    with ProgressBar() as progress:
+        result = maintenance.reshard(path, snapshot, out, shards, progress)
+    show(result, as_json)
 
 
 @app.command("import")
@@ -179,11 +145,11 @@ def import_table(
     as_json: AsJson = False,
 ) -> None:
     """Make a snapshot from keys and weights."""
-    from ..export import exporting
+    from ..export import importing
 
     with ProgressBar() as progress:
-        result = exporting.import_table(
-            table_in(source), table_in(out), snapshot, progress,
+        result = importing.import_table(
+            source, out, snapshot, progress,
             dim=dim, overwrite=overwrite, shards=shards, key=key_name, embedding=embedding_name,
         )  # fmt: skip
     show(result, as_json)

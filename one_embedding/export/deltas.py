@@ -1,59 +1,37 @@
-"""LMDB and serving exports, the deltas between their versions, and applying those."""
+"""Deltas: finding what changed since a base, and applying that to an export.
 
-import contextlib
+A delta is laid out like an export. It holds the rows that are new or changed, a mark for each deleted key, and the
+whole dense network. Its `base_id` names the only snapshot that it can be applied to.
+"""
+
+import dataclasses
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from .._io.documents import open_one_version
-from .._io.errors import DamagedFileError
 from .._io.locks import locked
-from .._io.progress import Progress
-from .._io.staging import being_written, staged
 from ..store import discovery
-from ..store.recasting import recast
 from ..store.rows import Rows
-from ..store.snapshot import RowSource, Snapshot
-from . import lmdb_file, versions
-from .counting import counted
-from .notes import note_of
+from ..store.snapshot import RowSource
+from . import lmdb_file
+from .commit import commit_version, settle
+from .index import FIRST_FILE, ExportIndex, is_export
 from .runs import table_in
-from .sorting import aligned, sorted_rows
-from .versions import INCOMING, Version
+from .sorting import aligned
+from .version import Version, merged
 
-_MOST_OVERLAY = 0.25  # of the first file's size. Past that, a delta has all rows written anew
-_SHARED = ("kind", "encoding", "dim", "key_space")
-
-
-def _stored_rows(source: RowSource, note: Mapping[str, Any], scratch: Path, progress: Progress) -> Iterator[Rows]:
-    batches = (
-        lmdb_file.marked(rows._replace(values=versions.encoded(rows.values[:, : note["dim"]], note["encoding"])), False)
-        for rows in counted(recast(source).scan(), source.rows, "exporting", progress)
-    )
-    return sorted_rows(batches, versions.stored_width(note), scratch)
-
-
-def _changes(old: Iterator[Rows], new: Iterator[Rows], counts: Counter[str]) -> Iterator[Rows]:
-    for before, after in aligned([old, new]):
-        nothing = (before or after).take(slice(0))  # type: ignore[union-attr]
-        before, after = before or nothing, after or nothing
-        _, here, there = np.intersect1d(before.keys, after.keys, assume_unique=True, return_indices=True)
-        gone, changed = np.ones(len(before.keys), bool), np.ones(len(after.keys), bool)
-        gone[here] = False
-        changed[there] = (before.values[here].view(np.uint32) != after.values[there].view(np.uint32)).any(1)
-        counts.update(written=int(changed.sum()), deleted=int(gone.sum()))
-        rows = Rows.join([after.take(changed), lmdb_file.marked(before.take(gone), True)])
-        yield rows.take(np.argsort(rows.keys.view(np.uint64)))
+# Changes are kept in a second file, the overlay, until they exceed this share of the first file's size.
+_MOST_OVERLAY = 0.25
 
 
 def open_base(table: Path, since: str) -> Version | RowSource:
     """`since` names one of the table's snapshots, or else is the path of an export, a run or a table."""
     if since in discovery.snapshot_names(table):
         return discovery.open_source(table, since)
-    if versions.is_export(Path(since)):
+    if is_export(Path(since)):
         base = Version.open(Path(since))
         base.check_whole()
         return base
@@ -64,116 +42,68 @@ def open_base(table: Path, since: str) -> Version | RowSource:
     return discovery.open_source(table_in(Path(since)), None)
 
 
-@contextlib.contextmanager
-def folder_to_write(out: Path, check: Callable[[], None]) -> Iterator[Path]:
-    """Yield the folder in which to `write` the export for `out`, once `check` has passed under its lock.
-
-    A folder that exists is written in place, since it may be a mount point, or hold other files too.
-    """
-    if out.is_dir():
-        with locked(out, being_written(out)):
-            versions.settle(out)
-            check()
-            yield out
-        return
-
-    def check_absent() -> None:
-        check()
-        if out.exists():
-            raise FileExistsError(f"{out} has just been made by another command. Choose another --out.")
-
-    with staged(out, check_absent) as draft:
-        draft.mkdir()
-        yield draft
+def check_alike(base: ExportIndex, delta: ExportIndex, base_label: str) -> None:
+    """Refuse a base whose rows are laid out or keyed differently from the delta's."""
+    for name in ("kind", "encoding", "dim", "key_space"):
+        in_base, in_delta = getattr(base, name), getattr(delta, name)
+        if in_base != in_delta:
+            raise ValueError(f"{base_label} has the {name} {in_base}, but the delta has {in_delta}.")
 
 
-def write(
-    folder: Path, source: RowSource, settings: Mapping[str, Any], dense: bytes | None, base: Version | RowSource | None,
-    progress: Progress,
-) -> dict[str, int]:  # fmt: skip
-    """Write an export, or with a `base` a delta. `settings` has its `kind`, `encoding` and `dim`, and any `model`."""
-    note, counts = {**note_of(source.description, source.rows), **settings, "base_id": None}, Counter[str]()
-    rows = _stored_rows(source, note, folder / INCOMING, progress)
-    if isinstance(base, Version):
-        _check_alike(base.note, note, f"--since {base.folder}")
-        base.verify()
-        note["base_id"], rows = base.note["snapshot_id"], _changes(base.scan(), rows, counts)
-    elif base is not None:
-        if not isinstance(base, Snapshot):
-            raise ValueError(f"{base.label} is in OneFlow's format, which has no identity. Give its export as --since.")
-        saved = base.description
-        _check_alike(
-            {**note, "dim": saved.dim, "key_space": saved.key_space},
-            {**note, "dim": source.description.dim},
-            base.label,
-        )
-        note["base_id"] = saved.snapshot_id
-        rows = _changes(_stored_rows(base, note, folder / INCOMING, progress), rows, counts)
-    most_rows = source.rows + (0 if base is None else base.rows)
-    versions.replace_version(folder, note, [], most_rows, rows, dense)
-    return {} if base is None else {"written": counts["written"], "deleted": counts["deleted"]}
-
-
-def _check_alike(base: Mapping[str, Any], new: Mapping[str, Any], label: str) -> None:
-    for name in _SHARED:
-        if base[name] != new[name]:
-            raise ValueError(f"{label} has the {name} {base[name]}, but the delta has {new[name]}.")
+def changes(old: Iterator[Rows], new: Iterator[Rows], counts: Counter[str]) -> Iterator[Rows]:
+    """Yield a delta's rows from two sorted streams, and count them in `counts` as "written" or "deleted"."""
+    for parts in aligned([old, new]):
+        no_rows = next(part for part in parts if part is not None).take(slice(0))
+        before, after = (no_rows if part is None else part for part in parts)
+        _, in_before, in_after = np.intersect1d(before.keys, after.keys, assume_unique=True, return_indices=True)
+        gone, changed = np.ones(len(before.keys), bool), np.ones(len(after.keys), bool)
+        gone[in_before] = False
+        # Compare bits, since as floats a NaN would differ from itself, and -0 would equal 0.
+        changed[in_after] = (before.values[in_before].view(np.uint32) != after.values[in_after].view(np.uint32)).any(1)
+        counts.update(written=int(changed.sum()), deleted=int(gone.sum()))
+        rows = Rows.join([after.take(changed), lmdb_file.marked(before.take(gone), deleted=True)])
+        yield rows.take(np.argsort(rows.keys.view(np.uint64)))
 
 
 def apply(target: Path, delta_folder: Path) -> dict[str, Any]:
     """Make an export the version that a delta leads to. After an error or a kill, the same call finishes the job."""
     for folder in (target, delta_folder):
-        if not versions.is_export(folder):
+        if not is_export(folder):
             raise ValueError(f"{folder} is no lmdb or serving export, and no delta. `export` writes those.")
     delta = Version.open(delta_folder, verified=True)
-    if delta.note["base_id"] is None:
+    if not delta.index.is_delta:
         raise ValueError(f"{delta_folder} is a whole export. Make a delta with `export --since`.")
     with locked(target):
-        was_unfinished = versions.settle(target)
+        was_unfinished = settle(target)
         old = Version(target)
         old.check_whole()
-        if old.note["snapshot_id"] == delta.note["base_id"] != delta.note["snapshot_id"]:
+        if old.index.snapshot_id != delta.index.snapshot_id:
+            if old.index.snapshot_id != delta.index.base_id:
+                raise ValueError(
+                    f"{delta_folder} follows the snapshot {delta.index.base_id}, but {target} holds "
+                    f"{old.index.snapshot_id}. Apply deltas in order, or make one with --since {target}."
+                )
             _merge(old, delta)
-        elif old.note["snapshot_id"] != delta.note["snapshot_id"]:
-            raise ValueError(
-                f"{delta_folder} follows the snapshot {delta.note['base_id']}, but {target} holds "
-                f"{old.note['snapshot_id']}. Apply deltas in order, or make one with --since {target}."
-            )
         elif not old.serves_other_programs():
-            _merge(old, delta)  # which changes no row, and writes `data.mdb` anew
+            _merge(old, delta)  # applying it again changes no row, and replaces the outdated `data.mdb`
         elif not was_unfinished:
             raise ValueError(f"{delta_folder} has been applied to {target} already.")
-    return {
-        "out": str(target),
-        "rows": delta.rows,
-        "step": delta.note["step"],
-        "snapshot_id": delta.note["snapshot_id"],
-    }
+    return {"out": str(target), "rows": delta.rows, "step": delta.index.step, "snapshot_id": delta.index.snapshot_id}
+
+
+def _fits_in_overlay(old: ExportIndex, delta: ExportIndex) -> bool:
+    first, *overlays = old.files
+    if old.kind != "serving" or first.file != FIRST_FILE:
+        return False  # other programs read only an LMDB export's `data.mdb`, so that must hold every row
+    return sum(entry.size for entry in (*overlays, *delta.files)) <= _MOST_OVERLAY * first.size
 
 
 def _merge(old: Version, delta: Version) -> None:
-    _check_alike(old.note, delta.note, str(old.folder))
-    first, changes = old.entries[0], sum(entry["size"] for entry in (*old.entries[1:], *delta.entries))
-    # Other programs read only the first file of a plain LMDB export, so that must hold everything.
-    as_overlay = old.note["kind"] == "serving" and first["file"] == versions.FIRST_FILE
-    kept = [first] if as_overlay and changes <= _MOST_OVERLAY * first["size"] else []
-    old.verify(len(kept))
+    """Join the delta with the export's overlay, or if that would be too large, with all of the export."""
+    check_alike(old.index, delta.index, str(old.folder))
+    kept = old.index.files[:1] if _fits_in_overlay(old.index, delta.index) else ()
+    old.verify(old.index.files[len(kept) :])
     streams = [file.scan() for file in (*old.files[len(kept) :], *delta.files)]
-    rows = versions.merged(streams, keep_deletions=bool(kept))
+    rows = merged(streams, keep_deletions=bool(kept))  # a deletion must go on hiding the row in the file that is kept
     most_rows = sum(file.entries for file in (*old.files, *delta.files))
-    versions.replace_version(old.folder, {**delta.note, "base_id": None}, kept, most_rows, rows, delta.dense)
-
-
-def verify(folder: Path) -> Version:
-    """Read through every file of an export or a delta that any reader opens."""
-
-    def check() -> Version:
-        version = Version(folder, verified=True)
-        if not version.serves_other_programs():
-            raise DamagedFileError(
-                f"{folder / versions.FIRST_FILE} is missing, outdated or damaged, and other programs read it. "
-                "Apply the last delta again, or export again."
-            )
-        return version
-
-    return open_one_version(lambda: versions.index_of(folder), check)
+    commit_version(old.folder, dataclasses.replace(delta.index, base_id=None), rows, most_rows, delta.dense, kept)

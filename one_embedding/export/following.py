@@ -10,7 +10,8 @@ import numpy as np
 
 from .._io.documents import stamp_of
 from ..store.protocols import Located
-from .versions import Version, index_of
+from .index import index_of
+from .version import Version
 
 T = TypeVar("T")
 _SECONDS_BETWEEN_RETRIES = 1  # a version may fail only because its files are still being copied
@@ -18,7 +19,7 @@ _log = logging.getLogger("one_embedding")
 
 
 class Follower(Generic[T]):
-    """Gives what `load` made of an export's newest good version.
+    """Calls `load` on each new version of an export, and keeps the result for the newest good one.
 
     A version is good if it opens, is no delta, is of the first one's kind, and `load` accepts it.
     """
@@ -27,30 +28,30 @@ class Follower(Generic[T]):
         self._folder, self._load = folder.absolute(), load
         stamp, version = stamp_of(index_of(self._folder)), Version.open(self._folder)
         version.check_whole()
-        self._kind = version.note["kind"]
-        self._good = stamp, load(version)
+        self._kind = version.index.kind
+        self._good_stamp, self._good = stamp, load(version)
         self._failed_stamp: tuple[int, ...] | None = None
         self._failed_at = 0.0
 
     def current(self) -> T:
         stamp = stamp_of(index_of(self._folder))
-        if stamp is None or stamp == self._good[0]:  # None: the folder is being replaced, or has gone
-            return self._good[1]
+        if stamp is None or stamp == self._good_stamp:  # None: the folder is being replaced, or has gone
+            return self._good
         has_failed = stamp == self._failed_stamp
         if not has_failed or time.monotonic() - self._failed_at > _SECONDS_BETWEEN_RETRIES:
             try:
-                self._good = stamp, self._load_newest()
+                self._good, self._good_stamp = self._load_newest(), stamp
             except (OSError, ValueError) as error:
                 self._failed_stamp, self._failed_at = stamp, time.monotonic()
                 if not has_failed:
                     _log.warning("Keeping the last good version of %s: %s", self._folder, error)
-        return self._good[1]
+        return self._good
 
     def _load_newest(self) -> T:
         version = Version.open(self._folder)
         version.check_whole()
-        if version.note["kind"] != self._kind:
-            raise ValueError(f"it was a {self._kind} export, and is now a {version.note['kind']} export.")
+        if version.index.kind != self._kind:
+            raise ValueError(f"it was a {self._kind} export, and is now a {version.index.kind} export.")
         return self._load(version)
 
 
@@ -69,7 +70,7 @@ class FollowedRows:
 
     @property
     def rows(self) -> int:
-        return int(self._follower.current().rows)
+        return self._follower.current().rows
 
     def get(self, keys: np.ndarray) -> Located:
         return self._follower.current().get(keys)

@@ -1,6 +1,7 @@
 """One LMDB file of rows, which many processes can read at once with no load time. It never changes once written.
 
-Keys are 8 big-endian bytes. An empty value says that the key was deleted, and a `Rows` marks that in its usage.
+Keys are 8 big-endian bytes. An empty value says that the key was deleted. In memory, the first column of `Rows.usage`
+carries that mark, since an export has no other use for it.
 """
 
 import contextlib
@@ -8,7 +9,7 @@ import itertools
 import operator
 import threading
 import weakref
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +19,9 @@ from .._io.errors import DamagedFileError
 from .._io.files import digest_of, sync
 from ..kernels.forks import delaying_forks
 from ..store.rows import RowLayout, Rows
+from .index import RowsFile
 
-# The library refuses to open a database twice in one process.
+# LMDB refuses to open a file twice in one process, so readers of one file share an `LmdbFile`.
 _open: "weakref.WeakValueDictionary[tuple[int, ...], LmdbFile]" = weakref.WeakValueDictionary()
 _opening = threading.Lock()
 
@@ -35,29 +37,33 @@ def marked(rows: Rows, deleted: np.ndarray | bool) -> Rows:
 
 
 def _as_bytes(array: np.ndarray) -> np.ndarray:
+    """View each row of an array as one string of bytes."""
     return np.ascontiguousarray(array).view(f"V{array[0].nbytes}").reshape(-1)
 
 
-def write(path: Path, width: int, most_rows: int, ordered: Iterable[Rows]) -> dict[str, Any]:
-    """Append rows that come in order of key, which fills each page once. Return what checks the file."""
+def write(path: Path, width: int, most_rows: int, ordered: Iterable[Rows]) -> RowsFile:
+    """Write rows that come in order of key, so that each page is filled once. Return the file's entry for the index."""
     import lmdb
 
-    # Address space, not disk. A value of more than half a page takes whole pages.
+    # LMDB needs an upper bound on the file's size, which costs only address space. The bound is generous because a
+    # value of more than half a page takes whole pages.
     room = (16 << 20) + most_rows * (64 + 3 * 4 * width)
     try:
         with lmdb.open(str(path), room, subdir=False, lock=False, sync=False, readahead=False, mode=0o666) as database:
-            for rows in (rows for rows in ordered if len(rows.keys)):
+            for rows in ordered:
+                if not len(rows.keys):
+                    continue
                 values = _as_bytes(rows.values).astype(object)
                 values[is_deleted(rows)] = b""
                 with database.begin(write=True) as transaction:
                     pairs = zip(_as_bytes(rows.keys.astype(">i8")).tolist(), values, strict=True)
                     _, added = transaction.cursor().putmulti(pairs, append=True)
-                    if added != len(values):  # it skips such a key without a word
+                    if added != len(values):  # LMDB silently skips a key that it has already
                         raise DamagedFileError(f"Cannot write {path.name}: the source is damaged, and repeats a key.")
     except lmdb.Error as error:
         raise OSError(f"Cannot write {path.name}: {error}") from error
     sync(path)
-    return {"file": path.name, "size": path.stat().st_size, "digest": digest_of(path)}
+    return RowsFile(path.name, path.stat().st_size, digest_of(path))
 
 
 class LmdbFile:
@@ -73,11 +79,11 @@ class LmdbFile:
             raise DamagedFileError(f"Cannot open {path}: {error}") from error
 
     @classmethod
-    def open(cls, folder: Path, entry: Mapping[str, Any], width: int) -> "LmdbFile":
-        if not (path := folder / entry["file"]).is_file():
+    def open(cls, folder: Path, entry: RowsFile, width: int) -> "LmdbFile":
+        if not (path := folder / entry.file).is_file():
             raise DamagedFileError(f"{path} is missing. Export it again.")
         status = path.stat()
-        if status.st_size != entry["size"]:  # reading past a mapped file's end kills the process
+        if status.st_size != entry.size:  # reading past a mapped file's end kills the process
             raise DamagedFileError(f"{path} is damaged: it was cut short or extended. Export it again.")
         identity = status.st_dev, status.st_ino, status.st_size
         with delaying_forks(), _opening:
@@ -103,7 +109,7 @@ class LmdbFile:
             raise DamagedFileError(f"{self._path} is damaged: {error}") from error
 
     def find(self, keys: np.ndarray) -> Rows:
-        """Return the rows and deletions that it has of these keys, in their order."""
+        """Return this file's rows and deletions for these keys, in the keys' order. Absent keys are left out."""
         wanted = _as_bytes(keys.astype(">i8")).tolist() if len(keys) else []
         with delaying_forks(), self._reading() as transaction:
             values = list(map(transaction.get, wanted))

@@ -1,5 +1,6 @@
-"""Looking at snapshots, and rewriting them, with no table."""
+"""Describing, checking, comparing and rewriting what is saved, without loading it into a table."""
 
+import contextlib
 import datetime
 from collections import Counter
 from pathlib import Path
@@ -9,13 +10,29 @@ import numpy as np
 
 from .._io.errors import DamagedFileError
 from .._io.progress import Progress
+from .._io.staging import check_vacant, staged
 from ..store import catalog, discovery
 from ..store.recasting import recast
 from ..store.sharding import shard_of
 from ..store.snapshot import RowSource, Snapshot
 from ..store.writing import SnapshotWriter, fill, folders_to_write
 from .counting import counted
+from .index import is_export
+from .runs import table_in
 from .sorting import aligned, sorted_rows
+from .version import Version, verify_export
+
+
+def _one_or_all(table: Path, snapshot: str | None) -> list[str]:
+    return discovery.require_snapshots(table) if snapshot is None else [snapshot]
+
+
+def info(path: Path, snapshot: str | None) -> dict[str, Any]:
+    """Describe an export, a delta, or the snapshots of a table or a run."""
+    if is_export(path):
+        return Version.open(path).index.summary()
+    table = table_in(path)
+    return {"snapshots": [describe(table, name) for name in _one_or_all(table, snapshot)]}
 
 
 def describe(path: Path, name: str) -> dict[str, Any]:
@@ -45,8 +62,9 @@ def _verify(source: RowSource, title: str, progress: Progress) -> None:
         keys_only = (rows.cut_to(1) for rows in counted(source.scan(), source.rows, title, progress))
         for rows in sorted_rows(keys_only, 1):
             keys, previous = np.concatenate([previous, rows.keys]), rows.keys[-1:]
-            for key in keys[1:][keys[1:] == keys[:-1]][:1]:
-                raise DamagedFileError(f"{source.label} is damaged: it lists the key {key} twice.")
+            repeated = keys[1:][keys[1:] == keys[:-1]]
+            if len(repeated):
+                raise DamagedFileError(f"{source.label} is damaged: it lists the key {repeated[0]} twice.")
         return
     progress.start(title, source.rows)
     for number, shard in enumerate(source.shards):
@@ -71,8 +89,20 @@ def verify(path: Path, names: list[str], progress: Progress) -> list[dict[str, A
     return whole
 
 
-def diff(old: RowSource, new: RowSource, progress: Progress) -> dict[str, Any]:
+def verify_path(path: Path, snapshot: str | None, progress: Progress) -> dict[str, Any]:
+    """Read every byte of an export, a delta, or the snapshots of a table or a run."""
+    if is_export(path):
+        verify_export(path)
+        return {"ok": True}
+    table = table_in(path)
+    return {"ok": True, "snapshots": verify(table, _one_or_all(table, snapshot), progress)}
+
+
+def diff(
+    old_path: Path, old_name: str | None, new_path: Path, new_name: str | None, progress: Progress
+) -> dict[str, Any]:
     """Count the keys that were added, removed or changed. A change is any bit of the weights."""
+    old, new = discovery.open_source(table_in(old_path), old_name), discovery.open_source(table_in(new_path), new_name)
     dim = old.description.dim
     if new.description.dim != dim:
         raise ValueError(f"{old.label} has dim {dim}, and {new.label} has {new.description.dim}: no row can be equal.")
@@ -122,3 +152,18 @@ def rewrite(path: Path, name: str, out: Path, shards: int | None, progress: Prog
     before = {"bytes_before": _bytes(source)} if isinstance(source, Snapshot) else {}
     after = catalog.open_snapshot(folders, name)
     return {"name": name, "rows": source.rows, "shards": len(folders), **before, "bytes": _bytes(after)}
+
+
+def compact(path: Path, snapshot: str | None, progress: Progress) -> dict[str, Any]:
+    """Rewrite a snapshot in place without its outdated rows: by default, the one saved last."""
+    table = table_in(path)
+    return rewrite(table, snapshot or discovery.latest_name(table), table, None, progress)
+
+
+def reshard(path: Path, snapshot: str | None, out: Path | None, shards: int, progress: Progress) -> dict[str, Any]:
+    """Rewrite one snapshot, or all, in `shards` shards: in place, or at the new path `out`."""
+    table = table_in(path)
+    destination = contextlib.nullcontext(table) if out is None else staged(out, lambda: check_vacant(out))
+    with destination as target:
+        written = [rewrite(table, name, target, shards, progress) for name in _one_or_all(table, snapshot)]
+    return {"out": str(out or table), "snapshots": written}

@@ -24,9 +24,9 @@ from ..store.rows import MAX_ROW_FLOATS, Rows
 from ..store.snapshot import Snapshot
 from ..store.tiers.frozen import FrozenRows
 from ..store.writing import SnapshotWriter, Writer, folders_to_write
-from . import versions
 from .following import FollowedRows
-from .notes import as_keys
+from .index import is_export
+from .keys_and_weights import as_keys
 from .runs import table_in
 
 _MAX_BATCH_ROWS = 65536
@@ -179,7 +179,8 @@ class ReadOnlyTable(_Closing):
     @delaying_forks()
     def num_rows(self) -> int:
         """Return the number of keys."""
-        self._count = self._count if self._rows is None else self._rows.rows
+        if self._rows is not None:  # a closed table goes on giving its last count
+            self._count = self._rows.rows
         return int(self._count)
 
     @delaying_forks()
@@ -211,7 +212,7 @@ def open_table(path: TablePath, snapshot: str | None = None) -> ReadOnlyTable:
     """
     table: TablePath = checked_path(path, "path")
     if isinstance(table, str):
-        if versions.is_export(Path(table)):
+        if is_export(Path(table)):
             if snapshot is not None:
                 raise OptionError(f"{table} is an LMDB export, which has no snapshots. Leave `snapshot` out.")
             return ReadOnlyTable(FollowedRows(Path(table)))

@@ -43,9 +43,11 @@ def _runs(batches: Iterable[Rows], size: int) -> Iterator[Rows]:
 
 
 def sorted_rows(batches: Iterable[Rows], width: int, scratch: Path | None = None) -> Iterator[Rows]:
-    """Sort by merging runs, which take the rows' size on disk under `scratch`. No batch is empty."""
+    """Sort in runs that fit in memory, spill them to a file under `scratch`, and merge. Yields no empty batch."""
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
-        file = SegmentWriter(Path(folder), RowLayout(width))  # it lives on without its name
+        file = SegmentWriter(
+            Path(folder), RowLayout(width)
+        )  # the open file outlasts its folder, so a kill leaks nothing
     size, spans = max(1, RUN_BYTES // file.record_bytes), []
     for run in _runs(batches, size):
         spans.append((file.records, file.records + len(run.keys)))

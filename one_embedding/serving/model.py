@@ -20,9 +20,10 @@ from ..core.grad_mode import no_grad
 from ..data.chunks import Chunk, DataError
 from ..data.examples import convert, find_columns
 from ..embedding.frozen import FrozenEmbedding
-from ..export import versions
-from ..export.exporting import ServedModel
 from ..export.following import Follower
+from ..export.index import INDEX, is_export
+from ..export.served_model import ServedModel
+from ..export.version import Version
 from ..kernels.forks import delaying_forks
 from ..ops.creation import from_numpy
 from ..serialization.checkpoints import read_arrays
@@ -44,17 +45,17 @@ def model_of(folder: Path) -> ServedModel:
     return ServedModel(run.described(), run.version, safetensors.numpy.save(weights), SNAPSHOT, finished.snapshot)
 
 
-def _description(version: versions.Version) -> Description:
-    described = Description.read(version.folder / versions.INDEX, version.note["table"])
+def _description(version: Version) -> Description:
+    described = Description.read(version.folder / INDEX, version.index.table)
     if described.dim != version.dim:
         raise DamagedFileError(f"{version.folder} is damaged: its rows are not as wide as its table's.")
     return described
 
 
-def _load_export(network: Network | None, version: versions.Version) -> tuple[Run, ClickModel]:
-    if version.note["kind"] != "serving":
+def _load_export(network: Network | None, version: Version) -> tuple[Run, ClickModel]:
+    if version.dense is None:
         raise ValueError(f"{version.folder} holds rows only. Export the run with --format serving.")
-    run = Run.from_description(version.folder, version.note["model"])
+    run = Run.from_description(version.folder, version.index.model)
     table = FrozenEmbedding(str(version.folder), _description(version), version)
     with _leaving_the_generator_alone():
         model = run.make_model(table, network).eval()
@@ -69,7 +70,7 @@ class Model:
     def __init__(self, folder: Path, network: Network | None) -> None:
         self._loading = threading.Lock()
         self._export: Follower[tuple[Run, ClickModel]] | None = None
-        if versions.is_export(folder):
+        if is_export(folder):
             self._export = Follower(folder, functools.partial(_load_export, network))
         else:
             finished = FinishedRun.open(folder)

@@ -7,12 +7,13 @@ from .._io.progress import Progress
 from ..data.output import LOG_FORMATS, write_tables
 from ..data.synthetic import synthetic_log
 from ..export.exporting import export
+from ..export.request import ExportRequest
 from ..export.runs import RUN_TABLE
-from ..transport.world import WORLD
+from ..transport.group import Group
 from .job import train
 from .planning import Job
 from .scoring import evaluate, predict
-from .settings import Machine
+from .options import Control, Machine
 
 
 def synthesize(out: Path, rows: int, seed: int, progress: Progress) -> dict[str, Any]:
@@ -26,19 +27,19 @@ def synthesize(out: Path, rows: int, seed: int, progress: Progress) -> dict[str,
     return {"rows": rows, "out": str(out)}
 
 
-def demo(folder: Path, rows: int, machine: Machine, progress: Progress) -> dict[str, Any]:
+def demo(folder: Path, rows: int, machine: Machine, group: Group, progress: Progress) -> dict[str, Any]:
     """Generate logs, train, evaluate, save, reload, predict and export, all inside `folder`."""
     train_log, test_log, run = folder / "train.parquet", folder / "test.parquet", folder / "run"
-    WORLD.on_one_rank("the demo", lambda: synthesize(train_log, rows, 0, progress))
-    WORLD.on_one_rank("the demo", lambda: synthesize(test_log, max(rows // 5, 1), 1, progress))
-    results = train(Job([train_log], run, {"epochs": 1}, machine=machine, eval_data=[test_log]), progress)
+    group.on_one_rank("the demo", lambda: synthesize(train_log, rows, 0, progress))
+    group.on_one_rank("the demo", lambda: synthesize(test_log, max(rows // 5, 1), 1, progress))
+    results = train(Job([train_log], run, group, {"epochs": 1}, machine=machine, control=Control([test_log])), progress)
     del results["run"]
     progress.note("Reloading the saved model.")
-    reloaded = evaluate(run, [test_log], machine, progress)
+    reloaded = evaluate(run, [test_log], machine, group, progress)
     if reloaded["logloss"] != results["logloss"]:
         raise RuntimeError(f"The reloaded model's loss is {reloaded['logloss']}, not {results['logloss']}.")
-    predict(run, [test_log], folder / "predictions.csv", ["label"], machine, progress)
-    exported = WORLD.on_one_rank(
-        "the demo", lambda: export(run / RUN_TABLE, None, folder / "embeddings.parquet", "parquet", progress)
+    predict(run, [test_log], folder / "predictions.csv", ["label"], machine, group, progress)
+    exported = group.on_one_rank(
+        "the demo", lambda: export(ExportRequest(run / RUN_TABLE, folder / "embeddings.parquet"), progress)
     )
     return {**results, "reloaded_auc": reloaded["auc"], "exported_rows": exported["rows"]}

@@ -11,7 +11,8 @@ import pytest
 
 import one_embedding as flow
 from one_embedding import train
-from one_embedding.export import deltas, versions
+from one_embedding.export import deltas
+from one_embedding.export.version import Version
 from tests.cli.test_real_work import make_log
 from tests.support import assert_equal, flip_bit, ids, oe, step
 
@@ -34,7 +35,7 @@ def runs(tmp_path_factory):
 
 
 def stored(export):
-    version = versions.Version(export)
+    version = Version(export)
     rows = list(version.scan())
     return [b"".join(getattr(part, field).tobytes() for part in rows) for field in ("keys", "values")], version.dense
 
@@ -54,7 +55,7 @@ def test_a_base_and_ten_deltas_equal_a_full_export(options, overlay, command, ru
         base = [live] if day % 2 else [runs / str(day - 1), *options]
         deleted += command("export", runs / str(day), "--out", tmp_path / f"delta-{day}", "--since", *base)["deleted"]
         command("table", "apply", live, tmp_path / f"delta-{day}")
-        layers.add(len(versions.Version(live).files))
+        layers.add(len(Version(live).files))
     command("export", runs / "10", "--format", "serving", "--out", tmp_path / "full", *options)
     assert (stored(live) == stored(tmp_path / "full"), deleted > 50, max(layers)) == (True, True, 1 + (overlay > 1))
     assert command("table", "verify", live)["ok"] and len(list(live.iterdir())) <= 5
@@ -66,7 +67,7 @@ def test_a_base_and_ten_deltas_equal_a_full_export(options, overlay, command, ru
 def test_int8_weights_are_within_half_a_step_of_the_true_ones(command, runs, tmp_path):
     for name, options in [("exact", []), ("small", ["--int8"])]:
         command("export", runs / "0", "--format", "serving", "--out", tmp_path / name, *options)
-    keys = np.concatenate([rows.keys for rows in versions.Version(tmp_path / "exact").scan()])
+    keys = np.concatenate([rows.keys for rows in Version(tmp_path / "exact").scan()])
     exact, small = (flow.open_table(tmp_path / name).lookup(keys)[0] for name in ("exact", "small"))
     steps = np.abs(small - exact) / (np.abs(exact).max(1, keepdims=True) / 127)
     assert 0.4 < steps.max() < 0.5001

@@ -8,6 +8,7 @@ import pytest
 import one_embedding as flow
 from one_embedding._io.progress import Progress
 from one_embedding.export import exporting
+from one_embedding.export.request import ExportRequest
 from one_embedding.kernels import backend
 from one_embedding.kernels.arrays import fetch, library_of
 from tests.support import assert_close, assert_equal, assert_same_rows, contents, oe, read, step, write_snapshot
@@ -110,7 +111,7 @@ def test_other_readers_and_tables_get_the_same_weights(dtype, store, make_table,
     assert_equal(oe.open_table(tmp_path / "table").lookup(keys)[0], expected)
     ((found, values),) = oe.make_persistent_table_reader(tmp_path / "table", "saved", flow.int64, flow.float32, 6)
     assert_equal(values[np.argsort(found), :3], expected)
-    exporting.export(tmp_path / "table", None, tmp_path / "out.parquet", "parquet", Progress())
+    exporting.export(ExportRequest(tmp_path / "table", tmp_path / "out.parquet", "parquet"), Progress())
     assert_equal(pq.read_table(tmp_path / "out.parquet").sort_by("key")["embedding"].to_pylist(), expected)
     before = contents(table)
     wide.load_state_dict(table.state_dict()), table.load_state_dict(wide.state_dict())

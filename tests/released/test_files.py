@@ -9,7 +9,7 @@ import pytest
 import one_embedding as flow
 from one_embedding import train
 from one_embedding._io.progress import Progress
-from one_embedding.export import deltas, exporting
+from one_embedding.export import deltas, importing
 from one_embedding.train.models import MODELS
 from tests.released import files
 from tests.support import AVAILABLE_MAIN_STORES, STORES, assert_close, assert_equal, saved_rows
@@ -91,7 +91,7 @@ def test_deltas_apply(stored, expected):
 
 @pytest.mark.parametrize("name", ["monday.parquet", "monday.safetensors"])
 def test_an_export_imports(name, stored):
-    exporting.import_table(stored / name, stored / "imported", None, Progress())
+    importing.import_table(stored / name, stored / "imported", None, Progress())
     assert_holds(flow.open_table(stored / "imported"), stored / "monday")
 
 

@@ -13,6 +13,7 @@ import pytest
 import one_embedding as flow
 from one_embedding._io.progress import Progress
 from one_embedding.export import exporting
+from one_embedding.export.request import ExportRequest
 from one_embedding.store import records
 from tests.support import (
     AVAILABLE_MAIN_STORES,
@@ -148,7 +149,7 @@ def test_a_forked_process_cannot_harm_its_parents_table(pair, tmp_path):
 
 def test_readers_work_in_a_forked_process(tmp_path):
     write_snapshot(tmp_path / "table", "saved", range(3), np.eye(3))
-    exporting.export(tmp_path / "table", None, tmp_path / "lmdb", "lmdb", Progress())
+    exporting.export(ExportRequest(tmp_path / "table", tmp_path / "lmdb", "lmdb"), Progress())
     for path in ("table", "lmdb"):
         table = flow.open_table(tmp_path / path)
         assert_equal(in_a_fork(lambda table=table: table.lookup([0, 1, 2])[0]), np.eye(3))

@@ -1,7 +1,7 @@
 """Weights as Parquet: a column `key`, and a column `embedding` of lists."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,19 +11,20 @@ import pyarrow.compute as pc
 import pyarrow.parquet
 
 from ..._io.parquet import open_file
-from ...store.manifest import Description
 from ...store.rows import MAX_ROW_FLOATS, RowLayout, Rows
-from ..notes import EMBEDDING, KEY, NOTE, as_keys, as_weights, note_of
+from ..keys_and_weights import EMBEDDING, KEY, ORIGIN, as_keys, as_weights, origin_of
+from .handler import ExportJob, Handler
 
 
-def write(path: Path, description: Description, count: int, batches: Iterable[Rows]) -> None:
-    fields = [(KEY, pa.int64()), (EMBEDDING, pa.list_(pa.float32(), description.dim))]
-    schema = pa.schema(fields, {NOTE: json.dumps(note_of(description, count))})
+def _write(job: ExportJob) -> dict[str, Any]:
+    fields = [(KEY, pa.int64()), (EMBEDDING, pa.list_(pa.float32(), job.dim))]
+    schema = pa.schema(fields, {ORIGIN: json.dumps(origin_of(job.source.description, job.source.rows, job.dim))})
     options = {"use_dictionary": False, "compression": "none", "write_statistics": [KEY], "write_page_checksum": True}
-    with pyarrow.parquet.ParquetWriter(path, schema, **options) as writer:
-        for rows in batches:
-            weights = pa.FixedSizeListArray.from_arrays(pa.array(rows.values.reshape(-1)), description.dim)
+    with job.draft() as draft, pyarrow.parquet.ParquetWriter(draft, schema, **options) as writer:
+        for rows in job.weights():
+            weights = pa.FixedSizeListArray.from_arrays(pa.array(rows.values.reshape(-1)), job.dim)
             writer.write_table(pa.table([rows.keys, weights], schema=schema))
+    return {}
 
 
 class ParquetRows:
@@ -31,7 +32,7 @@ class ParquetRows:
         self._path, self._columns = path, [key or KEY, embedding or EMBEDDING]
         with open_file(path) as file:
             schema, self.rows = file.schema_arrow, file.metadata.num_rows
-            self.note = (schema.metadata or {}).get(NOTE.encode())
+            self.origin = (schema.metadata or {}).get(ORIGIN.encode())
         for name, option in zip(self._columns, ("--key-name", "--embedding-name"), strict=True):
             if schema.names.count(name) != 1:
                 raise ValueError(f"{path} needs one column {name!r}, and has {schema.names}. Name it with {option}.")
@@ -39,7 +40,9 @@ class ParquetRows:
         if not hasattr(kind, "value_field"):
             raise ValueError(f"{path}: the column {self._columns[1]!r} holds {kind}, but must hold lists of numbers.")
         first = next(self._batches(1), None)
-        self.dim = getattr(kind, "list_size", 0) or (len(first[1][0].as_py() or ()) if first else 0)
+        self.dim = getattr(kind, "list_size", 0)
+        if not self.dim and first:  # the type allows any length, so the first row sets it
+            self.dim = len(first[1][0].as_py() or ())
         if not 0 < self.dim <= MAX_ROW_FLOATS:
             raise ValueError(f"{path} must begin with an embedding of 1 to {MAX_ROW_FLOATS:,} numbers.")
 
@@ -66,3 +69,6 @@ class ParquetRows:
             weights = as_weights(self._path, numbers.to_numpy(zero_copy_only=False)).reshape(-1, self.dim)
             yield Rows.unused(as_keys(self._path, keys.to_numpy(zero_copy_only=False)), np.array(weights))
             first += len(keys)
+
+
+HANDLER = Handler(_write, open_rows=ParquetRows)

@@ -3,7 +3,7 @@
 import importlib
 import json
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,35 +12,37 @@ import safetensors
 
 from ..._io.files import write_at
 from ...store.errors import KeyTypeError
-from ...store.manifest import Description
 from ...store.rows import MAX_ROW_FLOATS, RowLayout, Rows
-from ..notes import EMBEDDING, KEY, NOTE, as_keys, as_weights, note_of
+from ..keys_and_weights import EMBEDDING, KEY, ORIGIN, as_keys, as_weights, origin_of
+from .handler import ExportJob, Handler
 
 _KEY_TYPES = ("I64", "I32", "I16", "I8", "U64", "U32", "U16", "U8")
 _WEIGHT_TYPES = ("F32", "F16", "BF16", "F64", *_KEY_TYPES)
 
 
-def write(path: Path, description: Description, count: int, batches: Iterable[Rows]) -> None:
+def _write(job: ExportJob) -> dict[str, Any]:
     """The library writes only tensors that are whole in memory, so the header is made here."""
-    key_bytes, row_bytes = 8 * count, 4 * description.dim
+    count = job.source.rows
+    key_bytes, row_bytes = 8 * count, 4 * job.dim
     entries = {
-        "__metadata__": {NOTE: json.dumps(note_of(description, count))},
+        "__metadata__": {ORIGIN: json.dumps(origin_of(job.source.description, count, job.dim))},
         KEY: {"dtype": "I64", "shape": [count], "data_offsets": [0, key_bytes]},
         EMBEDDING: {
             "dtype": "F32",
-            "shape": [count, description.dim],
+            "shape": [count, job.dim],
             "data_offsets": [key_bytes, key_bytes + count * row_bytes],
         },
     }
     header = json.dumps(entries).encode()
     header += b" " * (-len(header) % 8)
     start, done = 8 + len(header), 0
-    with path.open("xb", buffering=0) as file:
+    with job.draft() as draft, draft.open("xb", buffering=0) as file:
         write_at(file.fileno(), struct.pack("<Q", len(header)) + header, 0)
-        for rows in batches:
+        for rows in job.weights():
             write_at(file.fileno(), np.ascontiguousarray(rows.keys), start + 8 * done)
             write_at(file.fileno(), np.ascontiguousarray(rows.values), start + key_bytes + row_bytes * done)
             done += len(rows.keys)
+    return {}
 
 
 class SafetensorsRows:
@@ -52,7 +54,7 @@ class SafetensorsRows:
             names = file.keys()
             shapes = {name: file.get_slice(name).get_shape() for name in names}
             types = {name: file.get_slice(name).get_dtype() for name in names}
-            self.note = (file.metadata() or {}).get(NOTE)
+            self.origin = (file.metadata() or {}).get(ORIGIN)
         self._embedding = embedding or (names[0] if len(names) == 1 else EMBEDDING)
         self._key = key or (KEY if KEY in names else None)
         found = f"It has {', '.join(f'{name} {tuple(shape)}' for name, shape in list(shapes.items())[:20])}."
@@ -75,7 +77,7 @@ class SafetensorsRows:
                 "Save it as float32, float16, bfloat16 or float64."
             )
         if types[self._embedding] == "BF16":
-            importlib.import_module("ml_dtypes")  # it teaches NumPy the name, and can take a second to load
+            importlib.import_module("ml_dtypes")  # adds bfloat16 to NumPy. It can take a second to load
 
     def _open(self) -> Any:
         try:
@@ -93,3 +95,6 @@ class SafetensorsRows:
                 keys = np.arange(start, stop) if self._key is None else file.get_slice(self._key)[start:stop]
                 weights = as_weights(self._path, file.get_slice(self._embedding)[start:stop])
             yield Rows.unused(as_keys(self._path, keys), weights)
+
+
+HANDLER = Handler(_write, open_rows=SafetensorsRows)

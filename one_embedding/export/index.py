@@ -1,0 +1,163 @@
+"""`export.json`, the index of an LMDB or serving export: what the export is, and which files hold it.
+
+An index is written in the oldest format version that can express it, so that older servers can go on reading:
+
+    1   a whole LMDB export of float32 rows, all in `data.mdb`
+    2   adds serving exports, int8 rows, deltas, and several files of rows
+    3   adds `model_version`, for a model that readers of version 2 would misread
+"""
+
+import dataclasses
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from .._io.documents import PLAIN_NAME, check_members, read_document, write_document
+from .._io.errors import DamagedFileError
+from ..store.rows import MAX_ROW_FLOATS
+from .encoding import ENCODINGS, stored_width
+
+INDEX = "export.json"
+FIRST_FILE = "data.mdb"  # the name that LMDB opens in a folder, and so the only file that other programs read
+INCOMING = ".export.next"  # the folder in which the next version is prepared
+
+_DOCUMENT = "one-embedding lmdb export"
+_NEWEST_FORMAT = 3
+_IMPLIED_BY_FORMAT_1 = {"kind": "lmdb", "encoding": "float32", "base_id": None, "dense": None}
+_MAX_ROWS = 2**48
+_COMMON_MEMBERS = {
+    **dict.fromkeys(("kind", "encoding", "snapshot_id"), str),
+    **dict.fromkeys(("dim", "rows", "step"), int),
+    **dict.fromkeys(("base_id", "key_space"), str | None),
+    **dict.fromkeys(("table_id", "key_type"), str),
+    **dict.fromkeys(("export_version", "model_version"), int),
+}
+_LMDB_MEMBERS = {"dense": type(None)}
+_SERVING_MEMBERS = {"dense": {"file": str, "digest": str}, "model": {}, "table": {}}
+_FILES_MEMBER = {"files": [{"file": str, "size": int, "digest": str}]}
+
+
+def index_of(folder: Path) -> Path:
+    """Return the path of the current version's index. `commit.py` explains when that is still in `INCOMING`."""
+    incoming = folder / INCOMING
+    is_committed = (incoming / INDEX).is_file() and not (incoming / FIRST_FILE).exists()
+    return incoming / INDEX if is_committed else folder / INDEX
+
+
+def is_export(path: Path) -> bool:
+    """Say whether `path` is an LMDB or serving export, or a delta of one."""
+    return index_of(path).is_file()
+
+
+@dataclass(frozen=True)
+class RowsFile:
+    """An LMDB file in the export's folder."""
+
+    file: str
+    size: int
+    digest: str
+
+
+@dataclass(frozen=True)
+class DenseFile:
+    """The safetensors file that holds a serving export's dense weights."""
+
+    file: str
+    digest: str
+
+
+@dataclass(frozen=True)
+class ExportIndex:
+    """One version of an export. The fields are named as in the file."""
+
+    # The snapshot that was exported, as `keys_and_weights.origin_of` describes it.
+    export_version: int
+    rows: int  # in a delta, the number that the export has once the delta is applied
+    dim: int
+    table_id: str
+    snapshot_id: str
+    step: int
+    key_type: str
+    key_space: str | None
+
+    kind: str  # "lmdb" or "serving"
+    encoding: str
+    model: dict[str, Any] = field(default_factory=dict)  # serving only: the run's description
+    table: dict[str, Any] = field(default_factory=dict)  # serving only: the snapshot's `Description`
+    model_version: int = 1  # the format version of `model`
+    base_id: str | None = None  # in a delta, the `snapshot_id` of the export that it applies to
+    files: tuple[RowsFile, ...] = ()  # if several hold a key, the last one counts
+    dense: DenseFile | None = None  # serving only
+
+    @property
+    def is_delta(self) -> bool:
+        return self.base_id is not None
+
+    @property
+    def stored_width(self) -> int:
+        """The size of an encoded row, in words of four bytes."""
+        return stored_width(self.dim, self.encoding)
+
+    @property
+    def file_names(self) -> list[str]:
+        """The names of all the files that this version needs."""
+        return [entry.file for entry in (*self.files, self.dense) if entry is not None]
+
+    @property
+    def format_version(self) -> int:
+        """The oldest version of the format that can express this index."""
+        is_plain = self.kind == "lmdb" and self.encoding == "float32" and not self.is_delta
+        if is_plain and self.file_names == [FIRST_FILE]:
+            return 1
+        return 3 if self.model_version > 1 else 2
+
+    @classmethod
+    def read(cls, folder: Path) -> "ExportIndex":
+        """Read and check the index of the current version, in any version of the format."""
+        members = {**_IMPLIED_BY_FORMAT_1, "model_version": 1}
+        members |= read_document(index_of(folder), _DOCUMENT, _NEWEST_FORMAT)
+        return cls._from_members(folder / INDEX, members)
+
+    @classmethod
+    def _from_members(cls, path: Path, members: dict[str, Any]) -> "ExportIndex":
+        if not members.get("files"):  # format 1 describes its one file at the top level
+            members["files"] = [{"file": FIRST_FILE, "size": members.get("size"), "digest": members.get("digest")}]
+        expected = {**_COMMON_MEMBERS, **(_SERVING_MEMBERS if members["kind"] == "serving" else _LMDB_MEMBERS)}
+        check_members(path, members, {**expected, **_FILES_MEMBER})
+        fields = {name: members[name] for name in expected}
+        fields["files"] = tuple(RowsFile(entry["file"], entry["size"], entry["digest"]) for entry in members["files"])
+        if members["dense"] is not None:
+            fields["dense"] = DenseFile(members["dense"]["file"], members["dense"]["digest"])
+        index = cls(**fields)
+        index._check_values(path)
+        return index
+
+    def _check_values(self, path: Path) -> None:
+        if not all(PLAIN_NAME.fullmatch(name) for name in self.file_names):
+            raise DamagedFileError(f"{path} is damaged: it names a file outside its folder.")
+        is_known = self.kind in ("lmdb", "serving") and self.encoding in ENCODINGS
+        if not (is_known and 0 < self.dim <= MAX_ROW_FLOATS and 0 <= self.rows < _MAX_ROWS):
+            raise DamagedFileError(f"{path} is damaged: it gives an impossible kind or size.")
+
+    def write(self, path: Path) -> None:
+        write_document(path, _DOCUMENT, self.format_version, self._members())
+
+    def _members(self) -> dict[str, Any]:
+        """Return what the file holds in this index's format version."""
+        members = dataclasses.asdict(self)
+        if self.kind != "serving":
+            del members["model"], members["table"]
+        if self.format_version < 3:
+            del members["model_version"]
+        if self.format_version == 1:
+            for name in (*_IMPLIED_BY_FORMAT_1, "files"):
+                del members[name]
+            members |= {"size": self.files[0].size, "digest": self.files[0].digest}
+        return members
+
+    def summary(self) -> dict[str, Any]:
+        """Return what `table info` shows: all but the model, with the files last."""
+        first = {"format": self.kind, "encoding": self.encoding, "base_id": self.base_id}
+        left_out = ("kind", "model", "table", "dense", "files")
+        rest = {name: value for name, value in self._members().items() if name not in left_out}
+        return {**first, **rest, "files": [dataclasses.asdict(entry) for entry in self.files]}

@@ -1,0 +1,15 @@
+"""The model that a run hands to an export. The layers above make it, since this one knows no model."""
+
+from typing import Any, NamedTuple
+
+from ..store.snapshot import RowSource
+
+
+class ServedModel(NamedTuple):
+    """A run's model and its table's snapshot. They are opened together, since the run may be replaced at any time."""
+
+    description: dict[str, Any]
+    description_version: int
+    dense: bytes  # the dense weights, as a safetensors file
+    snapshot_name: str
+    snapshot: RowSource
