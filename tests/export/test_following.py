@@ -2,17 +2,18 @@
 
 import shutil
 import threading
+from pathlib import Path
 
 import pytest
 
 import one_embedding as flow
 from one_embedding._io import locks
 from one_embedding.export import following
-from tests.cli.test_run_folder import RELEASED
 from tests.released import files
 from tests.support import assert_equal, flip_bit
 
 lmdb = pytest.importorskip("lmdb")
+RELEASED = Path(__file__).parents[1] / "released/v1"
 REQUEST = files.columns(RELEASED / "tuesday.csv")
 KEYS = flow.hash_keys("user", REQUEST["user"])
 
