@@ -53,8 +53,8 @@ class FrozenEmbedding(Module):
         rows = batch.read(self._spec, located).reshape(*ids.shape, self.embedding_dim)
         return wrap(rows), wrap(batch.for_each_id(located.slots >= 0)).reshape(ids.shape)
 
-    def _rows_or(self, ids: Tensor, others: Tensor) -> tuple[Tensor, Tensor]:
-        """As `Embedding._rows_or`, but each key is fetched once, since here that means reading a file."""
+    def rows_or(self, ids: Tensor, others: Tensor) -> tuple[Tensor, Tensor]:
+        """As `RowLookup` says. Each key is fetched once, since here that means reading a file."""
         rows, known = self._read(ids)
         return where(known.unsqueeze(-1), rows, self(others)), known
 

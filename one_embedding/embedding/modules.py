@@ -20,7 +20,6 @@ from ..kernels import capture
 from ..kernels.arrays import Array, fetch, namespace
 from ..nn.module import Module
 from ..nn.parameter import Parameter
-from ..ops.choosing import where
 from ..ops.common import for_products, packed, same_device
 from ..ops.creation import zeros
 from ..ops.layers.bags import pool, pool_keys
@@ -276,18 +275,6 @@ class Embedding(Module):
         verdict, self._was_ambiguous = self._was_ambiguous, None
         if verdict is not None and fetch(verdict):
             warnings.warn(_AMBIGUOUS_TABLE_IDS, stacklevel=3)
-
-    def _has_rows(self, ids: Tensor) -> Tensor:
-        return wrap(self._table.has_rows(self._flat_ids(ids, None)[0])).reshape(ids.shape)
-
-    def _rows_or(self, ids: Tensor, others: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the rows of `ids`, or of `others` for those that have none, and which ids have one."""
-        known = self._has_rows(ids)
-        return self(where(known, ids, others)), known
-
-    def _admit(self, ids: Tensor, counted: bool | None) -> Tensor | None:
-        admitted = self._table.admit(self._flat_ids(ids, None)[0], counted)
-        return None if admitted is None else wrap(admitted).reshape(ids.shape)
 
     def _look_up(
         self, ids: Tensor, table_ids: Tensor | None, sound: Array | None = None, by_key: bool = False

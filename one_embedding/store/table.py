@@ -125,18 +125,23 @@ class Table:
         with self._turn() as store:
             return batch.for_each_id(store.locate(batch.keys, batch.count, pin=False).slots >= 0)
 
-    def admit(self, ids: Array, counted: bool | None) -> Array | None:
-        """Say ahead of a lookup which ids may have rows, if not all. From now on, steps leave that to the caller.
+    def count(self, ids: Array) -> None:
+        """Count occurrences towards admission. From now on, steps leave admission to the caller."""
+        if self._admission is not None:
+            batch = KeyBatch.of_ids(self.spec, ids, None)
+            with self._turn():
+                self._caller_admits = True
+                self._admission.count(batch)
 
-        The ids are `counted` first. None is for a rank whose ids are not, while other ranks' may be.
-        """
+    def admitted(self, ids: Array, count_first: bool) -> Array | None:
+        """Say ahead of a lookup which ids may have rows, or None if all may. Steps then leave that to the caller."""
         if self._admission is None:
             return None
         batch = KeyBatch.of_ids(self.spec, ids, None)
         with self._turn():
             self._caller_admits = True
-            if counted is not False:
-                self._admission.count(batch if counted else KeyBatch.of_ids(self.spec, ids[:0], None))
+            if count_first:
+                self._admission.count(batch)
             admitted = kernels_for(ids).used(self._admission.admitted(batch), batch.count)
             if self._admission.may_have_forgotten:
                 admitted |= self._has_rows(batch.subset(~admitted))
