@@ -1,6 +1,7 @@
 """A Criteo file to shuffled batches, beside bare PyArrow; and a whole run's wait for data and its memory."""
 
 import json
+import math
 import statistics
 import tempfile
 import time
@@ -11,7 +12,9 @@ import pyarrow.csv
 
 from one_embedding import train
 from one_embedding._io.progress import Progress
-from one_embedding.data import batches, inference, schema, sources
+from one_embedding.data import batches, inference, sources, values
+from one_embedding.data.dataset import Dataset
+from one_embedding.data.roles import Roles
 from one_embedding.train.demo import synthesize
 
 from .harness import isolated, print_header, print_row
@@ -30,13 +33,13 @@ def bare_rate(path):
 
 
 def open_log(path):
-    files = [sources.open_source(path, schema.Roles().form)]
-    return batches.Log(files, inference.infer_schema(files, schema.Roles())[0], training=True)
+    files = [sources.open_source(path, Roles().form)]
+    return Dataset(files, inference.infer_schema(files, Roles(), values.labels)[0], values.labels, training=True)
 
 
 def our_rate(log):
     began, random = time.perf_counter(), np.random.default_rng(0)
-    windows = batches.rebatched(log.read(), batches.window_rows(4096))
+    windows = batches.rebatched(log.read(), batches.window_rows(4096), math.inf)
     shuffled = batches.in_background(batches.shuffled_batches(window, 4096, 1, random) for window in windows)
     return sum(len(batch) for window in shuffled for batch in window) / (time.perf_counter() - began)
 

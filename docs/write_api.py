@@ -1,10 +1,13 @@
-"""Write `api.md` from the package's signatures and docstrings. `make api` runs it."""
+"""Write `api.md` and `options.md` from the package's declarations. `make api` runs it."""
 
 import inspect
+import re
 from pathlib import Path
 
 import one_embedding as flow
 from one_embedding import torch, train
+from one_embedding._options import options_of
+from one_embedding.train.options import SECTIONS
 
 PAGE = Path(__file__).with_name("api.md")
 INTRODUCTION = """# API
@@ -13,6 +16,11 @@ Only the names on this page are public. Arguments and results are OneFlow 0.9's,
 and otherwise PyTorch's. `help()` has more on each one. Below, `flow` is `one_embedding`, and the names of
 `flow.one_embedding` can also be imported from the package's top. `make api` generates this page.
 """
+OPTIONS_INTRODUCTION = """# Options of `train`
+
+`train.fit` takes each of these as a keyword, with underscores. `--config FILE` reads them from TOML, or from JSON if
+the name ends in `.json`, and flags win over it. [Training](training.md), [Data](data.md), [Stores](stores.md) and
+[Tables](tables.md) explain what they do. `make api` generates this page."""
 
 
 def namespaces(path, module):
@@ -105,5 +113,22 @@ def page():
     )
 
 
+def option_row(declared):
+    usage = " ".join(filter(None, [declared.flag, declared.metavar]))
+    meaning = re.sub(r"--[\w-]+|\S+\|\S+(?=,)", r"`\g<0>`", declared.help).replace("|", "\\|")
+    return f"| `{usage}` | {declared.default_text} | {meaning} |"
+
+
+def options_page():
+    tables = [
+        "\n".join(
+            [f"## {title}\n", "| Option | Default | Meaning |", "|---|---|---|", *map(option_row, options_of(own))]
+        )
+        for title, own in SECTIONS.items()
+    ]
+    return "\n\n".join([OPTIONS_INTRODUCTION, *tables]) + "\n"
+
+
 if __name__ == "__main__":
     PAGE.write_text(page())
+    PAGE.with_name("options.md").write_text(options_page())

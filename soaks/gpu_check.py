@@ -17,7 +17,7 @@ from typing import NamedTuple
 from xml.etree import ElementTree
 
 import one_embedding as flow
-from one_embedding.train.settings import STORES
+from one_embedding.train.options import STORES
 
 ROOT = Path(__file__).parents[1]
 _KEPT_CHARACTERS = 12_000  # of each stage's output

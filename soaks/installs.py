@@ -12,7 +12,13 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-FLOOR_TESTS = ["tests/released/test_files.py", "tests/train/test_reading.py", "tests/cli/test_tables.py"]
+FLOOR_TESTS = [
+    "tests/released/test_files.py",
+    "tests/train/test_reading.py",
+    "tests/export/test_formats.py",
+    "tests/export/test_importing.py",
+    "tests/export/test_maintenance.py",
+]
 WAYS = ["wheel", "git", "floors", "cuda12", "cuda13"]
 SMALL = ["--rows", "2000"]
 COMPLETIONS = """

@@ -83,7 +83,9 @@ def test_links_lead_somewhere():
 
 def test_the_reference_is_current_and_lists_every_public_name():
     text = (ROOT / "docs/api.md").read_text()
-    assert text == runpy.run_path(str(ROOT / "docs/write_api.py"))["page"](), "Run make api."
+    writer = runpy.run_path(str(ROOT / "docs/write_api.py"))
+    assert text == writer["page"](), "Run make api."
+    assert (ROOT / "docs/options.md").read_text() == writer["options_page"](), "Run make api."
     spaces = flow, flow.nn, flow.nn.functional, flow.nn.init, flow.nn.utils, flow.optim, flow.autograd, flow._C, train
     assert {name for space in spaces for name in space.__all__} - set(re.findall(r"\w+", text)) == set()
 

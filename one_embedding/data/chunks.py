@@ -43,7 +43,20 @@ class Piece(NamedTuple):
     parse: Callable[[], Chunk]
 
 
+class Named(Protocol):
+    """Anything that has columns."""
+
+    @property
+    def path(self) -> Path | str:
+        """Names it in messages."""
+
+    @property
+    def names(self) -> list[str]: ...
+
+
 class Source(Protocol):
+    """One open file, in any format."""
+
     path: Path
     names: list[str]
     form: Form  # opens other files of the same kind

@@ -1,7 +1,7 @@
 """Rows as the arrays that a model reads."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -9,9 +9,11 @@ import numpy as np
 import pyarrow as pa
 
 from . import values
-from .chunks import Chunk, Source
+from .chunks import Chunk, Named
 from .schema import Schema
 from .sources import find_column
+
+TargetReader = Callable[[Chunk, str, str | None], np.ndarray]  # takes a label's column, and its positive value
 
 
 class Bags(NamedTuple):
@@ -93,7 +95,7 @@ class Examples:
         return cls(dense, ids, labels, weights, groups, bags, kept)
 
 
-def find_columns(source: Source, schema: Schema, training: bool, labelled: bool = True) -> dict[str, str]:
+def find_columns(source: Named, schema: Schema, training: bool, labelled: bool = True) -> dict[str, str]:
     """Map each column that is needed to its spelling in this file. Outside training, weights are optional."""
     wanted = [*schema.dense, *schema.sparse, *schema.bags]
     wanted += [*schema.labels, *filter(None, [schema.group])] if labelled else []
@@ -106,10 +108,12 @@ def _side_by_side(columns: list[np.ndarray], rows: int, dtype: Any) -> np.ndarra
     return np.array(columns, dtype).reshape(len(columns), rows).T.copy()
 
 
-def convert(chunk: Chunk, schema: Schema, spelling: dict[str, str]) -> Examples:
-    """Read the columns in `spelling`."""
+def convert(chunk: Chunk, schema: Schema, spelling: dict[str, str], read_targets: TargetReader | None) -> Examples:
+    """Read a chunk's columns, whose names in its file are given by `spelling`."""
     size = len(chunk.columns)
-    labels = [values.labels(chunk, spelling[n], positive) for n, positive in schema.labels.items() if n in spelling]
+    labels = []
+    if read_targets is not None:
+        labels = [read_targets(chunk, spelling[name], positive) for name, positive in schema.labels.items()]
     weights = []
     if labels and schema.weight:
         weights.append(values.weights(chunk, spelling[schema.weight]) if schema.weight in spelling else np.ones(size))

@@ -13,8 +13,9 @@ from ..ops.metrics import area_under_curve
 from . import values
 from .batches import WINDOW_IDS, rebatched
 from .chunks import LABEL_NAMES, UNNAMED, Chunk, DataError, Source
-from .examples import Examples, convert, find_columns
-from .schema import Roles, Schema
+from .examples import Examples, TargetReader, convert, find_columns
+from .roles import Roles
+from .schema import Schema
 from .sources import find_column
 
 _SAMPLE_ROWS = 65536
@@ -62,12 +63,12 @@ class Sample:
         """Numbers with commas or units, or with a few stray words among them, would silently become ids."""
         texts = self.texts(name)
         texts = texts.filter(pc.greater(pc.binary_length(texts), 0))
-        if len(texts) and pc.all(pc.match_substring_regex(texts, _WITH_COMMA)).as_py():
-            for example in texts.filter(pc.match_substring(texts, ","))[:1].to_pylist():
-                raise DataError(
-                    f"The column {name!r} holds {example.decode()!r}, and that comma may mean several things. Write "
-                    "numbers as 1234.5, or name the column with --sparse if it holds ids."
-                )
+        are_numbers = len(texts) and pc.all(pc.match_substring_regex(texts, _WITH_COMMA)).as_py()
+        if are_numbers and len(with_commas := texts.filter(pc.match_substring(texts, ","))):
+            raise DataError(
+                f"The column {name!r} holds {with_commas[0].as_py().decode()!r}, and that comma may mean several "
+                "things. Write numbers as 1234.5, or name the column with --sparse if it holds ids."
+            )
         if pc.sum(pc.match_substring_regex(texts, _DECORATED_FRACTION), min_count=0).as_py() > len(texts) / 2:
             for chunk in self.chunks:
                 values.numbers(chunk, name, "a plain number, like most of its column. If it holds ids, pass --sparse")
@@ -90,7 +91,9 @@ def _scaling(numbers: np.ndarray, transform: str) -> tuple[float, float]:
     return float(seen.mean()), float(seen.std()) if np.ptp(seen) > 0 else 1.0
 
 
-def infer_schema(sources: Sequence[Source], roles: Roles) -> tuple[Schema, Examples, list[str]]:
+def infer_schema(
+    sources: Sequence[Source], roles: Roles, read_targets: TargetReader
+) -> tuple[Schema, Examples, list[str]]:
     """Return the schema, the first rows under it, and warnings."""
     source = sources[0]
 
@@ -118,8 +121,8 @@ def infer_schema(sources: Sequence[Source], roles: Roles) -> tuple[Schema, Examp
     if not sparse and not bags:
         raise DataError(f"{source.path} has no id columns, so there is nothing to embed. Name them with --sparse.")
     hashed_as = {**histories, **shared}
-    for name in {*hashed_as, *hashed_as.values()} - {*sparse, *bags}:
-        raise DataError(f"Only id columns can share rows, and {name!r} is not one.")
+    if others := sorted({*hashed_as, *hashed_as.values()} - {*sparse, *bags}):
+        raise DataError(f"Only id columns can share rows, and {others[0]!r} is not one.")
     numbers = [sample.numbers(name) for name in dense]
     scales = [_scaling(column, roles.dense_transform) for column in numbers]
     schema = Schema(
@@ -131,7 +134,9 @@ def infer_schema(sources: Sequence[Source], roles: Roles) -> tuple[Schema, Examp
         file_columns=source.names, fields=source.form.fields, omits_rare_history=bool(histories),
     )  # fmt: skip
     names = {name: name for name in find_columns(source, schema, training=True)}
-    examples = next(rebatched((convert(chunk, schema, names) for chunk in sample.chunks), _SAMPLE_ROWS, WINDOW_IDS))
+    examples = next(
+        rebatched((convert(chunk, schema, names, read_targets) for chunk in sample.chunks), _SAMPLE_ROWS, WINDOW_IDS)
+    )
     return schema, examples, list(_warnings(schema, sample, examples))
 
 

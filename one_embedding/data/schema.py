@@ -8,60 +8,9 @@ import numpy as np
 
 from ..embedding.keys import hash_keys
 from .chunks import Form
+from .roles import TRANSFORMS
 
-TRANSFORMS = ("log", "standard", "none")
 _SHARED_VALUE = "\0rare"
-
-
-def _pairs(option: str, entries: Sequence[str], separator: str) -> dict[str, str]:
-    pairs = [entry.partition(separator) for entry in entries]
-    if not all(first.strip() and second.strip() for first, _, second in pairs):
-        raise ValueError(f"{option} takes pairs of columns, as in a{separator}b, but got {','.join(entries)!r}.")
-    return {first.strip(): second.strip() for first, _, second in pairs}
-
-
-@dataclass(frozen=True)
-class Roles:
-    """What the user said about the columns. The rest is inferred."""
-
-    label: Sequence[str] = ()  # each NAME or NAME=POSITIVE
-    dense: Sequence[str] = ()
-    sparse: Sequence[str] = ()
-    multi: Sequence[str] = ()
-    ignore: Sequence[str] = ()
-    weight: str | None = None
-    group: str | None = None
-    share: Sequence[str] = ()  # each A=B
-    history: Sequence[str] = ()  # each HIST:ITEM
-    names: Sequence[str] = ()
-    no_header: bool = False
-    fields: int | None = None
-    dense_transform: str = "log"
-
-    def __post_init__(self) -> None:
-        if self.dense_transform not in TRANSFORMS:
-            raise ValueError(f"--dense-transform must be one of {', '.join(TRANSFORMS)}, not {self.dense_transform!r}.")
-        if self.fields is not None and self.fields < 1:
-            raise ValueError(f"--fields must be at least 1, but got {self.fields}.")
-
-    @property
-    def positives(self) -> dict[str, str | None]:
-        parts = (entry.partition("=") for entry in self.label)
-        return {name.strip(): value.strip() if equals else None for name, equals, value in parts}
-
-    @property
-    def shared(self) -> dict[str, str]:
-        return _pairs("--share", self.share, "=")
-
-    @property
-    def histories(self) -> dict[str, str]:
-        return _pairs("--history", self.history, ":")
-
-    @property
-    def form(self) -> Form:
-        known = [*self.dense, *self.sparse, *self.multi, *self.ignore]
-        has_header = False if self.no_header else None
-        return Form(list(self.positives), self.names, known, has_header, self.fields, self.ignore)
 
 
 @dataclass(frozen=True)
@@ -90,7 +39,7 @@ class Schema:
         optional = [name for name in self.file_columns if name not in features]
         return Form(list(self.labels), self.file_columns, (), None, self.fields, optional)
 
-    def is_sound(self) -> bool:
+    def is_valid(self) -> bool:
         return (
             len(self.labels) > 0
             and len(self.dense) == len(self.means) == len(self.deviations)

@@ -5,14 +5,9 @@ import glob
 from collections.abc import Iterable
 from pathlib import Path
 
-from .chunks import DataError, Form, Source
-from .formats import parquet
-from .formats.delimited import DelimitedSource
-from .formats.lines import first_block
-from .formats.sparse_text import SparseTextSource, looks_sparse
+from .chunks import DataError, Form, Named
+from .formats import FORMATS
 from .watching import WatchedSource
-
-_SPARSE_ENDINGS = {".libsvm", ".svm", ".libffm", ".ffm"}
 
 
 def _files_at(path: Path) -> list[Path]:
@@ -43,19 +38,10 @@ def data_files(paths: Iterable[Path]) -> list[Path]:
 
 
 def open_source(path: Path, form: Form) -> WatchedSource:
-    return WatchedSource(path, lambda: _open_by_format(path, form))
+    return WatchedSource(path, lambda: next(kind(path, form) for kind in FORMATS if kind.recognises(path)))
 
 
-def _open_by_format(path: Path, form: Form) -> Source:
-    with path.open("rb") as file:
-        if file.read(len(parquet.MAGIC)) == parquet.MAGIC or path.suffix.lower() == ".parquet":
-            return parquet.ParquetSource(path, form)
-    if _SPARSE_ENDINGS & set(map(str.lower, path.suffixes)) or looks_sparse(next(first_block(path).lines())):
-        return SparseTextSource(path, form)
-    return DelimitedSource(path, form)
-
-
-def find_column(source: Source, name: str) -> str:
+def find_column(source: Named, name: str) -> str:
     """Return a column's name as this file spells it."""
     spellings = {own.casefold(): own for own in source.names}
     if name.casefold() not in spellings:

@@ -138,8 +138,8 @@ def bag(chunk: Chunk, name: str, feature: str, transform: str) -> tuple[np.ndarr
     rows = np.repeat(np.arange(len(lists)), pc.list_value_length(lists).fill_null(0).to_numpy())
     if pa.types.is_struct(entries.type) and entries.type.names == ["id", "weight"]:
         entries, scales = entries.field("id"), np.asarray(entries.field("weight").fill_null(1), np.float32)
-        for entry in np.flatnonzero(~np.isfinite(scales))[:1]:
-            raise _bad_value(chunk, name, rows[entry], "but its weights must be finite")
+        if len(bad := np.flatnonzero(~np.isfinite(scales))):
+            raise _bad_value(chunk, name, rows[bad[0]], "but its weights must be finite")
         scales = _tamed(scales) if transform == "log" else scales
     hashed = _hashed(entries, name, feature, lambda entry: chunk.place(rows[entry]))
     present = hashed != hash_keys(feature, [""])[0]

@@ -6,19 +6,14 @@ import functools
 import threading
 from collections.abc import Iterator
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 import safetensors.numpy
 
 from .._io.errors import DamagedFileError
 from .._io.progress import Progress
 from ..core import generator
-from ..core.grad_mode import no_grad
-from ..data.chunks import Chunk, DataError
-from ..data.examples import convert, find_columns
 from ..embedding.frozen import FrozenEmbedding
 from ..export.following import Follower
 from ..export.index import INDEX, is_export
@@ -28,11 +23,12 @@ from ..kernels.forks import delaying_forks
 from ..ops.creation import from_numpy
 from ..serialization.checkpoints import read_arrays
 from ..store.manifest import Description
-from ..train.click_model import ClickModel
 from ..train.models import Network
+from ..train.options import Machine
 from ..train.run import SNAPSHOT, FinishedRun, Run, is_run
-from ..train.scoring import BATCH_ROWS, batches_to_score, checked_logits
-from ..train.settings import Machine
+from ..train.scorer import Scorer
+from ..transport.group import ALONE
+from .requests import examples_of
 
 
 def model_of(folder: Path) -> ServedModel:
@@ -52,15 +48,15 @@ def _description(version: Version) -> Description:
     return described
 
 
-def _load_export(network: Network | None, version: Version) -> tuple[Run, ClickModel]:
+def _load_export(network: Network | None, version: Version) -> Scorer:
     if version.dense is None:
         raise ValueError(f"{version.folder} holds rows only. Export the run with --format serving.")
     run = Run.from_description(version.folder, version.index.model)
-    table = FrozenEmbedding(str(version.folder), _description(version), version)
+    rows = FrozenEmbedding(str(version.folder), _description(version), version)
     with _leaving_the_generator_alone():
-        model = run.make_model(table, network).eval()
+        model = run.make_model(rows.embedding_dim, network, ALONE).eval()
     model.load_dense_state({name: from_numpy(x) for name, x in read_arrays(version.dense, version.folder).items()})
-    return run, model
+    return Scorer(run, model, rows, ALONE)
 
 
 class Model:
@@ -69,73 +65,39 @@ class Model:
     @delaying_forks()
     def __init__(self, folder: Path, network: Network | None) -> None:
         self._loading = threading.Lock()
-        self._export: Follower[tuple[Run, ClickModel]] | None = None
+        self._source: Follower[Scorer] | Scorer
         if is_export(folder):
-            self._export = Follower(folder, functools.partial(_load_export, network))
+            self._source = Follower(folder, functools.partial(_load_export, network))
         else:
-            finished = FinishedRun.open(folder)
             with _leaving_the_generator_alone():
-                self._of_run = finished.run, finished.model(Machine(), Progress(), network)
+                self._source = Scorer.of_run(FinishedRun.open(folder), Machine(), network, ALONE, Progress())
 
     @delaying_forks()
-    def _current(self) -> tuple[Run, ClickModel]:
-        if self._export is None:
-            return self._of_run
+    def _current(self) -> Scorer:
+        if isinstance(self._source, Scorer):
+            return self._source
         with self._loading:
-            return self._export.current()
+            return self._source.current()
 
     @property
     def labels(self) -> list[str]:
         """The names of what it predicts."""
-        return list(self._current()[0].schema.labels)
+        return list(self._current().run.schema.labels)
 
     @delaying_forks()
-    @no_grad()
     def predict(self, columns: Any) -> np.ndarray:
         """Return each row's click probability: `(rows,)`, or with several labels `(rows, labels)`.
 
         `columns` maps names to equally long sequences of raw values, as a dict, a DataFrame or an Arrow table does. All
         of one call is scored by one version of an export.
         """
-        run, model = self._current()
-        names = columns.column_names if hasattr(columns, "column_names") else list(columns)
-        source: Any = SimpleNamespace(path="The input", names=list(map(str, names)))
-        spelling = find_columns(source, run.schema, training=False, labelled=False)
-        table = _table(columns, list(dict.fromkeys(spelling.values())))
-        examples = (convert(chunk, run.schema, spelling) for chunk in _chunks(table))
-        parts = [
-            checked_logits(model(model.inputs(batch)).logits.numpy()) for batch in batches_to_score(model, examples)
-        ]
-        chances = (
-            from_numpy(np.concatenate([np.empty((0, len(run.schema.labels)), np.float32), *parts])).sigmoid().numpy()
+        scorer = self._current()
+        schema = scorer.run.schema
+        outputs = [batch.outputs for batch in scorer.score(examples_of(columns, schema))]
+        predictions = scorer.run.task.predictions(
+            np.concatenate([np.empty((0, len(schema.labels)), np.float32), *outputs])
         )
-        return chances[:, 0] if chances.shape[1] == 1 else chances
-
-
-def _chunks(table: pa.Table) -> Iterator[Chunk]:
-    def place(start: int, row: int) -> str:
-        return f"The input, row {start + row + 1}"
-
-    for start in range(0, len(table), BATCH_ROWS):
-        yield Chunk(table.slice(start, BATCH_ROWS), functools.partial(place, start))
-
-
-def _table(columns: Any, names: list[str]) -> pa.Table:
-    arrays = {}
-    for name in names:
-        values = columns[name]
-        try:
-            if isinstance(values, str | bytes):
-                raise TypeError("it is one value")
-            is_arrow = isinstance(values, pa.Array | pa.ChunkedArray)
-            arrays[name] = values if is_arrow else pa.array(values, from_pandas=True)
-        except (TypeError, OverflowError, pa.ArrowException) as error:
-            raise DataError(f"The column {name!r} must be a sequence of values of one type: {error}") from error
-    if len(sizes := {len(array): name for name, array in arrays.items()}) > 1:
-        raise DataError(
-            f"The columns differ in length: {', '.join(f'{name} has {size}' for size, name in sizes.items())}."
-        )
-    return pa.table(arrays)
+        return predictions[:, 0] if len(schema.labels) == 1 else predictions
 
 
 @contextlib.contextmanager

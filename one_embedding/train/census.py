@@ -1,5 +1,6 @@
 """How many distinct values, and how many rows, each column has."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,6 @@ import numpy as np
 from ..data.examples import Examples
 from ..data.schema import Schema
 from ..store.batch import KeyBatch
-from .click_model import ClickModel
 
 _KEPT = 4096  # so an estimate is good to about 2%, and exact below this many values
 _ONE_TABLE = np.zeros(1, np.int64)
@@ -26,10 +26,10 @@ class Census:
             distinct = KeyBatch.of_keys(both, _ONE_TABLE, with_tables=False)  # far quicker than sorting the repeats
             self.smallest[number] = np.sort(distinct.keys[: distinct.count[0]])[:_KEPT]
 
-    def result(self, model: ClickModel) -> dict[str, Any]:
+    def result(self, count_rows: Callable[[np.ndarray], int]) -> dict[str, Any]:
         columns = {}
         for name, keys in zip(self._names, self.smallest, strict=True):
             values = len(keys) if len(keys) < _KEPT else (_KEPT - 1) / (float(keys[-1]) / 2**64 + 0.5)
-            with_rows = model.count_rows(keys)
+            with_rows = count_rows(keys)
             columns[name] = {"values": round(values), "rows": round(values * with_rows / max(len(keys), 1))}
         return columns

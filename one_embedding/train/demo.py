@@ -11,9 +11,9 @@ from ..export.request import ExportRequest
 from ..export.runs import RUN_TABLE
 from ..transport.group import Group
 from .job import train
+from .options import Control, Machine
 from .planning import Job
 from .scoring import evaluate, predict
-from .options import Control, Machine
 
 
 def synthesize(out: Path, rows: int, seed: int, progress: Progress) -> dict[str, Any]:

@@ -4,8 +4,6 @@ import signal
 import threading
 from typing import Any, Self
 
-from ..transport.world import WORLD
-
 _AT_A_CHECKPOINT = "Stopped at a checkpoint. Run the same command with --resume to go on."
 
 
@@ -34,8 +32,3 @@ class Interrupts:
     def _note(self, number: int, frame: object) -> None:
         self.received = number
         self.__exit__()
-
-    def check(self) -> None:
-        """Stop now if a signal has come. Several ranks must instead agree on it, between steps."""
-        if self.received is not None and WORLD.size == 1:
-            raise Interrupted(self.received)

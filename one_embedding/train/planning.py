@@ -7,39 +7,38 @@ from pathlib import Path
 from typing import Any
 
 from .._io.progress import Progress
-from ..data.batches import Log
+from .._options import changes
+from ..data.dataset import Dataset
 from ..data.examples import Examples
 from ..data.inference import infer_schema
-from ..data.schema import Roles
+from ..data.roles import Roles
 from ..data.sources import data_files, open_source
-from .click_model import shape_of
+from ..transport.group import Group
+from .defaults import inherited, settings_that_are, with_defaults
 from .models import Network
 from .models.sizes import check_fits
+from .options import CUSTOM, Control, Machine, Settings
+from .ranking_model import shape_of
 from .run import FinishedRun, Run
-from .scoring import open_log
-from .settings import CUSTOM, FIXED, SIZED_BY_DATA, Machine, Settings, changes
+from .tasks import task_for
 
 
 @dataclass(frozen=True)
 class Job:
     data: Sequence[Path]
     out: Path
+    group: Group
     settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # only those that were given
     roles: Roles = dataclasses.field(default_factory=Roles)
     machine: Machine = dataclasses.field(default_factory=Machine)
-    eval_data: Sequence[Path] = ()
-    overwrite: bool = False
-    resume: bool = False
-    init_from: Path | None = None
-    checkpoint_every: int | None = None
+    control: Control = dataclasses.field(default_factory=Control)
     network: Network | None = None
 
     def __post_init__(self) -> None:
         Settings(**self.settings)  # which checks them
-        if self.checkpoint_every is not None and self.checkpoint_every < 1:
-            raise ValueError(f"--checkpoint-every must be at least 1, but got {self.checkpoint_every}.")
-        if self.init_from is not None and self.init_from.resolve() == self.out.resolve():
-            raise ValueError(f"{self.init_from} is an input, and would be replaced. Choose another --out.")
+        earlier = self.control.init_from
+        if earlier is not None and earlier.resolve() == self.out.resolve():
+            raise ValueError(f"{earlier} is an input, and would be replaced. Choose another --out.")
 
     @property
     def given(self) -> dict[str, Any]:
@@ -50,55 +49,43 @@ class Job:
 @dataclass(frozen=True)
 class Plan:
     run: Run
-    log: Log
-    sample: Examples  # the log's first rows
+    dataset: Dataset
+    sample: Examples  # its first rows
     warnings: list[str]
-    eval_log: Log | None
+    eval_dataset: Dataset | None
     earlier: FinishedRun | None  # the run to start from
 
 
 def plan(job: Job, progress: Progress) -> Plan:
-    files, eval_files = data_files(job.data), data_files(job.eval_data) if job.eval_data else []
-    earlier = None if job.init_from is None else FinishedRun.open(job.init_from)
+    files, eval_files = data_files(job.data), data_files(job.control.eval) if job.control.eval else []
+    earlier = None if job.control.init_from is None else FinishedRun.open(job.control.init_from)
+    settings = Settings(**job.given) if earlier is None else inherited(job.given, job.roles, earlier.run)
+    read_targets = task_for(settings).read_targets
     if earlier is None:
-        settings, roles = Settings(**job.given), job.roles
-        first = open_source(files[0], roles.form)
+        roles, first = job.roles, open_source(files[0], job.roles.form)
         form = dataclasses.replace(first.form, has_header=roles.form.has_header)
         sources = [first, *(open_source(path, form) for path in files[1:])]
-        schema, sample, warnings = infer_schema(sources, roles)
-        log = Log(sources, schema, training=True)
+        schema, sample, warnings = infer_schema(sources, roles, read_targets)
+        dataset = Dataset(sources, schema, read_targets, training=True)
     else:
-        settings, roles, schema = _inherited(job, earlier.run), earlier.run.roles, earlier.run.schema
-        log, warnings = open_log(files, schema, training=True), []
-        sample = next(log.read(0, 4096))
+        roles, schema, warnings = earlier.run.roles, earlier.run.schema, []
+        dataset = Dataset.open(files, schema, read_targets, training=True)
+        sample = next(dataset.read(0, 4096))
     if settings.negative_rate < 1 and len(schema.labels) > 1:
         raise ValueError("--negative-rate needs a single label.")
     progress.note("\n".join([schema.describe(), *(f"Warning: {warning}" for warning in warnings)]))
     run = Run(
-        job.out, settings.for_rows(log.rows), roles, schema, [],
+        job.out, with_defaults(settings, dataset.rows), roles, schema, [],
         started_from=None if earlier is None else earlier.snapshot.description.snapshot_id,
-        sized_by_data=[name for name in SIZED_BY_DATA if getattr(settings, name) is None],
+        sized_by_data=[name for name in settings_that_are("sized") if getattr(settings, name) is None],
     )  # fmt: skip
     network = run.network(job.network)
     check_fits(network, shape_of(network, schema, run.settings.dim, run.settings.dropout), job.machine.device)
     if earlier is not None and (differences := changes(earlier.run.settings, run.settings)):
-        progress.note(f"Settings are those of {job.init_from}, except that {'; '.join(differences)}.")
-    eval_log = open_log(eval_files, schema) if eval_files else None
-    run = dataclasses.replace(run, data=[[source.path.name, source.digest()] for source in log.sources])
-    return Plan(run, log, sample, warnings, eval_log, earlier)
-
-
-def _inherited(job: Job, earlier: Run) -> Settings:
-    """Return the earlier run's settings with those that were given. What its data's size decided is decided anew."""
-    sized = SIZED_BY_DATA if earlier.sized_by_data is None else earlier.sized_by_data
-    unset: dict[str, Any] = {name: None for name in SIZED_BY_DATA if name in sized}
-    fixed = {name: value for name, value in job.given.items() if name in FIXED}
-    roles = {name: value for name, value in vars(job.roles).items() if value and value != getattr(Roles, name)}
-    differences = changes(earlier.settings, dataclasses.replace(earlier.settings, **fixed))
-    differences += changes(earlier.roles, dataclasses.replace(earlier.roles, **roles))
-    if differences:
-        raise ValueError(f"--init-from keeps the model and columns of {job.init_from}: {'; '.join(differences)}.")
-    return dataclasses.replace(earlier.settings, **{**unset, **job.given})
+        progress.note(f"Settings are those of {job.control.init_from}, except that {'; '.join(differences)}.")
+    eval_dataset = Dataset.open(eval_files, schema, read_targets) if eval_files else None
+    run = dataclasses.replace(run, data=[[source.path.name, source.digest()] for source in dataset.sources])
+    return Plan(run, dataset, sample, warnings, eval_dataset, earlier)
 
 
 def resumed(job: Job, planned: Run, stored: Run) -> Run | str:
@@ -117,6 +104,6 @@ def resumed(job: Job, planned: Run, stored: Run) -> Run | str:
     differences += changes(allowed, settings) + changes(stored.roles, planned.roles)
     if stored.started_from != planned.started_from:
         differences.append("--init-from names another run")
-    if job.overwrite and job.network is not None and stored.results is not None:
+    if job.control.overwrite and job.network is not None and stored.results is not None:
         differences.append("its module's code may have changed")
     return "; ".join(differences) or dataclasses.replace(stored, settings=settings)

@@ -10,7 +10,7 @@ from typing import Any
 from .._io.files import replace_file
 from .charts import line_chart, table
 from .run import Run
-from .trainer import Standing
+from .state import TrainState
 
 PAGE, LINES = "report.html", "metrics.jsonl"
 Record = dict[str, Any]  # a line of the second, with its `kind`
@@ -38,14 +38,14 @@ def _flat(results: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]
             yield prefix + name, value
 
 
-def records_of(standing: Standing, columns: dict[str, Any], tiers: list[dict[str, Any]]) -> list[Record]:
+def records_of(state: TrainState, columns: dict[str, Any], tiers: list[dict[str, Any]]) -> list[Record]:
     records = [
-        *standing.history,
+        *state.history,
         *({"kind": "column", "name": name, **counts} for name, counts in columns.items()),
         *({"kind": "tier", **tier, "hit_rate": _hit_rate(tier)} for tier in tiers),
-        *({"kind": "time", "part": part, "seconds": value} for part, value in standing.seconds.items()),
+        *({"kind": "time", "part": part, "seconds": value} for part, value in state.seconds.items()),
     ]
-    return with_scores(records, standing.best_scores or {})
+    return with_scores(records, state.best_scores or {})
 
 
 def with_scores(records: list[Record], scores: dict[str, Any]) -> list[Record]:
@@ -53,7 +53,7 @@ def with_scores(records: list[Record], scores: dict[str, Any]) -> list[Record]:
     points = (
         {"kind": "calibration", "label": label, "predicted": predicted, "observed": observed}
         for label, figures in scores.items()
-        for predicted, observed in figures["curve"]
+        for predicted, observed in figures.get("curve", ())
     )
     return [*(record for record in records if record["kind"] != "calibration"), *points]
 
@@ -95,10 +95,9 @@ def _page(run: Run, records: list[Record]) -> str:
     top = max((value for curve in curves.values() for point in curve for value in point), default=0)
     most_rows = max((counts["rows"] for counts in columns.values()), default=0) or 1
     sections = [
-        line_chart("Log loss", "epoch", over_time("logloss")),
-        line_chart("AUC", "epoch", over_time("auc")),
+        *(line_chart(title, "epoch", over_time(figure)) for figure, title in run.task.charts.items()),
         line_chart(
-            "Calibration: observed rate", "predicted rate", {"(ideal)": [(0, 0), (top, top)] * bool(top), **curves}
+            "Calibration: observed rate", "predicted rate", {"(ideal)": [(0, 0), (top, top)] if top else [], **curves}
         ),
         table("Results", ["figure", "value"], _flat(results)),
         table("Settings", ["option", "value"], ((name, str(value)) for name, value in asdict(run.settings).items())),
@@ -116,7 +115,7 @@ def _page(run: Run, records: list[Record]) -> str:
         ),
     ]
     title = escape(
-        f"{run.settings.model} on {', '.join(name for name, _ in run.data[:3])}{', ...' * (len(run.data) > 3)}"
+        f"{run.settings.model} on {', '.join(name for name, _ in run.data[:3])}{', ...' if len(run.data) > 3 else ''}"
     )
     warnings = "".join(f'<p class="warning">{escape(warning)}</p>' for warning in results.get("warnings", ()))
     return (

@@ -1,23 +1,23 @@
-"""The run folder: all that scoring needs, under relative names, so that it can be moved."""
+"""A run's description, and reading a finished one. `run_folder.py` writes them."""
 
+import functools
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, get_type_hints
 
-from .. import nn
 from .._io import documents
 from .._io.errors import DamagedFileError
-from .._io.progress import Progress
-from ..core.devices import device
-from ..data.schema import Roles, Schema
-from ..embedding.frozen import FrozenEmbedding
+from ..data.roles import Roles
+from ..data.schema import Schema
 from ..export.runs import RUN_INDEX, RUN_TABLE, current_run
 from ..serialization import load
 from ..store import catalog
 from ..store.snapshot import Snapshot
-from .click_model import ClickModel, column_dims
+from ..transport.group import Group
 from .models import MODELS, Network
-from .settings import CUSTOM, Machine, Settings
+from .options import CUSTOM, Settings
+from .ranking_model import RankingModel, column_dims
+from .tasks import Task, task_for
 
 VERSION = 2
 SNAPSHOT = "final"
@@ -40,6 +40,13 @@ class Run:
     started_from: str | None = None  # the snapshot id of an earlier run's table
     results: dict[str, Any] | None = None  # None until it has finished
     sized_by_data: list[str] | None = None  # the settings that the data's size decided; version 1 does not say
+
+    @functools.cached_property
+    def task(self) -> Task:
+        return task_for(self.settings)
+
+    def was_sized_by_data(self, setting: str) -> bool:
+        return self.sized_by_data is None or setting in self.sized_by_data
 
     @property
     def version(self) -> int:
@@ -76,7 +83,7 @@ class Run:
             run = cls(folder, Settings(**body.pop("settings")), Roles(**body.pop("roles")), Schema(**schema), **body)
         except (KeyError, TypeError, ValueError) as error:
             raise DamagedFileError(f"{folder} is damaged: its model's description is malformed ({error}).") from error
-        if None in (run.settings.model, run.settings.dim) or not run.schema.is_sound():
+        if None in (run.settings.model, run.settings.dim) or not run.schema.is_valid():
             raise DamagedFileError(f"{folder} is damaged: its model's description is impossible.")
         return run
 
@@ -86,12 +93,10 @@ class Run:
             raise ValueError(f"The model of {self.folder} is {wanted}.")
         return given or MODELS[self.settings.model]
 
-    def make_model(self, table: nn.Module, network: Network | None) -> ClickModel:
-        if table.embedding_dim != sum(column_dims(self.network(network), self.settings.dim)):
+    def make_model(self, row_width: int, network: Network | None, group: Group) -> RankingModel:
+        if row_width != sum(column_dims(self.network(network), self.settings.dim)):
             raise DamagedFileError(f"{self.folder} is damaged: its rows are not as wide as its model needs.")
-        model = ClickModel(table, self.network(network), self.schema, self.settings.dim, self.settings.dropout)
-        model.is_row_wise = self.settings.optimizer == "rowwise_adagrad"
-        return model
+        return RankingModel(self.network(network), self.schema, self.settings, group)
 
 
 @dataclass(frozen=True)
@@ -112,10 +117,3 @@ class FinishedRun:
             return cls(run, snapshot, load(run.folder / DENSE, map_location="cpu"))
 
         return documents.open_one_version(lambda: current_run(folder) / RUN_INDEX, open_files)
-
-    def model(self, machine: Machine, progress: Progress, network: Network | None = None) -> ClickModel:
-        """Return the trained model, whose table is read in place."""
-        table = FrozenEmbedding.of(self.snapshot, int(machine.cache_mb * 2**20), device(machine.device).type, progress)
-        model = self.run.make_model(table, network).to(machine.device)
-        model.load_dense_state(self.dense["weights"])
-        return model.eval()

@@ -38,7 +38,7 @@ from ..store import catalog
 from ..store.paths import shard_name
 from ..store.snapshot import Snapshot
 from ..store.workspace import Workspace, remove_unused_shards
-from ..transport.world import WORLD
+from ..transport.group import Group
 from . import report
 from .run import CHECKPOINT, DENSE, SNAPSHOT, FinishedRun, Run, is_run
 
@@ -56,17 +56,17 @@ def _is_finished(folder: Path) -> bool:
 
 
 class RunFolder:
-    def __init__(self, out: Path, overwrite: bool, resume: bool) -> None:
+    def __init__(self, out: Path, overwrite: bool, resume: bool, group: Group) -> None:
         self._out = out.resolve() if out.is_symlink() else out
-        self._overwrite, self._resume = overwrite, resume
+        self._overwrite, self._resume, self._group = overwrite, resume, group
 
     @contextlib.contextmanager
     def claimed(self) -> Iterator[None]:
         """Hold the lock, or raise if the folder is busy, or holds what this command may not touch."""
         with contextlib.ExitStack() as stack:
-            WORLD.on_one_rank("claiming the run", lambda: self._claim(stack))
+            self._group.on_one_rank("claiming the run", lambda: self._claim(stack))
             yield
-            WORLD.all_gather_object(
+            self._group.all_gather_object(
                 "leaving the run", None
             )  # every rank has closed its table before the first one tidies up
 
@@ -90,8 +90,8 @@ class RunFolder:
 
     def begin(self, planned: Run, resumed: Resumer) -> Run:
         """Return the run to train, in the folder to train it in. If it has results, there is nothing left to train."""
-        run = WORLD.on_one_rank("beginning the run", lambda: self._begin(planned, resumed))
-        with WORLD.together("finding the run"):
+        run = self._group.on_one_rank("beginning the run", lambda: self._begin(planned, resumed))
+        with self._group.together("finding the run"):
             if not is_run(run.folder):
                 raise FileNotFoundError(f"Not every rank can see {run.folder}. Put --out on a shared file system.")
         return run
@@ -143,12 +143,12 @@ class RunFolder:
             self._install_replacement()
             checkpoints.remove(self._out / CHECKPOINT)
 
-        WORLD.on_one_rank("committing the run", finish)
+        self._group.on_one_rank("committing the run", finish)
         return dataclasses.replace(run, folder=self._out)
 
     def update_results(self, run: Run, records: list[report.Record]) -> None:
         """Store new results for the finished run. Its model stays as it is."""
-        WORLD.on_one_rank("recording the evaluation", lambda: self._write_results(run, records))
+        self._group.on_one_rank("recording the evaluation", lambda: self._write_results(run, records))
 
     @staticmethod
     def _write_results(run: Run, records: list[report.Record]) -> None:

@@ -4,7 +4,9 @@ import re
 
 import numpy as np
 
-from one_embedding.data import batches, inference, schema, sources
+from one_embedding.data import inference, sources, values
+from one_embedding.data.dataset import Dataset
+from one_embedding.data.roles import Roles
 
 from .mutations import changed_bytes
 from .stored import REFUSED, attempt
@@ -39,14 +41,16 @@ def _plain_rows(data, fields):
 
 
 def _rows(path):
-    source = sources.open_source(path, schema.Roles().form)
+    source = sources.open_source(path, Roles().form)
     rows = [row for piece in source.pieces(source.names) for row in piece.parse().columns.to_pylist()]
     return source.form.fields, "label" in source.names, [(row.pop("label", None), [*row.values()]) for row in rows]
 
 
 def _examples(path):
-    files = [sources.open_source(path, schema.Roles().form)]
-    return list(batches.Log(files, inference.infer_schema(files, schema.Roles())[0], training=True).read())
+    files = [sources.open_source(path, Roles().form)]
+    return list(
+        Dataset(files, inference.infer_schema(files, Roles(), values.labels)[0], values.labels, training=True).read()
+    )
 
 
 def _case(random, scratch, ending):

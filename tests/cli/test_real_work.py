@@ -16,7 +16,7 @@ import one_embedding as flow
 from benchmarks import quality
 from one_embedding import train
 from one_embedding.train.models import MODELS
-from one_embedding.train.settings import STORES
+from one_embedding.train.options import STORES
 from one_embedding.train.trainer import Trainer
 
 COLUMNS = ["--history", "seen:item", "--dense", "age", "--ignore", "bought,importance"]
@@ -169,7 +169,7 @@ def test_a_run_that_dies_anywhere_resumes_with_the_same_bits(epochs, command, sh
         pass
 
     def step_until_death(trainer, *args):
-        if trainer.standing.step == last_step:
+        if trainer.state.step == last_step:
             raise Death
         step(trainer, *args)
 

@@ -56,7 +56,7 @@ def before(monkeypatch, owner, name, action):
 
 def interrupt(data, run, at_step, **options):
     def signal_at_the_step(trainer, *_):
-        if trainer.standing.step + 1 == at_step:
+        if trainer.state.step + 1 == at_step:
             os.kill(os.getpid(), signal.SIGTERM)
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(Interrupted, match="--resume"):
@@ -177,7 +177,7 @@ def flip_a_label(path):
 
 @pytest.mark.parametrize("change", [flip_a_label, Path.unlink, Path.touch])
 def test_a_change_of_the_data_stops_the_run(change, days, run, monkeypatch):
-    before(monkeypatch, Trainer, "_step", lambda trainer, *_: trainer.standing.step or change(days[0]))
+    before(monkeypatch, Trainer, "_step", lambda trainer, *_: trainer.state.step or change(days[0]))
     if change is Path.touch:
         assert "warnings" not in train.fit(days[0], run, **SMALL | {"epochs": 4}, ignore="tags")
         return
@@ -187,7 +187,7 @@ def test_a_change_of_the_data_stops_the_run(change, days, run, monkeypatch):
 
 
 def test_a_change_after_the_last_read_is_reported(days, run, monkeypatch):
-    before(monkeypatch, Trainer, "_step", lambda trainer, *_: trainer.standing.step == 5 and flip_a_label(days[0]))
+    before(monkeypatch, Trainer, "_step", lambda trainer, *_: trainer.state.step == 5 and flip_a_label(days[0]))
     assert "monday.csv has changed" in train.fit(days[0], run, **SMALL)["warnings"][-1]
 
 

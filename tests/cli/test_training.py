@@ -7,7 +7,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import one_embedding as flow
-from one_embedding.train.settings import OPTIMIZERS, STORES
+from one_embedding.train.optimizers import OPTIMIZERS
+from one_embedding.train.options import STORES
 
 SMALL = "label\tnote\n1\t=1+1\n0\t-5\n1\ta,b\n"
 

@@ -14,7 +14,7 @@ import pytest
 import one_embedding as flow
 from benchmarks.launching import ROOT, TOOL, finish, launch, launcher, output, start
 from one_embedding import train
-from one_embedding.train.settings import STORES
+from one_embedding.train.options import STORES
 from tests.cli.test_real_work import make_log
 from tests.support import assert_equal, assert_same_rows, saved_rows
 

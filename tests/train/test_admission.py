@@ -10,7 +10,7 @@ import pytest
 
 import one_embedding as flow
 from one_embedding import train
-from one_embedding.train.settings import OPTIMIZERS
+from one_embedding.train.optimizers import OPTIMIZERS
 from tests.commands import Command
 from tests.support import assert_equal, saved_rows
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from one_embedding.train import metrics
+from one_embedding.train.tasks import click_metrics as metrics
 
 
 def auc(logits, labels):

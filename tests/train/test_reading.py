@@ -7,10 +7,12 @@ import pyarrow.parquet as pq
 import pytest
 
 from one_embedding._io.progress import Progress
-from one_embedding.data.batches import Log, shuffled_batches
+from one_embedding.data import values
+from one_embedding.data.batches import shuffled_batches
+from one_embedding.data.dataset import Dataset
 from one_embedding.data.examples import Examples
 from one_embedding.data.inference import infer_schema
-from one_embedding.data.schema import Roles
+from one_embedding.data.roles import Roles
 from one_embedding.data.sources import data_files, open_source
 from one_embedding.train.demo import synthesize
 from tests.support import assert_close, assert_equal, oe
@@ -20,8 +22,8 @@ CLEAN = b"label,price,user\n1,0.5,7e091613\n0,,a\n0,-3,260\n1,9,\n"
 
 def open_log(path, **roles):
     sources = [open_source(file, Roles(**roles).form) for file in data_files([path])]
-    schema, _, warnings = infer_schema(sources, Roles(**roles))
-    return schema, Log(sources, schema, training=True), warnings
+    schema, _, warnings = infer_schema(sources, Roles(**roles), values.labels)
+    return schema, Dataset(sources, schema, values.labels, training=True), warnings
 
 
 def load(path, **roles):
@@ -84,7 +86,7 @@ PAIRS = b"label,user,item\n1,u1,it1\n0,u2,it2\n"
 def read_for_a_run(file, data, trained_on=PAIRS, **roles):
     """Return the ids that `predict` reads, column by column in order of name."""
     schema = open_log(file(trained_on, "train.csv"), **roles)[0]
-    return Examples.join(list(Log([open_source(file(data), schema.form)], schema, labelled=False).read())).ids
+    return Examples.join(list(Dataset.open([file(data)], schema, read_targets=None).read())).ids
 
 
 def ids_of(users, items):

@@ -11,8 +11,8 @@ import one_embedding as flow
 from one_embedding import train
 from one_embedding.data import batches
 from one_embedding.data.examples import Bags, Examples
-from one_embedding.train.click_model import ClickModel
 from one_embedding.train.models import MODELS, sizes
+from one_embedding.train.ranking_model import RankingModel
 from tests.support import assert_close
 
 
@@ -34,11 +34,11 @@ def test_batches_are_as_long_as_both_limits_allow_however_the_stream_is_cut(chun
 
 
 def test_long_bags_are_looked_up_a_bounded_number_at_a_time(tmp_path, monkeypatch, rng):
-    log, sizes_seen, inputs = tmp_path / "log.parquet", [], ClickModel.inputs
+    log, sizes_seen, inputs = tmp_path / "log.parquet", [], RankingModel.inputs
     bags = pa.FixedSizeListArray.from_arrays(rng.integers(0, 50, 600 * 2000), 2000).cast(pa.list_(pa.int64()))
     pq.write_table(pa.table({"label": rng.integers(0, 2, 600), "bag": bags}), log)
     monkeypatch.setattr(
-        ClickModel, "inputs", lambda self, batch: sizes_seen.append(batch.id_count) or inputs(self, batch)
+        RankingModel, "inputs", lambda self, batch: sizes_seen.append(batch.id_count) or inputs(self, batch)
     )
     assert train.fit(log, tmp_path / "run", model="lr", batch_size=600, valid=0, eval=log)["steps"] == 1
     flow.load_model(tmp_path / "run").predict(pq.read_table(log))
@@ -54,7 +54,7 @@ def test_a_batch_that_is_run_in_parts_takes_the_same_step(tmp_path, monkeypatch,
     monkeypatch.setattr(sizes, "_FLOATS_AT_ONCE", 32 * 30)
     in_parts = train.fit(tmp_path / "log.parquet", tmp_path / "parts", **options)
     assert (in_parts["steps"], in_parts["train_loss"]) == (10, pytest.approx(whole["train_loss"]))
-    assert flow.load_model(tmp_path / "parts")._current()[1].rows_at_once == 30
+    assert flow.load_model(tmp_path / "parts")._current()._model.rows_at_once == 30
     assert_close(*(flow.load_model(tmp_path / name).predict(log) for name in ("parts", "whole")))
 
 
@@ -72,7 +72,7 @@ def test_a_models_footprint_grows_as_its_weights_do(name):
 
 def test_a_model_that_cannot_fit_is_refused_before_it_is_built(tmp_path, monkeypatch):
     monkeypatch.setattr(sizes, "_memory_bytes", lambda device: 16 << 30)
-    monkeypatch.delattr(ClickModel, "__init__")
+    monkeypatch.delattr(RankingModel, "__init__")
     pq.write_table(pa.table({"label": [0, 1], **{f"f{n}": [1, 2] for n in range(2000)}}), tmp_path / "wide.parquet")
     with pytest.raises(MemoryError, match=r"dlrm on 2,000 columns .* 1,025 million weights.* Use --model deepfm"):
         train.fit(tmp_path / "wide.parquet", tmp_path / "run")

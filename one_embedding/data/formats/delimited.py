@@ -189,6 +189,11 @@ class DelimitedSource:
     def _blocks(self) -> Iterator[Block]:
         return (rest for block in blocks(self.path) if len((rest := block.after_line(self._header_line)).numbers))
 
+    @staticmethod
+    def recognises(path: Path) -> bool:
+        """Any text may be this, so it is asked last."""
+        return True
+
     def count_rows(self) -> int:
         return sum(len(block.numbers) for block in self._blocks())
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 from ..._io.parquet import open_file
 from ..chunks import Chunk, DataError, Form, Piece, check_names
 
-MAGIC = b"PAR1"
+_MAGIC = b"PAR1"
 _CHUNK_ROWS, _CHUNK_VALUES = 16384, 1 << 21
 
 
@@ -28,6 +28,11 @@ class ParquetSource:
             self.names = [name for name in file.schema_arrow.names if name and not name.startswith("__index_level_")]
             self._rows = int(file.metadata.num_rows)
         check_names(path, self.names)
+
+    @staticmethod
+    def recognises(path: Path) -> bool:
+        with path.open("rb") as file:
+            return file.read(len(_MAGIC)) == _MAGIC or path.suffix.lower() == ".parquet"
 
     def count_rows(self) -> int:
         return self._rows

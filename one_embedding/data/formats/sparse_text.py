@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from ..chunks import MAX_COLUMNS, Chunk, DataError, Form, Piece, check_names
 from .lines import Block, blocks, first_block
 
+_ENDINGS = {".libsvm", ".svm", ".libffm", ".ffm"}
 _NUMBER = r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?"  # digits match in one way only, or a long run of them would hang
 _LINE = re.compile(rf"\s*({_NUMBER} +)?(\d+:(\d+:)?{_NUMBER}\s+)+")
 
@@ -68,9 +69,13 @@ class SparseTextSource:
         if self._fields > MAX_COLUMNS:
             raise DataError(f"{path} has {self._fields:,} fields, and the limit is {MAX_COLUMNS:,}.")
         labelled = sample.labels.null_count < len(sample.labels)
-        self.names = ["label"] * labelled + [f"f{number}" for number in range(self._fields)]
+        self.names = [*(["label"] if labelled else []), *(f"f{number}" for number in range(self._fields))]
         check_names(path, self.names)
         self.form = dataclasses.replace(form, fields=self._fields)
+
+    @staticmethod
+    def recognises(path: Path) -> bool:
+        return not _ENDINGS.isdisjoint(map(str.lower, path.suffixes)) or looks_sparse(next(first_block(path).lines()))
 
     def count_rows(self) -> int:
         return sum(len(block.numbers) for block in blocks(self.path))
@@ -81,7 +86,8 @@ class SparseTextSource:
 
     def _fields_of(self, block: Block, entries: _Entries) -> np.ndarray:
         if entries.has_fields:
-            for at in np.flatnonzero(entries.fields >= self._fields)[:1]:
+            if (beyond := entries.fields >= self._fields).any():
+                at = int(beyond.argmax())
                 raise DataError(
                     f"{block.place(entries.rows[at])}: field {entries.fields[at]} is beyond the {self._fields} that "
                     "training began with. Train with --fields set to their number."
@@ -90,7 +96,8 @@ class SparseTextSource:
         if self._fields == 1:
             return np.zeros_like(entries.fields)
         lengths = np.bincount(entries.rows, minlength=len(block.numbers))
-        for row in np.flatnonzero(lengths != self._fields)[:1]:
+        if (uneven := lengths != self._fields).any():
+            row = int(uneven.argmax())
             raise DataError(
                 f"{block.place(row)}: expected {self._fields} entries, one for each field, but found {lengths[row]}. "
                 "Train with --fields 1 to read each row as one bag."

@@ -1,4 +1,4 @@
-"""A table and a network, from examples to logits."""
+"""From examples, through a table's rows and a network, to outputs."""
 
 from typing import Any, NamedTuple
 
@@ -8,11 +8,11 @@ from .. import nn
 from .._tensor import Tensor
 from ..data.examples import Examples
 from ..data.schema import Schema
-from ..ops.choosing import where
+from ..embedding.lookups import RowLookup
 from ..ops.creation import from_numpy, zeros
 from ..ops.joining import cat
 from ..ops.layers.bags import pool
-from ..transport.world import WORLD
+from ..transport.group import Group
 from .models import Network
 from .models.features import MAX_HISTORY, Features, History, Shape
 from .models.sizes import rows_at_once
@@ -35,7 +35,7 @@ class Inputs(NamedTuple):
 
 
 class Outputs(NamedTuple):
-    logits: Tensor
+    values: Tensor  # (rows, labels). The task says what they mean
     ids_known: Tensor | None  # which of the ids have rows; None if all do
     bag_keys_known: Tensor | None
 
@@ -47,32 +47,25 @@ def shape_of(network: Network, schema: Schema, dim: int, dropout: float) -> Shap
 
 def column_dims(network: Network, dim: int) -> list[int]:
     """A row holds the embedding, then the first-order weight, as far as the network uses them."""
-    return [dim] * getattr(network, "uses_embeddings", True) + [1] * getattr(network, "uses_weights", False)
+    dims = [dim] if getattr(network, "uses_embeddings", True) else []
+    return [*dims, 1] if getattr(network, "uses_weights", False) else dims
 
 
-class ClickModel(nn.Module):
-    """A value that has no row reads, and trains, its column's shared row.
+class RankingModel(nn.Module):
+    """Gathers each column's rows, and has a network turn them into one output for each label. It holds no table."""
 
-    That row would learn the labels if they had a bearing on which values get rows. So a value is counted in every
-    row that is read, also one that negative sampling drops, but only in the column that owns it. A history holds what
-    was clicked, and any other column that shares rows may too.
-
-    A history's entry with no row reads as zeros instead. Histories fill with new items as time passes, so a shared row
-    would come to outweigh the rest.
-    """
-
-    def __init__(self, table: nn.Module, network: Network, schema: Schema, dim: int, dropout: float) -> None:
+    def __init__(self, network: Network, schema: Schema, settings: Any, group: Group) -> None:
         super().__init__()
         self._schema, self._has_weights = schema, getattr(network, "uses_weights", False)
         self._histories = schema.histories if getattr(network, "uses_histories", False) else {}
-        self._dim = table.embedding_dim - self._has_weights
-        self.embedding, shape = table, shape_of(network, schema, dim, dropout)
+        self._dim = settings.dim if getattr(network, "uses_embeddings", True) else 0
+        self._damps_weights = settings.optimizer == "rowwise_adagrad" and self._dim > 0
+        self._is_alone = group.size == 1
+        shape = shape_of(network, schema, settings.dim, settings.dropout)
         self.network, self.rows_at_once = network(shape), rows_at_once(network, shape)
-        self.register_buffer("prior", zeros(len(schema.labels)))  # the logits of the click rates
+        self.register_buffer("prior", zeros(len(schema.labels)))  # the task's constant, added to every output
         self.register_buffer("_shared_keys", from_numpy(schema.shared_keys(schema.sparse)), persistent=False)
         self._bag_shared_keys = schema.shared_keys(schema.bags)
-        self.counting: bool | None = False  # whether lookups count towards admission. None: other ranks' do
-        self.is_row_wise = False  # whether the optimizer keeps one rate for a whole row
 
     def _send(self, array: np.ndarray) -> Tensor:
         return from_numpy(array).to(self.prior.device)
@@ -92,51 +85,23 @@ class ClickModel(nn.Module):
         dense, ids, keys = send(batch.dense), send(batch.ids), send(bags.keys)
         return Inputs(dense, ids, keys, send(shared), keeps_rare, send(offsets), send(bags.scales), histories)
 
-    def prefetch(self, inputs: Inputs) -> None:
-        for keys in (inputs.ids, inputs.bag_keys):
-            if keys.numel() or WORLD.size > 1:
-                self.embedding.prefetch(keys)
-
-    def count(self, examples: Examples) -> None:
-        """Count values towards their admission, apart from any lookup."""
-        schema = self._schema
-        owned_ids = [name not in schema.features for name in schema.sparse]
-        owned_bags = np.array([name not in schema.features for name in schema.bags], np.bool_)
-        keys = [examples.ids[:, owned_ids].reshape(-1), examples.bags.keys[owned_bags[examples.bags.columns]]]
-        self.embedding._admit(self._send(np.concatenate(keys)), True)
-
-    def count_rows(self, keys: np.ndarray) -> int:
-        """Return how many of these keys have rows."""
-        return int(self.embedding._has_rows(self._send(np.ascontiguousarray(keys))).sum().item())
-
-    def give_rows(self, examples: Examples) -> None:
-        """Have the next step make the missing rows of admitted values, without training them."""
-        keys = self._send(np.concatenate([examples.ids.reshape(-1), examples.bags.keys]))
-        admitted, missing = self.embedding._admit(keys, False), ~self.embedding._has_rows(keys)
-        keys = keys[missing if admitted is None else admitted & missing]
-        if keys.numel() or WORLD.size > 1:
-            (self.embedding(keys).sum() * 0).backward()
-
-    def _rows(self, keys: Tensor, shared_keys: Tensor) -> tuple[Tensor, Tensor | None]:
-        """Return the keys' rows, and which keys have their own."""
-        if not keys.numel() and WORLD.size == 1:  # other ranks may have keys for this one
-            return self.prior.new_zeros(*keys.shape, self.embedding.embedding_dim), None
-        if self.training:
-            known = self.embedding._admit(keys, self.counting)
-            return self.embedding(keys if known is None else where(known, keys, shared_keys)), known
-        return self.embedding._rows_or(keys, shared_keys)
+    def _rows(self, lookup: RowLookup, keys: Tensor, shared_keys: Tensor) -> tuple[Tensor, Tensor | None]:
+        if not keys.numel() and self._is_alone:  # otherwise other ranks may have keys for this one
+            return self.prior.new_zeros(*keys.shape, lookup.embedding_dim), None
+        return lookup.rows_or(keys, shared_keys)
 
     def _first_order(self, rows: Tensor) -> Tensor:
         weights = rows[..., -1]
-        if self.is_row_wise and self._dim:
+        if self._damps_weights:
             return weights.detach() + (weights - weights.detach()) * _ROW_WISE_DAMPING
         return weights
 
-    def forward(self, x: Inputs) -> Outputs:
-        rows, ids_known = self._rows(x.ids, self._shared_keys)
+    def forward(self, x: Inputs, lookup: RowLookup) -> Outputs:
+        rows, ids_known = self._rows(lookup, x.ids, self._shared_keys)
         histories, bag_keys_known = [], None
         if self._schema.bags:
-            entries, bag_keys_known = self._rows(x.bag_keys, x.bag_shared_keys)
+            entries, bag_keys_known = self._rows(lookup, x.bag_keys, x.bag_shared_keys)
+            # Histories fill with new items as time passes, so a shared row there would come to outweigh the rest.
             if x.bag_keeps_rare is not None and bag_keys_known is not None:
                 entries = entries * (bag_keys_known | x.bag_keeps_rare).unsqueeze(1)
             for item, (places, mask) in zip(self._histories.values(), x.histories, strict=True):
@@ -156,7 +121,7 @@ class ClickModel(nn.Module):
         return Outputs(logits + self.prior, ids_known, bag_keys_known)
 
     def dense_state(self) -> dict[str, Any]:
-        """Return copies of all but the table, on the CPU."""
+        """Return copies of the weights, on the CPU."""
         tensors = {"prior": self.prior, **self.network.state_dict(prefix="network.")}
         return {name: value.to("cpu", copy=True) for name, value in tensors.items()}
 

@@ -109,16 +109,3 @@ class GroupedScores:
         wins, pairs, sizes = np.bincount(group, positive * beaten), clicks * others, clicks + others
         mixed = pairs > 0
         return float((wins[mixed] / pairs[mixed] * sizes[mixed]).sum()), float(sizes[mixed].sum()), float(mixed.sum())
-
-
-def summary(by_label: dict[str, dict[str, Any]]) -> dict[str, Any]:
-    """Return one label's figures, or several labels' means with each one's own under `labels`."""
-    figures = {name: {key: value for key, value in own.items() if key != "curve"} for name, own in by_label.items()}
-    first, *others = figures.values()
-    if not others:
-        return first
-    columns = {key: [own[key] for own in figures.values()] for key in first if key != "groups"}
-    return {
-        **{key: None if None in column else float(np.mean(column)) for key, column in columns.items()},
-        "labels": figures,
-    }

@@ -1,0 +1,42 @@
+"""Flags made from declared options."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import typer
+
+from .._options import Option, options_of
+from ..train.options import SECTIONS, Machine
+
+F = TypeVar("F", bound=Callable[..., None])
+
+
+def _parameter(declared: Option, title: str, section: Any) -> inspect.Parameter:
+    kind = str if declared.is_comma_list else list[Path] if declared.kind == Sequence[Path] else declared.kind
+    # None tells an option that was not given from one that was given its default, which inheritance needs.
+    default = declared.default if kind is bool or section is Machine else None
+    details = typer.Option(
+        declared.flag, help=declared.description, metavar=declared.metavar, rich_help_panel=title, show_default=False
+    )
+    annotation: Any = Annotated[kind if default is not None else kind | None, details]
+    return inspect.Parameter(declared.name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+
+
+def with_options(*names: str) -> Callable[[F], F]:
+    """Give a command these options of `train`, or all of them, in place of its `**options`."""
+
+    def add_to(command: F) -> F:
+        *own, _ = inspect.signature(command).parameters.values()
+        added = [
+            _parameter(declared, title, section)
+            for title, section in SECTIONS.items()
+            for declared in options_of(section)
+            if not names or declared.name in names
+        ]
+        command.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]
+        command.__annotations__ = {parameter.name: parameter.annotation for parameter in (*own, *added)}
+        return command
+
+    return add_to

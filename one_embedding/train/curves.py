@@ -1,0 +1,50 @@
+"""The training loss and the figures of the training rows, each measured before its update."""
+
+import math
+
+import numpy as np
+
+from ..transport.group import Group
+from .learner import Outcome, diverged
+from .run import Run
+from .state import TrainState
+from .tasks.task import Metrics
+
+_STEPS_BETWEEN_WAITS = 32  # reading the loss leaves a GPU idle
+
+
+class TrainingCurve:
+    def __init__(self, run: Run, state: TrainState, group: Group) -> None:
+        self._run, self._state, self._group = run, state, group
+        self._unread: list[Outcome] = []
+        self._metrics: list[Metrics] = []  # by label, since the last point
+
+    def add(self, outcomes: list[Outcome]) -> None:
+        self._unread += outcomes
+        if not outcomes[0].loss.is_cuda or len(self._unread) >= _STEPS_BETWEEN_WAITS:
+            self.catch_up()
+
+    def catch_up(self) -> None:
+        """Read the waiting outcomes into the state, and raise if a loss is not finite."""
+        unread, self._unread = self._unread, []
+        own = [(loss.item() * part.own_rows, outputs.numpy()[: part.own_rows]) for part, loss, outputs in unread]
+        for outcome, *by_rank in zip(unread, *self._group.all_gather_object("reading losses", own), strict=True):
+            losses, outputs = zip(*by_rank, strict=True)
+            if not math.isfinite(sum(losses)):
+                raise diverged(f"by step {self._state.step} the loss is", self._run.settings.lr)
+            examples = outcome.part.examples
+            self._state.loss += sum(losses)
+            self._state.rows += len(examples)
+            self._metrics = self._metrics or [self._run.task.new_metrics() for _ in self._run.schema.labels]
+            for metrics, *columns in zip(self._metrics, np.concatenate(outputs).T, examples.labels.T, strict=True):
+                metrics.add(*columns)
+
+    def start_epoch(self) -> None:
+        self.catch_up()
+        self._state.loss, self._state.rows = 0.0, 0
+
+    def add_point(self) -> None:
+        self.catch_up()
+        by_label = zip(self._run.schema.labels, self._metrics, strict=True)
+        self._state.record("train", {label: metrics.result() for label, metrics in by_label})
+        self._metrics = []

@@ -1,0 +1,160 @@
+"""The options of `train`, each declared once. Those of the columns are in `data/roles.py`."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .._options import check_options, number, one_of, option, whole
+from ..core import devices
+from ..data.roles import Roles
+from ..store.limits import MAX_ADMIT_AFTER, MAX_DIM, POLICIES, ROW_DTYPES
+
+STORES = ("device_mem", "cached_host_mem", "cached_ssd")
+CUSTOM = "custom"  # a model that the user's program supplies
+_FRACTION = number(lambda value: 0 <= value < 1, "from 0 to below 1")
+
+
+# The registries below import the layers, which `--help` must not wait for.
+def _is_a_model(name: str) -> str | None:
+    from .models import MODELS
+
+    return None if name == CUSTOM else one_of(MODELS)(name)
+
+
+def _is_an_optimizer(name: str) -> str | None:
+    from .optimizers import OPTIMIZERS
+
+    return one_of(OPTIMIZERS)(name)
+
+
+def _is_a_schedule(name: str) -> str | None:
+    from .optimizers import SCHEDULES
+
+    return one_of(SCHEDULES)(name)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What decides a run's model. They are stored in the run, where `defaults.py` has filled in what it decides."""
+
+    model: str | None = option(
+        None,
+        "dlrm, lr, fm, wide_deep, deepfm, dcn, dcn_v2, xdeepfm, pnn, din or mmoe.",
+        shown_default="dlrm",
+        check=_is_a_model,
+        inheritance="fixed",
+    )
+    dim: int | None = option(
+        None, "The width of an embedding.", shown_default="16", check=whole(1, MAX_DIM - 1), inheritance="fixed"
+    )
+    optimizer: str | None = option(
+        None,
+        "adam, adamw, smart_decay_adam, adagrad, rowwise_adagrad, sgd or ftrl.",
+        shown_default="adam",
+        check=_is_an_optimizer,
+        inheritance="fixed",
+    )
+    lr: float | None = option(
+        None,
+        "The learning rate. Under sgd, table rows get 64 times this.",
+        shown_default="by optimizer",
+        check=number(lambda value: 0 < value < math.inf, "above 0"),
+    )
+    epochs: int | None = option(
+        None,
+        "The most passes over the data.",
+        shown_default="as many as fit in a million rows, from 1 to 10; 1 without validation",
+        check=whole(1),
+        inheritance="sized",
+    )
+    batch_size: int | None = option(
+        None,
+        "The rows in a step, over all ranks.",
+        shown_default="128 to 4,096, so that a small file still gives enough steps",
+        check=whole(1),
+        inheritance="sized",
+    )
+    seed: int = option(0, "Decides first weights, the shuffle and dropout.", check=whole(0))
+    valid: float = option(0.1, "The last fraction of the rows, to validate on. 0 for none.", check=_FRACTION)
+    patience: int = option(2, "Stop once validation has not improved for this many epochs.", check=whole(1))
+    schedule: str = option("constant", "Of the rate: constant, linear or cosine.", check=_is_a_schedule)
+    warmup: int = option(0, "The steps over which the rate rises.", check=whole(0), metavar="STEPS")
+    weight_decay: float = option(
+        0.0,
+        "For dense weights, and for the rows in a batch.",
+        check=number(lambda value: 0 <= value < math.inf, "at least 0"),
+    )
+    dropout: float = option(0.0, "The rate in hidden layers.", check=_FRACTION)
+    negative_rate: float = option(
+        1.0,
+        "The share of negative rows to train on. Predictions stay calibrated.",
+        check=number(lambda value: 0 < value <= 1, "above 0, and at most 1"),
+    )
+    admit_after: int | None = option(
+        None,
+        "A value gets its own row at this occurrence.",
+        shown_default="2",
+        check=whole(1, MAX_ADMIT_AFTER),
+        inheritance="fixed",
+    )
+    max_rows: int | None = option(None, "Evict rows to keep the table within this many.", check=whole(1))
+    max_age: int | None = option(
+        None, "Evict rows that this many steps have not updated.", check=whole(1), metavar="STEPS"
+    )
+    eviction_policy: str | None = option(
+        None, "Which rows --max-rows takes: lru or lfu.", shown_default="lru", check=one_of(POLICIES)
+    )
+    row_dtype: str | None = option(
+        None, "Of stored weights: float32, float16 or bfloat16.", shown_default="float32", check=one_of(ROW_DTYPES)
+    )
+
+    def __post_init__(self) -> None:
+        check_options(self)
+
+    def valid_rows(self, rows: int) -> int:
+        return min(int(rows * self.valid + 1e-6), rows - 1)
+
+
+@dataclass(frozen=True)
+class Machine:
+    """Where a run's rows are kept, which changes no result, and where it computes."""
+
+    store: str = option("device_mem", "device_mem, cached_host_mem or cached_ssd.", check=one_of(STORES))
+    cache_mb: float = option(
+        256, "MiB for the cache of table rows.", check=number(lambda value: 0 < value < math.inf, "a number above 0")
+    )
+    engine: str = option("log", "For cached_ssd: log or rocksdb.")
+    device: str = option("cpu", "cpu, cuda or cuda:N.")
+
+    def __post_init__(self) -> None:
+        try:
+            devices.move(np.empty(0), self.device)
+        except RuntimeError as error:
+            raise ValueError(f"--device {self.device}: {error}") from error
+        check_options(self)
+        if self.engine != "log" and self.store != "cached_ssd":
+            raise ValueError("--engine is for --store cached_ssd.")
+
+
+@dataclass(frozen=True)
+class Control:
+    """What one command does with its run. None of it is stored."""
+
+    eval: Sequence[Path] = option((), "Score this once the model is saved. May be repeated.", metavar="DATA")
+    overwrite: bool = option(False, "Replace the run at --out, once this one succeeds.")
+    resume: bool = option(False, "Go on from the last checkpoint, if there is one.")
+    checkpoint_every: int | None = option(
+        None, "The steps between checkpoints.", shown_default="every ten minutes", check=whole(1), metavar="STEPS"
+    )
+    init_from: Path | None = option(None, "Start from an earlier run's model and settings.", metavar="RUN")
+
+    def __post_init__(self) -> None:
+        check_options(self)
+
+
+# By their titles in `--help`.
+SECTIONS: dict[str, Any] = {"Run": Control, "Columns (comma lists)": Roles, "Model": Settings, "Machine": Machine}

@@ -1,0 +1,109 @@
+"""Running a model over rows, without training it."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._io.progress import Progress
+from ..core.devices import device
+from ..core.grad_mode import no_grad
+from ..data.batches import in_background, rebatched
+from ..data.examples import Examples
+from ..embedding.frozen import FrozenEmbedding
+from ..embedding.lookups import RowLookup
+from ..transport.group import Group
+from .models import Network
+from .options import Machine
+from .ranking_model import Outputs, RankingModel
+from .run import FinishedRun, Run
+from .tasks.task import Figures
+
+BATCH_ROWS = 4096  # fixed, since a product's last bits depend on its shape
+
+
+class Scored(NamedTuple):
+    examples: Examples
+    outputs: np.ndarray
+    unknown: np.ndarray  # how many of each row's values have no row in the table
+
+
+def _weights(examples: Examples) -> Any:
+    return examples.weights[:, 0].astype(np.float64) if examples.weights.size else 1.0
+
+
+class UnknownShare:
+    """The share of values that have no row. A row of the data counts as often as its weight says."""
+
+    def __init__(self) -> None:
+        self._unknown = self._values = 0.0
+
+    def add(self, batch: Scored) -> None:
+        weights = _weights(batch.examples)
+        self._unknown += float((batch.unknown * weights).sum())
+        self._values += float((batch.examples.ids_by_row * weights).sum())
+
+    def result(self) -> float:
+        return self._unknown / self._values if self._values else 0.0
+
+
+def _unknown_by_row(batch: Examples, outputs: Outputs) -> np.ndarray:
+    unknown = np.zeros(len(batch))
+    if outputs.ids_known is not None:
+        unknown += (~outputs.ids_known.numpy()).sum(1)
+    if outputs.bag_keys_known is not None:
+        rows = np.repeat(np.arange(len(batch)), batch.bags.lengths.sum(1))
+        unknown += np.bincount(rows[~outputs.bag_keys_known.numpy()], minlength=len(batch))
+    return unknown
+
+
+class Scorer:
+    def __init__(self, run: Run, model: RankingModel, rows: RowLookup, group: Group) -> None:
+        self.run, self._model, self._rows, self._group = run, model, rows, group
+
+    @classmethod
+    def of_run(
+        cls, finished: FinishedRun, machine: Machine, network: Network | None, group: Group, progress: Progress
+    ) -> "Scorer":
+        """The run's table is read in place."""
+        cache_bytes, kind = int(machine.cache_mb * 2**20), device(machine.device).type
+        rows = FrozenEmbedding.of(finished.snapshot, cache_bytes, kind, progress)
+        model = finished.run.make_model(rows.embedding_dim, network, group).to(machine.device)
+        model.load_dense_state(finished.dense["weights"])
+        return cls(finished.run, model.eval(), rows, group)
+
+    @no_grad()
+    def score(self, stream: Iterable[Examples]) -> Iterator[Scored]:
+        """Ranks take whole batches in turn, so that their number changes no bit, and all get the results."""
+        if self._model.training:
+            self._model.eval()
+        batches, rank = rebatched(stream, min(BATCH_ROWS, self._model.rows_at_once)), self._group.rank
+        while turn := list(itertools.islice(batches, self._group.size)):
+            own = turn[rank] if rank < len(turn) else turn[0][:1]  # a spare rank must still serve its rows
+            outputs = self._model(self._model.inputs(own), self._rows)
+            results = self._group.all_gather_object("scoring", (outputs.values.numpy(), _unknown_by_row(own, outputs)))
+            for batch, (values, unknown) in zip(turn, results, strict=False):
+                if not np.isfinite(values).all():
+                    raise FloatingPointError(
+                        "The model's output is not finite: its weights are too large. Lower the --lr."
+                    )
+                yield Scored(batch, values, unknown)
+
+    def score_while_reading(self, stream: Iterator[Examples], progress: Progress) -> Iterator[Scored]:
+        rows = 0
+        for batch in self.score(in_background(stream)):
+            rows += len(batch.examples)
+            progress.advance(len(batch.examples), f"{rows:,} rows")
+            yield batch
+
+    def figures(self, stream: Iterator[Examples], progress: Progress | None = None) -> tuple[dict[str, Figures], float]:
+        """Return each label's figures, and the share of unknown values."""
+        metrics, unknown = {label: self.run.task.new_metrics() for label in self.run.schema.labels}, UnknownShare()
+        for batch in self.score_while_reading(stream, progress or Progress()):
+            examples = batch.examples
+            groups = examples.groups[:, 0] if examples.groups.size else None
+            for number, own in enumerate(metrics.values()):
+                own.add(batch.outputs[:, number], examples.labels[:, number], _weights(examples), groups)
+            unknown.add(batch)
+        return {label: own.result() for label, own in metrics.items()}, unknown.result()

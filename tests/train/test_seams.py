@@ -1,0 +1,130 @@
+"""A task, a data format or an option is added in one place."""
+
+import dataclasses
+import inspect
+from typing import ClassVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.feather
+import pytest
+import typer
+import typer.testing
+
+import one_embedding as flow
+from one_embedding import train
+from one_embedding._options import check_options, option, options_of, whole
+from one_embedding.cli.options import with_options
+from one_embedding.data import formats, values
+from one_embedding.data.chunks import Chunk, Piece
+from one_embedding.train import options, tasks
+from one_embedding.train.models import MODELS
+from one_embedding.train.optimizers import OPTIMIZERS, SCHEDULES
+
+
+class SquaredErrors:
+    def __init__(self):
+        self.errors = []
+
+    def add(self, outputs, targets, weights=1.0, groups=None):
+        self.errors.append((outputs - targets) ** 2)
+
+    def result(self):
+        return {"mse": float(np.concatenate(self.errors).mean())}
+
+
+class Regression:
+    watched, new_metrics = "mse", SquaredErrors
+    charts: ClassVar = {"mse": "Squared error"}
+
+    def __init__(self, settings):
+        pass
+
+    @staticmethod
+    def suits(settings):
+        return True
+
+    def read_targets(self, chunk, column, positive):
+        return values.numbers(chunk, column)
+
+    def prior(self, sample):
+        return sample.labels.mean(0)
+
+    def as_trained(self, outputs):
+        return outputs
+
+    def loss(self, outputs, targets, weights):
+        return (outputs - targets).square().mean()
+
+    def predictions(self, outputs):
+        return outputs
+
+    def worst_sane_value(self, examples):
+        return 2 * examples.labels.var()
+
+    def warn_of_targets(self, label, total, rows):
+        return iter(())
+
+    def explain_figures(self, label, figures):
+        return iter(())
+
+
+def test_a_registered_task_trains_stops_reports_and_serves(tmp_path, monkeypatch):
+    monkeypatch.setattr(tasks, "TASKS", [Regression, *tasks.TASKS])
+    log, run = tmp_path / "log.csv", tmp_path / "run"
+    log.write_text("label,item\n" + "12.5,hat\n14,sock\n" * 500)
+    results = train.fit(log, run, model="lr", lr=0.05, eval=log, checkpoint_every=20)
+    assert max(results["valid_mse"], results["mse"]) < 0.01 and "auc" not in results
+    assert flow.load_model(run).predict({"item": ["hat", "sock"]}) == pytest.approx([12.5, 14], abs=0.1)
+    assert "Squared error" in (run / "report.html").read_text()
+
+
+class FeatherSource:
+    def __init__(self, path, form):
+        self.path, self.form, self._table = path, form, pyarrow.feather.read_table(path)
+        self.names = self._table.column_names
+
+    @staticmethod
+    def recognises(path):
+        return path.suffix == ".feather"
+
+    def count_rows(self):
+        return len(self._table)
+
+    def pieces(self, columns, numeric=()):
+        yield Piece(len(self._table), lambda: Chunk(self._table.select(columns), lambda row: f"row {row}"))
+
+
+def test_a_registered_data_format_trains_and_scores(tmp_path, request):
+    formats.FORMATS.insert(0, FeatherSource)
+    request.addfinalizer(lambda: formats.FORMATS.remove(FeatherSource))
+    pyarrow.feather.write_feather(pa.table({"label": [1, 0] * 300, "item": [3, 4] * 300}), tmp_path / "log.feather")
+    train.fit(tmp_path / "log.feather", tmp_path / "run", model="lr")
+    assert train.evaluate(tmp_path / "run", tmp_path / "log.feather")["auc"] == 1
+
+
+def test_one_declaration_gives_a_flag_its_help_and_its_check(monkeypatch):
+    @dataclasses.dataclass
+    class More:
+        hidden_layers: int = option(3, "How deep.", check=whole(1))
+
+    monkeypatch.setitem(options.SECTIONS, "More", More)
+    app, runner = typer.Typer(), typer.testing.CliRunner()
+
+    @app.command()
+    @with_options("hidden_layers")
+    def show(**given):
+        print(given)
+
+    assert runner.invoke(app, ["--hidden-layers", "5"]).output == "{'hidden_layers': 5}\n"
+    assert "How deep. Default: 3." in runner.invoke(app, ["--help"]).output
+    with pytest.raises(ValueError, match="--hidden-layers must be an integer of at least 1, but got 0"):
+        check_options(More(0))
+
+
+def test_fit_shows_every_option_and_their_help_names_every_choice():
+    declared = {one.name: one for section in options.SECTIONS.values() for one in options_of(section)}
+    assert declared.keys() < inspect.signature(train.fit).parameters.keys()
+    assert all(f"{name}: {one.description}" in train.fit.__doc__ for name, one in declared.items())
+    for name, choices in {"model": MODELS, "optimizer": OPTIMIZERS, "schedule": SCHEDULES}.items():
+        assert set(choices) <= set(declared[name].help.replace(",", " ").replace(".", " ").split())
