@@ -24,7 +24,7 @@ from pathlib import Path
 from .._io.errors import DamagedFileError
 from .._io.files import ID_PATTERN, children, digest_of, make_folder, new_id, replace_file, sync
 from .._io.locks import locked
-from .._io.staging import being_written, staged
+from .._io.staging import being_written, clear_stage, staged
 from ..store.rows import Rows
 from . import lmdb_file
 from .index import FIRST_FILE, INCOMING, INDEX, DenseFile, ExportIndex, RowsFile, index_of, is_export
@@ -41,6 +41,7 @@ def folder_to_write(out: Path, check: Callable[[], None]) -> Iterator[Path]:
     """
     if out.is_dir():
         with locked(out, being_written(out)):
+            clear_stage(out)
             settle(out)
             check()
             yield out
