@@ -25,7 +25,7 @@ import numpy as np
 import one_embedding as flow
 from one_embedding import cli
 from one_embedding._io.locks import LOCK_NAME
-from one_embedding.store import discovery
+from one_embedding.store.snapshots import discovery
 
 _CHANGES = ("os.rename", "os.remove", "os.rmdir", "os.mkdir", "os.link", "os.truncate", "fcntl.flock")
 _TRAIN = "--model lr --epochs 1 --valid 0 --batch-size 32 --lr 0.1 --checkpoint-every 3"

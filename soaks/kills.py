@@ -15,8 +15,8 @@ import numpy as np
 import one_embedding as flow
 from one_embedding._io.progress import Progress
 from one_embedding.export import maintenance
-from one_embedding.store import catalog
 from one_embedding.store.rows import Rows
+from one_embedding.store.snapshots import catalog
 
 KEYS, DIM, STEPS_PER_SAVE = 30_000, 8, 3
 STORES = [

@@ -18,7 +18,7 @@ import numpy as np
 
 import one_embedding as flow
 from benchmarks.harness import print_header, print_row
-from one_embedding.store import catalog
+from one_embedding.store.snapshots import catalog
 
 MAX_ROWS, DIM, BATCH, SPAN, DRIFT = 500_000, 16, 8192, 2_000_000, 200
 STEPS_PER_SAVE, SAVES_PER_COPY, CACHE_MB, MOST_GROWTH = 25, 8, 6, 1.15

@@ -17,8 +17,8 @@ import numpy as np
 import one_embedding as flow
 from benchmarks import dlrm
 from benchmarks.launching import ENVIRONMENT, PYTHON, TOOL, finish, start
-from one_embedding.store import discovery
 from one_embedding.store.rows import Rows
+from one_embedding.store.snapshots import discovery
 
 ADDRESSES, LINK = ("10.77.0.1", "10.77.0.2"), "link0"
 SPACES = [f"one-embedding-{os.getpid()}-{address}" for address in ADDRESSES]

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import one_embedding as flow
-from one_embedding.store import discovery
 from one_embedding.store.rows import Rows
+from one_embedding.store.snapshots import discovery
 
 oe = flow.one_embedding
 GOLDEN = Path(__file__).parent / "golden"

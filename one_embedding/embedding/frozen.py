@@ -10,12 +10,12 @@ from ..kernels.arrays import to_host
 from ..nn.module import Module
 from ..ops.choosing import where
 from ..ops.common import packed
-from ..store.batch import KeyBatch
 from ..store.initializers import checked_initializer
-from ..store.manifest import Description
 from ..store.rows import RowLayout
-from ..store.snapshot import Snapshot
+from ..store.snapshots.manifest import Description
+from ..store.snapshots.snapshot import Snapshot
 from ..store.spec import MAX_TABLES, TableSpec
+from ..store.table.batch import KeyBatch
 from ..store.tiers.cache import Cache
 from ..store.tiers.frozen import FrozenRows
 

@@ -6,8 +6,8 @@ from .._tensor import Tensor
 from ..core.base import wrap
 from ..kernels.arrays import Array
 from ..ops.choosing import where
-from ..store.held import HeldSnapshot
-from ..store.snapshot import Snapshot
+from ..store.snapshots.held import HeldSnapshot
+from ..store.snapshots.snapshot import Snapshot
 from .modules import Embedding
 
 

@@ -23,13 +23,13 @@ from ..nn.parameter import Parameter
 from ..ops.common import for_products, packed, same_device
 from ..ops.creation import zeros
 from ..ops.layers.bags import pool, pool_keys
-from ..store.admission import MAX_ADMIT_AFTER, MAX_MEGABYTES, Admission, SharedAdmission
 from ..store.errors import KeyTypeError, OptionError
-from ..store.eviction import POLICIES, Limits
-from ..store.held import HeldSnapshot
-from ..store.persistent import PersistentTable
-from ..store.sharded import ShardedTable
-from ..store.table import Lookup
+from ..store.snapshots.held import HeldSnapshot
+from ..store.table.admission import MAX_ADMIT_AFTER, MAX_MEGABYTES, Admission, SharedAdmission
+from ..store.table.eviction import POLICIES, Limits
+from ..store.table.local import Lookup
+from ..store.table.persistent import PersistentTable
+from ..store.table.sharded import ShardedTable
 from ..transport.world import WORLD
 from .bags import Bags
 from .stores import StorePlan

@@ -9,8 +9,8 @@ from ..optim import optimizer as base
 from ..optim.algorithms import Adagrad, Adam
 from ..optim.fused import FusedOptimizer, Rule
 from ..optim.optimizer import Parameters, ParamGroup
-from ..store.formats import smart_decay
 from ..store.rows import ROW_SUM
+from ..store.snapshots import smart_decay
 from .modules import Embedding
 
 

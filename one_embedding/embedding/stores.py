@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from ..store.errors import OptionError
-from ..store.paths import TablePath, shard_name
 from ..store.protocols import Store
 from ..store.rows import RowLayout
+from ..store.snapshots.paths import TablePath, shard_name
 from ..store.tiers.log import Log
 from ..store.tiers.memory import MemoryStore
 from ..store.tiers.rocks import RocksRows, load_rocksdict

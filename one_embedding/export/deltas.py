@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from .._io.locks import locked
-from ..store import discovery
 from ..store.rows import Rows
-from ..store.snapshot import RowSource
+from ..store.snapshots import discovery
+from ..store.snapshots.snapshot import RowSource
 from . import lmdb_file
 from .commit import commit_version, settle
 from .index import FIRST_FILE, ExportIndex, is_export

@@ -8,8 +8,8 @@ from typing import Any
 from .._io.progress import Progress
 from .._io.staging import is_vacant
 from ..embedding.stores import check_block_size
-from ..store import discovery
-from ..store.recasting import recast
+from ..store.snapshots import discovery
+from ..store.snapshots.recasting import recast
 from .formats import FORMATS
 from .formats.handler import ExportJob
 from .index import ExportIndex, is_export

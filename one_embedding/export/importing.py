@@ -9,12 +9,11 @@ from typing import Any
 
 from .._io.progress import Progress
 from .._io.staging import check_vacant, staged
-from ..store import discovery
-from ..store.formats import smart_decay
-from ..store.manifest import Description
 from ..store.rows import UNNAMED, Rows
-from ..store.snapshot import RowSource
-from ..store.writing import SnapshotWriter, fill, folders_to_write
+from ..store.snapshots import discovery, smart_decay
+from ..store.snapshots.manifest import Description
+from ..store.snapshots.snapshot import RowSource
+from ..store.snapshots.writing import SnapshotWriter, fill, folders_to_write
 from .counting import counted
 from .formats import FORMATS
 from .formats.handler import FileRows

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from ..store.errors import KeyTypeError
-from ..store.manifest import Description
-from ..store.snapshot import RowSource
+from ..store.snapshots.manifest import Description
+from ..store.snapshots.snapshot import RowSource
 
 KEY, EMBEDDING = "key", "embedding"
 ORIGIN = "one_embedding"  # the entry of a file's own metadata that holds `origin_of` its snapshot

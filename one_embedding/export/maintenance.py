@@ -11,11 +11,11 @@ import numpy as np
 from .._io.errors import DamagedFileError
 from .._io.progress import Progress
 from .._io.staging import check_vacant, staged
-from ..store import catalog, discovery
-from ..store.recasting import recast
-from ..store.sharding import shard_of
-from ..store.snapshot import RowSource, Snapshot
-from ..store.writing import SnapshotWriter, fill, folders_to_write
+from ..store.snapshots import catalog, discovery
+from ..store.snapshots.recasting import recast
+from ..store.snapshots.sharding import shard_of
+from ..store.snapshots.snapshot import RowSource, Snapshot
+from ..store.snapshots.writing import SnapshotWriter, fill, folders_to_write
 from .counting import counted
 from .index import is_export
 from .runs import table_in

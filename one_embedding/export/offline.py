@@ -12,18 +12,17 @@ from ..core import dtypes
 from ..embedding.stores import check_block_size, checked_path
 from ..embedding.tables import check_value_type, key_type_name, whole_number
 from ..kernels.forks import delaying_forks
-from ..store import discovery
 from ..store.errors import KeyTypeError, OptionError
-from ..store.formats import smart_decay
-from ..store.formats.oneflow import Geometry
-from ..store.formats.oneflow_writer import OneFlowWriter
-from ..store.manifest import Description
-from ..store.paths import TablePath, check_snapshot_name
-from ..store.recasting import recast
 from ..store.rows import MAX_ROW_FLOATS, Rows
-from ..store.snapshot import Snapshot
+from ..store.snapshots import discovery, smart_decay
+from ..store.snapshots.manifest import Description
+from ..store.snapshots.oneflow import Geometry
+from ..store.snapshots.oneflow_writer import OneFlowWriter
+from ..store.snapshots.paths import TablePath, check_snapshot_name
+from ..store.snapshots.recasting import recast
+from ..store.snapshots.snapshot import Snapshot
+from ..store.snapshots.writing import SnapshotWriter, Writer, folders_to_write
 from ..store.tiers.frozen import FrozenRows
-from ..store.writing import SnapshotWriter, Writer, folders_to_write
 from .following import FollowedRows
 from .index import is_export
 from .keys_and_weights import as_keys

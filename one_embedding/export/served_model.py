@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from ..store.snapshot import RowSource
+from ..store.snapshots.snapshot import RowSource
 
 
 class ServedModel(NamedTuple):

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from ..store import records
 from ..store.rows import RowLayout, Rows
-from ..store.segment import SegmentWriter
+from ..store.snapshots import records
+from ..store.snapshots.segment import SegmentWriter
 
 RUN_BYTES = 48 << 20
 

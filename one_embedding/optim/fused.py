@@ -14,8 +14,8 @@ from ..core.layouts import SUM
 from ..kernels import codes, kernels_for
 from ..kernels.arrays import Array, device_type, namespace
 from ..kernels.parameters import DenseUpdate
-from ..store.stepping import RowRule
-from ..store.table import step_tables
+from ..store.table.local import step_tables
+from ..store.table.stepping import RowRule
 from .optimizer import Optimizer, Parameters, ParamGroup
 
 

@@ -21,9 +21,9 @@ from ..core import devices, dtypes, placements
 from ..core.base import Size, map_tensors, tensors_in
 from ..core.layouts import WHOLE, Layout
 from ..ops.creation import leaf
-from ..store import catalog
-from ..store.held import HeldSnapshot
-from ..store.snapshot import Snapshot
+from ..store.snapshots import catalog
+from ..store.snapshots.held import HeldSnapshot
+from ..store.snapshots.snapshot import Snapshot
 from ..transport.world import WORLD
 from .foreign import FLAWS, ONEFLOW_INDEX, load_oneflow, load_pytorch
 

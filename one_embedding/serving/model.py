@@ -22,7 +22,7 @@ from ..export.version import Version
 from ..kernels.forks import delaying_forks
 from ..ops.creation import from_numpy
 from ..serialization.checkpoints import read_arrays
-from ..store.manifest import Description
+from ..store.snapshots.manifest import Description
 from ..train.models import Network
 from ..train.options import Machine
 from ..train.run import SNAPSHOT, FinishedRun, Run, is_run

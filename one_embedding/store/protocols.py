@@ -8,8 +8,8 @@ import numpy as np
 
 from ..kernels.arrays import Array
 from .rows import RowLayout, Rows
-from .segment import Segment
-from .snapshot import RowSource
+from .snapshots.segment import Segment
+from .snapshots.snapshot import RowSource
 
 
 @dataclass(frozen=True)

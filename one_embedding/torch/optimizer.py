@@ -11,7 +11,7 @@ from ..embedding.optimizers import RowWiseAdagrad
 from ..optim.algorithms import SGD, Adagrad, Adam, AdamW
 from ..optim.fused import FusedOptimizer
 from ..store.errors import OptionError
-from ..store.table import step_tables
+from ..store.table.local import step_tables
 from .modules import Embedding
 
 _KINDS: dict[type, type[FusedOptimizer]] = {

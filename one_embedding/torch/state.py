@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..store.manifest import Description
 from ..store.rows import Rows
-from ..store.snapshot import RowSource, Snapshot
+from ..store.snapshots.manifest import Description
+from ..store.snapshots.snapshot import RowSource, Snapshot
 from ..transport.world import WORLD
 
 

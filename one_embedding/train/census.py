@@ -7,7 +7,7 @@ import numpy as np
 
 from ..data.examples import Examples
 from ..data.schema import Schema
-from ..store.batch import KeyBatch
+from ..store.table.batch import KeyBatch
 
 _KEPT = 4096  # so an estimate is good to about 2%, and exact below this many values
 _ONE_TABLE = np.zeros(1, np.int64)

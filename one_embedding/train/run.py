@@ -11,8 +11,8 @@ from ..data.roles import Roles
 from ..data.schema import Schema
 from ..export.runs import RUN_INDEX, RUN_TABLE, current_run
 from ..serialization import load
-from ..store import catalog
-from ..store.snapshot import Snapshot
+from ..store.snapshots import catalog
+from ..store.snapshots.snapshot import Snapshot
 from ..transport.group import Group
 from .models import MODELS, Network
 from .options import CUSTOM, Settings

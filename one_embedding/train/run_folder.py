@@ -34,10 +34,10 @@ from .._io.locks import locked
 from .._io.staging import is_vacant
 from ..export.runs import INCOMING_RUN, RUN_INDEX, RUN_TABLE
 from ..serialization import checkpoints
-from ..store import catalog
-from ..store.paths import shard_name
-from ..store.snapshot import Snapshot
-from ..store.workspace import Workspace, remove_unused_shards
+from ..store.snapshots import catalog
+from ..store.snapshots.paths import shard_name
+from ..store.snapshots.snapshot import Snapshot
+from ..store.snapshots.workspace import Workspace, remove_unused_shards
 from ..transport.group import Group
 from . import report
 from .run import CHECKPOINT, DENSE, SNAPSHOT, FinishedRun, Run, is_run

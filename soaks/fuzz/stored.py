@@ -14,8 +14,8 @@ import numpy as np
 import one_embedding as flow
 from one_embedding._io.progress import Progress
 from one_embedding.export import deltas, maintenance
-from one_embedding.store import discovery
-from one_embedding.store.records import record_type
+from one_embedding.store.snapshots import discovery
+from one_embedding.store.snapshots.records import record_type
 from tests.released import files
 from tests.support import GOLDEN, STORES, saved_rows
 

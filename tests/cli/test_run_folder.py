@@ -15,7 +15,7 @@ import pytest
 import one_embedding as flow
 from one_embedding import train
 from one_embedding._io import locks
-from one_embedding.store import catalog
+from one_embedding.store.snapshots import catalog
 from one_embedding.train import job, planning
 from one_embedding.train.interrupts import Interrupted
 from one_embedding.train.run import Run

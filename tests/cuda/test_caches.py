@@ -14,7 +14,7 @@ import one_embedding as flow
 from one_embedding.embedding.frozen import FrozenEmbedding
 from one_embedding.kernels import backend, tallies
 from one_embedding.kernels.cuda import launch
-from one_embedding.store import catalog
+from one_embedding.store.snapshots import catalog
 from tests.support import assert_equal, assert_same_rows, contents, floats, ids, oe, read, step
 
 from .emulation import stand_in, streams

@@ -5,8 +5,8 @@ import pytest
 import torch
 
 import one_embedding as flow
-from one_embedding.store.admission import Admission
-from one_embedding.store.batch import KeyBatch
+from one_embedding.store.table.admission import Admission
+from one_embedding.store.table.batch import KeyBatch
 from tests.cuda.emulation import streams
 from tests.support import (
     MAIN_STORES,

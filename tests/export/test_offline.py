@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import one_embedding as flow
-from one_embedding.store.formats import oneflow
-from one_embedding.store.sharding import shard_of
+from one_embedding.store.snapshots import oneflow
+from one_embedding.store.snapshots.sharding import shard_of
 from tests.support import (
     EDGE_KEYS,
     GOLDEN,

@@ -7,7 +7,7 @@ import one_embedding as flow
 from benchmarks.launching import PYTHON, launch, output
 from one_embedding._io.progress import Progress
 from one_embedding.export import maintenance
-from one_embedding.store import discovery
+from one_embedding.store.snapshots import discovery
 from tests.support import AVAILABLE_MAIN_STORES, assert_close, assert_equal, assert_same_rows, saved_rows, sorted_rows
 
 SNAPSHOTS = [*PYTHON, "-m", "tests.ranks.programs.snapshots"]

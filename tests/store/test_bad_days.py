@@ -14,7 +14,7 @@ import one_embedding as flow
 from one_embedding._io.progress import Progress
 from one_embedding.export import exporting
 from one_embedding.export.request import ExportRequest
-from one_embedding.store import records
+from one_embedding.store.snapshots import records
 from tests.support import (
     AVAILABLE_MAIN_STORES,
     assert_equal,

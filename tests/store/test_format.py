@@ -8,11 +8,11 @@ import pytest
 import xxhash
 
 from one_embedding.export import sorting
-from one_embedding.store import catalog, records
-from one_embedding.store.manifest import Description
 from one_embedding.store.rows import RowLayout, Rows
-from one_embedding.store.segment import SegmentWriter
-from one_embedding.store.snapshot import Shard, Snapshot
+from one_embedding.store.snapshots import catalog, records
+from one_embedding.store.snapshots.manifest import Description
+from one_embedding.store.snapshots.segment import SegmentWriter
+from one_embedding.store.snapshots.snapshot import Shard, Snapshot
 from tests.support import MAIN_STORES, assert_equal, contents, oe, write_snapshot
 
 

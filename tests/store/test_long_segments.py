@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 from one_embedding._io.errors import DamagedFileError
-from one_embedding.store import records
 from one_embedding.store.rows import RowLayout, Rows
-from one_embedding.store.segment import write_segments
+from one_embedding.store.snapshots import records
+from one_embedding.store.snapshots.segment import write_segments
 from tests.support import assert_equal
 
 LAYOUT = RowLayout(37)

@@ -6,8 +6,8 @@ import pytest
 
 import one_embedding as flow
 from one_embedding.kernels import backend
-from one_embedding.store.records import record_type
 from one_embedding.store.rows import RowLayout, Rows
+from one_embedding.store.snapshots.records import record_type
 from one_embedding.store.tiers import log
 from one_embedding.store.tiers.cache import Cache
 from one_embedding.store.tiers.memory import MemoryRows

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 from ..._io.progress import Progress
 from ..._io.staging import staged
 from ...store.rows import Rows
-from ...store.snapshot import RowSource
+from ...store.snapshots.snapshot import RowSource
 from ..counting import counted
 from ..request import ExportRequest
 from ..served_model import ServedModel

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from ..._io.progress import Progress
-from ...store.recasting import recast
 from ...store.rows import Rows
-from ...store.snapshot import RowSource, Snapshot
+from ...store.snapshots.recasting import recast
+from ...store.snapshots.snapshot import RowSource, Snapshot
 from .. import deltas, lmdb_file
 from ..commit import commit_version, folder_to_write
 from ..counting import counted

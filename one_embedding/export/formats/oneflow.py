@@ -4,11 +4,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ...store import discovery
-from ...store.formats import oneflow, smart_decay
-from ...store.formats.oneflow_writer import OneFlowWriter
 from ...store.rows import ROW_SUM, Rows
-from ...store.writing import fill, folders_to_write
+from ...store.snapshots import discovery, oneflow, smart_decay
+from ...store.snapshots.oneflow_writer import OneFlowWriter
+from ...store.snapshots.writing import fill, folders_to_write
 from .handler import ExportJob, Handler
 
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from ..rows import RowLayout, Rows
-from ..segment import NO_KEYS, Segment, remove_files, write_deletions, write_segments
-from ..snapshot import RowSource, Snapshot
+from ..snapshots.segment import NO_KEYS, Segment, remove_files, write_deletions, write_segments
+from ..snapshots.snapshot import RowSource, Snapshot
 
 _MAX_RECORDS_PER_ROW = 1.5
 _MAX_INCREMENTS = 24

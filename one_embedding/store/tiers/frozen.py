@@ -8,9 +8,9 @@ from ..._io.progress import Progress
 from ...kernels.arrays import Array
 from ...kernels.forks import delaying_forks
 from ..protocols import Located
-from ..recasting import widened
 from ..rows import Rows
-from ..snapshot import Snapshot, check_rows
+from ..snapshots.recasting import widened
+from ..snapshots.snapshot import Snapshot, check_rows
 from .placed import PlacedRows
 
 

@@ -13,11 +13,11 @@ import numpy as np
 
 from ..._io.errors import is_disk_full
 from ...kernels.arrays import Array
-from .. import records
 from ..protocols import Located, refilled
 from ..rows import RowLayout, Rows
-from ..segment import NO_KEYS, Segment, SegmentWriter, remove_files, write_deletions
-from ..snapshot import RowSource, Snapshot, check_rows
+from ..snapshots import records
+from ..snapshots.segment import NO_KEYS, Segment, SegmentWriter, remove_files, write_deletions
+from ..snapshots.snapshot import RowSource, Snapshot, check_rows
 from .background import Background
 from .placed import PlacedRows
 

@@ -12,8 +12,8 @@ from ...kernels.arrays import Array, fetch, library_of
 from ..index import KeyIndex
 from ..protocols import Located, tier_stats
 from ..rows import RowLayout, Rows, count_of
-from ..segment import Segment
-from ..snapshot import RowSource, check_rows
+from ..snapshots.segment import Segment
+from ..snapshots.snapshot import RowSource, check_rows
 from .chain import EVERY_ROW, Chain
 
 _NO_LIMIT = 2**63

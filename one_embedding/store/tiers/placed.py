@@ -10,11 +10,11 @@ import numpy as np
 
 from ...kernels import backend
 from ...kernels.arrays import Array
-from .. import records
 from ..index import KeyIndex
 from ..protocols import Located, tier_stats
 from ..rows import RowLayout
-from ..segment import Segment, SegmentWriter
+from ..snapshots import records
+from ..snapshots.segment import Segment, SegmentWriter
 
 _RECORD_BITS = 40  # a place is a file's number above a record's
 

@@ -23,12 +23,12 @@ from ..._io.files import new_id, write_at
 from ...kernels import codes
 from ...kernels.arrays import Array
 from ...kernels.threads import read_in_parts
-from .. import records
 from ..index import KeyIndex
 from ..protocols import Located, refilled, tier_stats
 from ..rows import RowLayout, Rows
-from ..segment import Segment
-from ..snapshot import RowSource
+from ..snapshots import records
+from ..snapshots.segment import Segment
+from ..snapshots.snapshot import RowSource
 from .chain import EVERY_ROW, Chain
 from .memory import MemoryRows
 

@@ -11,8 +11,8 @@ from ...kernels import backend
 from ...kernels.arrays import Array, fetch, namespace, pinned_empty
 from ..protocols import Backing, Located, Tier
 from ..rows import RowLayout, Rows
-from ..segment import Segment
-from ..snapshot import RowSource
+from ..snapshots.segment import Segment
+from ..snapshots.snapshot import RowSource
 from .background import Background
 from .cache import Cache
 from .memory import MemoryRows

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import one_embedding as flow
-from one_embedding.store import catalog
+from one_embedding.store.snapshots import catalog
 from tests.support import AVAILABLE_MAIN_STORES, assert_equal, new_table, read, step
 
 RANK, SIZE = flow.env.get_rank(), flow.env.get_world_size()

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TypeAlias
 
-from .._io.files import PathLike, children
-from .errors import OptionError
+from ..._io.files import PathLike, children
+from ..errors import OptionError
 
 TablePath: TypeAlias = PathLike | Sequence[PathLike]  # the shards' parent, one shard's folder, or all of them
 SHARD_NAME = re.compile(r"(\d+)-(\d+)")

@@ -16,11 +16,11 @@ from typing import Any, cast
 
 import xxhash
 
-from .._io.errors import DamagedFileError
-from .._io.files import children, make_folder, replace_file, sync
-from ..transport.world import WORLD
+from ..._io.errors import DamagedFileError
+from ..._io.files import children, make_folder, replace_file, sync
+from ...transport.world import WORLD
+from ..errors import SnapshotNotFoundError
 from . import manifest
-from .errors import SnapshotNotFoundError
 from .manifest import Manifest
 from .paths import SNAPSHOTS, TablePath, check_snapshot_name, shard_folders, shard_name, show
 from .segment import Segment

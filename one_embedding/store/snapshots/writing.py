@@ -9,12 +9,12 @@ from typing import Protocol
 
 import numpy as np
 
+from ..errors import OptionError
+from ..index import KeyIndex
+from ..rows import Rows
 from . import catalog
-from .errors import OptionError
-from .index import KeyIndex
 from .manifest import Description
 from .paths import SHARD_NAME, TablePath, check_snapshot_name, shard_name
-from .rows import Rows
 from .segment import SegmentSeries
 from .sharding import MAX_SHARDS, split_by_shard
 from .snapshot import Shard, Snapshot

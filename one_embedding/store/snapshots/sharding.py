@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..kernels import kernels_for
-from ..kernels.arrays import Array
-from .rows import Rows, count_of
+from ...kernels import kernels_for
+from ...kernels.arrays import Array
+from ..rows import Rows, count_of
 from .snapshot import RowSource
 
 MAX_SHARDS = 256  # that one process writes at once, each with open files

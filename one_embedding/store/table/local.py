@@ -10,22 +10,22 @@ from typing import Any
 
 import numpy as np
 
-from .._io.files import new_id
-from .._signals import holding_signals
-from ..kernels import codes, kernels_for
-from ..kernels.arrays import Array, device_type, fetch, raise_faults, to_device, to_host
-from ..transport.world import WORLD
+from ..._io.files import new_id
+from ..._signals import holding_signals
+from ...kernels import codes, kernels_for
+from ...kernels.arrays import Array, device_type, fetch, raise_faults, to_device, to_host
+from ...transport.world import WORLD
+from ..protocols import Located, Store
+from ..rows import RowLayout
+from ..snapshots.manifest import Description
+from ..snapshots.recasting import recast
+from ..snapshots.snapshot import RowSource, Shard, Snapshot
+from ..spec import TableSpec
 from .admission import FILE_NAME as ADMISSION_FILE
 from .admission import Admission
 from .batch import NOTHING, Gradient, KeyBatch
 from .eviction import Limits, victims
 from .loading import layout_for_loading, state_conflict, with_unpacked_steps
-from .manifest import Description
-from .protocols import Located, Store
-from .recasting import recast
-from .rows import RowLayout
-from .snapshot import RowSource, Shard, Snapshot
-from .spec import TableSpec
 from .stepping import RowRule, Step
 
 _ERASED_AT_ONCE = 1 << 20

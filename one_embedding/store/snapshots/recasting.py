@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..kernels import backend
-from .rows import RowLayout, Rows
+from ...kernels import backend
+from ..rows import RowLayout, Rows
 from .snapshot import RowSource
 
 

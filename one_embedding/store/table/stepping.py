@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..kernels import codes, kernels_for
-from ..kernels.arrays import Array, fetch, namespace
-from ..transport.world import WORLD
+from ...kernels import codes, kernels_for
+from ...kernels.arrays import Array, fetch, namespace
+from ...transport.world import WORLD
+from ..protocols import Located, Store
+from ..rows import RowLayout
+from ..spec import TableSpec
 from .batch import Gradient
-from .protocols import Located, Store
-from .rows import RowLayout
-from .spec import TableSpec
 
 
 class RowRule(NamedTuple):

@@ -6,17 +6,17 @@ import logging
 from collections.abc import Callable
 from pathlib import Path
 
-from ..transport.world import WORLD
-from . import catalog, discovery
+from ...transport.world import WORLD
+from ..protocols import Store
+from ..rows import RowLayout
+from ..snapshots import catalog, discovery
+from ..snapshots.held import held_snapshot
+from ..snapshots.paths import TablePath, check_snapshot_name, show
+from ..snapshots.snapshot import RowSource
+from ..snapshots.workspace import Workspace
+from ..spec import TableSpec
 from .admission import Admission
-from .held import held_snapshot
-from .paths import TablePath, check_snapshot_name, show
-from .protocols import Store
-from .rows import RowLayout
-from .snapshot import RowSource
-from .spec import TableSpec
-from .table import Table
-from .workspace import Workspace
+from .local import Table
 
 _log = logging.getLogger("one_embedding")
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from ...kernels import codes
 from ..rows import Rows
-from ..snapshot import RowSource
+from .snapshot import RowSource
 
 FIELDS = ("lazy_exp_avg", "lazy_exp_avg_sq")
 

@@ -4,8 +4,8 @@ import functools
 
 import numpy as np
 
-from ..kernels import backend
-from .rows import Rows
+from ...kernels import backend
+from ..rows import Rows
 
 
 @functools.cache

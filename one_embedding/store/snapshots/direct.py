@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from .._io.files import write_at
-from ..kernels import backend
+from ..._io.files import write_at
+from ...kernels import backend
 
 MIN_BYTES = 1 << 20  # a shorter transfer would mostly be a wait for the disk
 _BLOCK = 4096

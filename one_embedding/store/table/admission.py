@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from .._io.errors import DamagedFileError
-from ..kernels import kernels_for
-from ..kernels.arrays import Array, fetch, library_of, namespace, to_device
-from ..transport.world import WORLD
+from ..._io.errors import DamagedFileError
+from ...kernels import kernels_for
+from ...kernels.arrays import Array, fetch, library_of, namespace, to_device
+from ...transport.world import WORLD
 from .batch import KeyBatch
 from .routing import Route
 

@@ -1,9 +1,9 @@
 """Deciding whether, and in what layout, a table can take a snapshot's rows."""
 
-from .formats import smart_decay
-from .rows import UNNAMED, RowLayout
-from .snapshot import RowSource
-from .spec import TableSpec
+from ..rows import UNNAMED, RowLayout
+from ..snapshots import smart_decay
+from ..snapshots.snapshot import RowSource
+from ..spec import TableSpec
 
 
 def state_conflict(holder: str, held: tuple[str, ...], wanted: tuple[str, ...]) -> ValueError:

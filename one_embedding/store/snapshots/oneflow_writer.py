@@ -12,13 +12,13 @@ import numpy as np
 from ..._io.files import children, make_folder, replace_file, sync, write_at
 from ..._io.staging import staged
 from ...kernels import backend
-from .. import catalog
 from ..errors import TableLockedError
 from ..index import KeyIndex
-from ..paths import SNAPSHOTS, check_snapshot_name
 from ..rows import BATCH_BYTES, Rows
-from ..sharding import split_by_shard
+from . import catalog
 from .oneflow import LISTING, SIZE_FILES, Geometry, key_file, value_file
+from .paths import SNAPSHOTS, check_snapshot_name
+from .sharding import split_by_shard
 
 _WHOLE_FILE_LOCK = struct.pack("hhqqi4x", fcntl.F_WRLCK, os.SEEK_SET, 0, 0, 0)
 

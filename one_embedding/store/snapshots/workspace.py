@@ -8,8 +8,8 @@ import shutil
 import weakref
 from pathlib import Path
 
-from .._io.files import children, make_folder
-from .errors import TableLockedError
+from ..._io.files import children, make_folder
+from ..errors import TableLockedError
 from .paths import SHARD_NAME, SNAPSHOTS
 
 _LOCK = "writer.lock"  # not OneFlow's LOCK, whose presence tells OneFlow that its own files are there

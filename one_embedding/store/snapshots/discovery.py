@@ -1,8 +1,7 @@
 """Finding snapshots in either format. Where a name is in both, ours counts."""
 
-from . import catalog
-from .errors import SnapshotNotFoundError
-from .formats import oneflow
+from ..errors import SnapshotNotFoundError
+from . import catalog, oneflow
 from .paths import TablePath, check_snapshot_name, show
 from .snapshot import Snapshot
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..kernels import codes
-from ..transport.world import WORLD
-from .index import KeyIndex
+from ...kernels import codes
+from ...transport.world import WORLD
+from ..index import KeyIndex
 
 POLICIES = ("lru", "lfu")
 _SLACK = 20  # a full table drops one row in so many, and is then left alone until it has filled again

@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from ..kernels.arrays import Array, fetch, library_of
-from ..transport.world import WORLD
-from . import catalog, discovery
+from ...kernels.arrays import Array, fetch, library_of
+from ...transport.world import WORLD
+from ..protocols import Store
+from ..snapshots import catalog, discovery
+from ..snapshots.sharding import OneShard, shard_owners
+from ..snapshots.snapshot import RowSource, Snapshot
 from .batch import Gradient, KeyBatch
+from .local import Lookup
 from .persistent import PersistentTable
-from .protocols import Store
 from .routing import Route
-from .sharding import OneShard, shard_owners
-from .snapshot import RowSource, Snapshot
 from .stepping import RowRule, Step
-from .table import Lookup
 
 
 class ShardedTable(PersistentTable):

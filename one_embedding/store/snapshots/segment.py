@@ -14,12 +14,12 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from .._io.documents import check_version
-from .._io.errors import DamagedFileError
-from .._io.files import new_id, write_at
-from ..kernels.threads import read_ahead, start_transfer
+from ..._io.documents import check_version
+from ..._io.errors import DamagedFileError
+from ..._io.files import new_id, write_at
+from ...kernels.threads import read_ahead, start_transfer
+from ..rows import BATCH_BYTES, RowLayout, Rows
 from . import direct, records
-from .rows import BATCH_BYTES, RowLayout, Rows
 
 VERSION = 1
 _MAGIC = b"OEMBSEG\n"

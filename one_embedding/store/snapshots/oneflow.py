@@ -12,9 +12,9 @@ from ..._io.errors import DamagedFileError
 from ..._io.files import children
 from ...kernels import backend
 from ...kernels.arrays import Array
-from ..manifest import Description
-from ..paths import SHARD_NAME, SNAPSHOTS, TablePath, shard_folders, shard_name, show
 from ..rows import MAX_ROW_FLOATS, RowLayout, Rows
+from .manifest import Description
+from .paths import SHARD_NAME, SNAPSHOTS, TablePath, shard_folders, shard_name, show
 
 LISTING = "LIST"
 SIZE_FILES = ("KEY_SIZE", "VALUE_SIZE", "PHYSICAL_BLOCK_SIZE", "NUM_LOGICAL_BLOCKS_PER_CHUNK")

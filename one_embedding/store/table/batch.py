@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..kernels import determinism, kernels_for
-from ..kernels.arrays import Array, defer_fault, namespace
-from .protocols import Located
-from .spec import TableSpec
+from ...kernels import determinism, kernels_for
+from ...kernels.arrays import Array, defer_fault, namespace
+from ..protocols import Located
+from ..spec import TableSpec
 
 MAX_IDS = 2**30
 NOTHING = np.empty(0, np.int64)

@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..kernels import kernels_for
-from ..kernels.arrays import Array, fetch, namespace
-from ..transport.world import WORLD
+from ...kernels import kernels_for
+from ...kernels.arrays import Array, fetch, namespace
+from ...transport.world import WORLD
 from .batch import KeyBatch
 
 

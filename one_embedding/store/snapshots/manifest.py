@@ -6,14 +6,14 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, get_type_hints
 
-from .._io.documents import PLAIN_NAME, check_members, check_version, read_document, write_document
-from .._io.errors import DamagedFileError
-from .._io.files import new_id
-from ..kernels import codes
-from .initializers import GENERATOR_VERSION
-from .rows import MAX_ROW_FLOATS, ROW_DTYPES, RowLayout
+from ..._io.documents import PLAIN_NAME, check_members, check_version, read_document, write_document
+from ..._io.errors import DamagedFileError
+from ..._io.files import new_id
+from ...kernels import codes
+from ..initializers import GENERATOR_VERSION
+from ..rows import MAX_ROW_FLOATS, ROW_DTYPES, RowLayout
+from ..spec import KEY_HASH_VERSION, KEY_SPACES
 from .segment import SegmentEntry
-from .spec import KEY_HASH_VERSION, KEY_SPACES
 
 FILE_NAME = "manifest.json"
 DRAFT_NAME = "manifest.draft"

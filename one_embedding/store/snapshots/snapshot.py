@@ -7,11 +7,11 @@ from typing import Protocol
 
 import numpy as np
 
-from .._io.errors import DamagedFileError
+from ..._io.errors import DamagedFileError
+from ..index import KeyIndex
+from ..rows import Rows
 from . import records
-from .index import KeyIndex
 from .manifest import Description
-from .rows import Rows
 from .segment import Segment
 
 _DELETED = 2**62

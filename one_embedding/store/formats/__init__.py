@@ -1,1 +1,0 @@
-"""Other people's file formats, as sources and destinations of rows."""

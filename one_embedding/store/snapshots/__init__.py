@@ -1,0 +1,1 @@
+"""Tables on disk: segments, manifests and their commit, and OneFlow's format."""
