@@ -19,7 +19,6 @@ from .kernels.determinism import use_deterministic_algorithms as use_determinist
 from .kernels.threads import get_num_threads as get_num_threads
 from .kernels.threads import set_num_threads as set_num_threads
 from .ops.arithmetic import *
-from .ops.choosing import *
 from .ops.comparison import *
 from .ops.complex_numbers import *
 from .ops.contraction import *
@@ -48,6 +47,7 @@ from .ops.strides import *
 from .ops.tensor_types import *
 from .ops.trigonometry import *
 from .ops.unary import *
+from .ops.where import *
 from .version import __version__ as __version__
 
 if _typing.TYPE_CHECKING:

@@ -11,7 +11,6 @@ from .core import dtypes
 from .core.base import TensorBase
 from .ops import (
     arithmetic,
-    choosing,
     comparison,
     complex_numbers,
     conversion,
@@ -38,6 +37,7 @@ from .ops import (
     unary,
 )
 from .ops import shape as shapes
+from .ops import where as choosing
 from .ops.inplace import in_place
 from .ops.layers import activation, softmaxes
 

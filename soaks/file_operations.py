@@ -139,7 +139,7 @@ def observe(out: Path) -> object:
     if (out / "run.json").exists():
         return flow.load_model(out).predict(_REQUEST).tobytes()
     if not (out / "data.mdb").exists():
-        return rows_of(discovery.open_source(out, None))
+        return rows_of(discovery.open_any_format(out, None))
     copy = shutil.copy(out / "data.mdb", _COPY)  # LMDB opens a file once in a process
     with lmdb.open(copy, subdir=False, readonly=True, lock=False) as database, database.begin() as transaction:
         seen_by_others = dict(transaction.cursor())

@@ -69,7 +69,7 @@ def sent_mb():
 
 
 def model_bytes(run):
-    rows = Rows.join([rows.moved(np.copy) for rows in discovery.open_source(run / "tables/ids", "final").scan()])
+    rows = Rows.join([rows.moved(np.copy) for rows in discovery.open_any_format(run / "tables/ids", "final").scan()])
     weights = flow.load(run / "dense")["weights"].values()
     return [array.tobytes() for array in (*rows.take(np.argsort(rows.keys)), *(x.numpy() for x in weights))]
 

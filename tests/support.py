@@ -82,7 +82,7 @@ def sorted_rows(source):
 
 
 def saved_rows(path, name):
-    return sorted_rows(discovery.open_source(path, name))
+    return sorted_rows(discovery.open_any_format(path, name))
 
 
 def contents(table):

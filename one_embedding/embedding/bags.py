@@ -19,17 +19,17 @@ def _bad_offsets(kind: int, size: int) -> OptionError:
     )
 
 
-class Bags(NamedTuple):
+class BagOffsets(NamedTuple):
     offsets: Array
     ids: Array
     padding_idx: int | None
     weights: Tensor | None
-    sound: Array | None  # a GPU's verdict on the offsets, which the host has not waited for
+    valid: Array | None  # a GPU's verdict on the offsets, which the host has not waited for
 
     @classmethod
     def checked(
         cls, ids: Tensor, offsets: Tensor, mode: str, weights: Tensor | None, padding_idx: int | None
-    ) -> "Bags":
+    ) -> "BagOffsets":
         if mode not in ("sum", "mean"):
             raise OptionError(f"mode must be 'sum' or 'mean', but got {mode!r}.")
         if not isinstance(offsets, Tensor) or offsets._array.dtype.kind != "i":
@@ -44,13 +44,13 @@ class Bags(NamedTuple):
             raise KeyTypeError(f"weights must be a float32 tensor with one value for each of the {len(ids)} ids.")
         same_device(ids, offsets, ids if weights is None else weights)
         xp, bounds = namespace(ids._array), offsets._array.astype(np.int64)
-        sound = (bounds[0] == 0) & (bounds[-1] == len(ids)) & (bounds[1:] >= bounds[:-1]).all()
+        valid = (bounds[0] == 0) & (bounds[-1] == len(ids)) & (bounds[1:] >= bounds[:-1]).all()
         if xp is not np:
-            defer_fault(cls, xp.where(sound, xp.zeros(2, np.int64), xp.full(2, len(ids) or -1, np.int64)), _bad_offsets)
-            bounds *= sound
-        elif not sound:
+            defer_fault(cls, xp.where(valid, xp.zeros(2, np.int64), xp.full(2, len(ids) or -1, np.int64)), _bad_offsets)
+            bounds *= valid
+        elif not valid:
             raise _bad_offsets(1, len(ids))
-        bags = cls(bounds, ids._array, padding_idx, weights, None if xp is np else sound)
+        bags = cls(bounds, ids._array, padding_idx, weights, None if xp is np else valid)
         if mode == "mean" and len(offsets) > 1:
             lengths = xp.maximum(bags._lengths(), 1).astype(np.float32)
             return bags._replace(weights=bags.scales() / wrap(bags.for_each_id(lengths)))

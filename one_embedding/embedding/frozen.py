@@ -8,8 +8,8 @@ from .._tensor import Tensor
 from ..core.base import wrap
 from ..kernels.arrays import to_host
 from ..nn.module import Module
-from ..ops.choosing import where
 from ..ops.common import packed
+from ..ops.where import where
 from ..store.initializers import checked_initializer
 from ..store.rows import RowLayout
 from ..store.snapshots.manifest import Description

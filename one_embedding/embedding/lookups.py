@@ -5,7 +5,7 @@ from typing import Protocol
 from .._tensor import Tensor
 from ..core.base import wrap
 from ..kernels.arrays import Array
-from ..ops.choosing import where
+from ..ops.where import where
 from ..store.snapshots.held import HeldSnapshot
 from ..store.snapshots.snapshot import Snapshot
 from .modules import Embedding

@@ -31,7 +31,7 @@ from ..store.table.local import Lookup
 from ..store.table.persistent import PersistentTable
 from ..store.table.sharded import ShardedTable
 from ..transport.world import WORLD
-from .bags import Bags
+from .bags import BagOffsets
 from .stores import StorePlan
 from .tables import Options, check_value_type, table_spec, whole_number
 
@@ -239,7 +239,7 @@ class Embedding(Module):
         self, mode: str, ids: Tensor, offsets: Tensor, weights: Tensor | None, table_ids: Any, bag_table_ids: Any
     ) -> Tensor:
         xp, spec = namespace(self._flat_ids(ids, None)[0]), self._table.spec
-        bags = Bags.checked(ids, offsets, mode, weights, self.padding_idx)
+        bags = BagOffsets.checked(ids, offsets, mode, weights, self.padding_idx)
         tables_matter = spec.tables_differ or spec.key_space == "per_table"
         if bag_table_ids is not None:
             table_ids = bags.tables_of_ids(bag_table_ids)
@@ -253,7 +253,7 @@ class Embedding(Module):
                 self._note_ambiguity(bags.readings_differ(self._flat_ids(ids, table_ids)[1]))
         # A GPU's host does not know how many keys there are, so a row for each key would be no smaller there.
         by_key = xp is np and not needs_grad(bags.weights)
-        rows, lookup = self._look_up(ids, table_ids, bags.sound, by_key)
+        rows, lookup = self._look_up(ids, table_ids, bags.valid, by_key)
         if not by_key:
             return for_products(pool(rows, bags.offsets, bags.scales()))[0]
         scales = zeros(0, dtype=dtypes.float32) if bags.weights is None else bags.weights
@@ -277,7 +277,7 @@ class Embedding(Module):
             warnings.warn(_AMBIGUOUS_TABLE_IDS, stacklevel=3)
 
     def _look_up(
-        self, ids: Tensor, table_ids: Tensor | None, sound: Array | None = None, by_key: bool = False
+        self, ids: Tensor, table_ids: Tensor | None, valid: Array | None = None, by_key: bool = False
     ) -> tuple[Tensor, Lookup]:
         table, dim, shadow, zero = self._table, self.embedding_dim, self.shadow, self._zero
         flat, for_update, replayed = (
@@ -290,7 +290,7 @@ class Embedding(Module):
 
         def find() -> None:
             nonlocal rows, lookup
-            found, lookup = table.lookup(*flat, for_update, sound, by_key)
+            found, lookup = table.lookup(*flat, for_update, valid, by_key)
             if replayed:
                 rows[...] = found
             else:

@@ -11,14 +11,14 @@ from ..store.errors import OptionError
 from ..store.protocols import Store
 from ..store.rows import RowLayout
 from ..store.snapshots.paths import TablePath, shard_name
-from ..store.tiers.log import Log
+from ..store.tiers.log import LogEngine
 from ..store.tiers.memory import MemoryStore
 from ..store.tiers.rocks import RocksRows, load_rocksdict
 from ..store.tiers.tiered import CacheBudget, TieredStore
 from ..transport.world import WORLD
 from .tables import Options, whole_number
 
-_ENGINES: dict[str, Any] = {"log": Log, "rocksdb": RocksRows}
+_ENGINES: dict[str, Any] = {"log": LogEngine, "rocksdb": RocksRows}
 # What lies at the bottom of each list of caches. None is the disk.
 _BACKINGS = {
     ("full device",): "device",

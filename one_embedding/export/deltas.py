@@ -30,7 +30,7 @@ _MOST_OVERLAY = 0.25
 def open_base(table: Path, since: str) -> Version | RowSource:
     """`since` names one of the table's snapshots, or else is the path of an export, a run or a table."""
     if since in discovery.snapshot_names(table):
-        return discovery.open_source(table, since)
+        return discovery.open_any_format(table, since)
     if is_export(Path(since)):
         base = Version.open(Path(since))
         base.check_whole()
@@ -39,7 +39,7 @@ def open_base(table: Path, since: str) -> Version | RowSource:
         raise FileNotFoundError(
             f"--since {since} is no snapshot of {table}, and no lmdb or serving export, run or table."
         )
-    return discovery.open_source(table_in(Path(since)), None)
+    return discovery.open_any_format(table_in(Path(since)), None)
 
 
 def check_alike(base: ExportIndex, delta: ExportIndex, base_label: str) -> None:

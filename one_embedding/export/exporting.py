@@ -34,7 +34,7 @@ def export(
     _check_inputs_survive(request, table)
 
     snapshot = request.snapshot or discovery.latest_name(table)
-    source = recast(discovery.open_source(table, snapshot))
+    source = recast(discovery.open_any_format(table, snapshot))
     if model is not None and snapshot == model.snapshot_name:
         source = recast(model.snapshot)  # these rows belong to the model, even if the run has just been replaced
     dim = weights_width(source, request.dim)

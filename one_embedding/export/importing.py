@@ -72,7 +72,7 @@ def import_table(
         raise FileNotFoundError(f"{path} does not exist.")
     if path.is_dir():
         name = name or discovery.latest_name(path)
-        source = discovery.open_source(path, name)
+        source = discovery.open_any_format(path, name)
         (description, batches), count = _with_known_dim(source, dim), source.rows
     else:
         file, name = _open_file(path, key, embedding), name or "imported"

@@ -12,8 +12,8 @@ from .._io.errors import DamagedFileError
 from .._io.progress import Progress
 from .._io.staging import check_vacant, staged
 from ..store.snapshots import catalog, discovery
+from ..store.snapshots.partition import shard_of
 from ..store.snapshots.recasting import recast
-from ..store.snapshots.sharding import shard_of
 from ..store.snapshots.snapshot import RowSource, Snapshot
 from ..store.snapshots.writing import SnapshotWriter, fill, folders_to_write
 from .counting import counted
@@ -36,7 +36,7 @@ def info(path: Path, snapshot: str | None) -> dict[str, Any]:
 
 
 def describe(path: Path, name: str) -> dict[str, Any]:
-    source = discovery.open_source(path, name)
+    source = discovery.open_any_format(path, name)
     saved = source.description
     created = datetime.datetime.fromtimestamp(saved.created, datetime.UTC).isoformat(timespec="seconds")
     facts = {"name": name, "format": "native" if isinstance(source, Snapshot) else "oneflow", "created": created}
@@ -79,7 +79,7 @@ def verify(path: Path, names: list[str], progress: Progress) -> list[dict[str, A
     whole, faults = [], []
     for name in names:
         try:
-            source = discovery.open_source(path, name)
+            source = discovery.open_any_format(path, name)
             _verify(source, f"verifying {name}", progress)
             whole.append({"name": name, "rows": source.rows})
         except OSError as error:
@@ -102,7 +102,10 @@ def diff(
     old_path: Path, old_name: str | None, new_path: Path, new_name: str | None, progress: Progress
 ) -> dict[str, Any]:
     """Count the keys that were added, removed or changed. A change is any bit of the weights."""
-    old, new = discovery.open_source(table_in(old_path), old_name), discovery.open_source(table_in(new_path), new_name)
+    old, new = (
+        discovery.open_any_format(table_in(old_path), old_name),
+        discovery.open_any_format(table_in(new_path), new_name),
+    )
     dim = old.description.dim
     if new.description.dim != dim:
         raise ValueError(f"{old.label} has dim {dim}, and {new.label} has {new.description.dim}: no row can be equal.")
@@ -135,7 +138,7 @@ def diff(
 
 def rewrite(path: Path, name: str, out: Path, shards: int | None, progress: Progress) -> dict[str, Any]:
     """Write a snapshot again, each row once, in `shards` shards or as many as it has. It keeps its identity."""
-    source = discovery.open_source(path, name)
+    source = discovery.open_any_format(path, name)
     if out == path and not isinstance(source, Snapshot):
         raise ValueError(f"{source.label} is in OneFlow's format, which is never altered. Use `table import` first.")
     folders = folders_to_write(out, len(source.shards) if shards is None else shards)
@@ -145,7 +148,7 @@ def rewrite(path: Path, name: str, out: Path, shards: int | None, progress: Prog
         raise ValueError(f"{path} is one shard's folder. Give the path above it, or another with --out.")
     writer = SnapshotWriter(folders, name, source.description, distinct=isinstance(source, Snapshot))
     writer.files = source.files if isinstance(source, Snapshot) else {}
-    if out == path and discovery.open_source(path, name).description != source.description:
+    if out == path and discovery.open_any_format(path, name).description != source.description:
         writer.discard()
         raise FileExistsError(f"{source.label} was replaced just now. Run the command again.")
     fill(writer, counted(source.scan(), source.rows, f"rewriting {name}", progress))

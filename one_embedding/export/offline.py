@@ -86,7 +86,7 @@ def make_persistent_table_reader(
     Rows come unsorted, and `storage_dim` wide: weights, then optimizer state. The files give their own block size.
     """
     path = _checked(paths, snapshot_name, key_type, value_type, storage_dim, physical_block_size)
-    source = recast(discovery.open_source(path, snapshot_name))
+    source = recast(discovery.open_any_format(path, snapshot_name))
     saved, batches = source.description, source.scan()
     if saved.state == smart_decay.FIELDS and storage_dim == smart_decay.packed_width(saved.dim):
         batches = map(smart_decay.packed, batches)
@@ -216,7 +216,7 @@ def open_table(path: TablePath, snapshot: str | None = None) -> ReadOnlyTable:
                 raise OptionError(f"{table} is an LMDB export, which has no snapshots. Leave `snapshot` out.")
             return ReadOnlyTable(FollowedRows(Path(table)))
         table = table_in(Path(table))
-    source = discovery.open_source(table, snapshot)
+    source = discovery.open_any_format(table, snapshot)
     if not isinstance(source, Snapshot):
         raise ValueError(f"{source.label} cannot be read in place. Convert it with `one-embedding table import`.")
     return ReadOnlyTable(FrozenRows(source, Progress()))

@@ -11,9 +11,9 @@ from ..core import dtypes
 from ..core.base import TensorBase, wrap
 from ..core.recording import Operand, record
 from .boundary import op
-from .choosing import where
 from .common import NUMBERS, Value, check_alike, checked, float_only, one_of, operands, xp_of
 from .inplace import in_place, maybe_inplace
+from .where import where
 
 if TYPE_CHECKING:
     from .._tensor import Tensor

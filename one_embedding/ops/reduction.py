@@ -12,11 +12,11 @@ from ..core.base import TensorBase, wrap
 from ..core.recording import Operand, record
 from ..kernels.arrays import Array
 from .boundary import IndexOutOfRange, ShapeError, op
-from .choosing import maximum, minimum, where
 from .common import Dims, axes_of, axis_of, cast_to, checked, float_only, floating, narrowed, ordered, sizes_of, widened
 from .creation import DType
 from .gathering import flat_places, pick
 from .joining import cat
+from .where import maximum, minimum, where
 
 if TYPE_CHECKING:
     from .._tensor import Tensor

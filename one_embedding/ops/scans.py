@@ -11,11 +11,11 @@ from ..core import dtypes
 from ..core.base import wrap
 from ..core.recording import record
 from .boundary import op
-from .choosing import maximum, minimum
 from .common import axis_of, check_ndim, counting, float_only, ordered, xp_of
 from .creation import DType
 from .joining import cat, stack
 from .reduction import ValuesAndIndices, accumulated, picked
+from .where import maximum, minimum
 
 if TYPE_CHECKING:
     from .._tensor import Tensor

@@ -9,12 +9,12 @@ from ..core import dtypes
 from ..core.base import TensorBase, wrap
 from ..kernels.arrays import Array
 from .boundary import IndexOutOfRange, ShapeError, op
-from .choosing import where
 from .common import Value, cast_to, check_alike, checked, integers_only, one_of, xp_of
 from .gathering import checked_places, checked_slices, pick, place_at, places_along, positions_in, true_places
 from .indexing import index_put, replaced
 from .joining import cat
 from .shape import broadcast_tensors
+from .where import where
 
 if TYPE_CHECKING:
     from .._tensor import Tensor

@@ -11,10 +11,10 @@ from ..core.base import wrap
 from ..core.recording import record
 from ..kernels.arrays import Array
 from .boundary import IndexOutOfRange, op
-from .choosing import where
 from .common import axis_of, counting, floating, integers_only, ordered, widened, xp_of
 from .reduction import ValuesAndIndices, picked
 from .shape import atleast_1d
+from .where import where
 
 if TYPE_CHECKING:
     from .._tensor import Tensor

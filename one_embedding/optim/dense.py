@@ -7,8 +7,8 @@ from typing import Any
 from .._signals import holding_signals
 from .._tensor import Tensor
 from ..core.grad_mode import enable_grad, no_grad
-from ..ops.choosing import where
 from ..ops.common import widened
+from ..ops.where import where
 from ..store.errors import OptionError
 from .optimizer import Optimizer, Parameters, ParamGroup
 

@@ -16,8 +16,8 @@ from ..data.epochs import Batch
 from ..data.examples import Examples
 from ..data.schema import Schema
 from ..embedding.lookups import LiveRows
-from ..ops.choosing import where
 from ..ops.creation import from_numpy
+from ..ops.where import where
 from ..transport.group import Group
 
 

@@ -169,7 +169,7 @@ def oneflow_table(random, scratch):
     name = json.loads((path / "meta.json").read_text())["snapshots"][0]["name"]
     for _ in range(random.choice([1, 1, 2])):
         damage(random, path.glob("*-*/**/*"))
-    batches = attempt(lambda: list(discovery.open_source(path, name).scan()))
+    batches = attempt(lambda: list(discovery.open_any_format(path, name).scan()))
     if batches is not REFUSED:
         found = [(key, row.tobytes()) for rows in batches for key, row in zip(rows.keys, rows.values, strict=True)]
         assert found == [row for shard in sorted(path.glob("*-*")) for row in _plain_rows(shard, name)]

@@ -9,7 +9,7 @@ import pytest
 
 import one_embedding as flow
 from one_embedding.store.snapshots import oneflow
-from one_embedding.store.snapshots.sharding import shard_of
+from one_embedding.store.snapshots.partition import shard_of
 from tests.support import (
     EDGE_KEYS,
     GOLDEN,

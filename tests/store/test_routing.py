@@ -4,7 +4,7 @@ import xxhash
 
 from one_embedding.kernels import backend
 from one_embedding.kernels.arrays import fetch, library_of
-from one_embedding.store.snapshots.sharding import shard_owners
+from one_embedding.store.snapshots.partition import shard_owners
 from tests.support import EDGE_KEYS, assert_equal
 
 

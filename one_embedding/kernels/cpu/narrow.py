@@ -46,29 +46,29 @@ def _to_half(bits: int, noise: int) -> int:
 
 @kernel
 def _unpack(
-    start: int, stop: int, values: Array, halves: Array, slots: Array, dim: int, brain: bool, out: Array
+    start: int, stop: int, values: Array, halves: Array, slots: Array, dim: int, is_bfloat16: bool, out: Array
 ) -> None:
     for k in range(start, stop):
         prefetch_span(values, max(slots[min(k + AHEAD, stop - 1)], 0) * values.shape[1], values.shape[1])
         if slots[k] >= 0:
             source, state, row = halves[slots[k]], values[slots[k], (dim + 1) // 2 :], out[k]
             for i in range(dim):
-                row[i] = _as_float(np.uint32(source[i] << 16)) if brain else _from_half(source[i])
+                row[i] = _as_float(np.uint32(source[i] << 16)) if is_bfloat16 else _from_half(source[i])
             for i in range(len(row) - dim):
                 row[dim + i] = state[i]
 
 
-def unpack_rows(values: Array, slots: Array, dim: int, brain: bool, out: Array) -> None:
-    """Set `out[k]` to the weights of row `slots[k]`, if any, and as much state as fits. `brain` means bfloat16."""
-    parallel(_unpack, len(slots), 8 * out.shape[1], values, values.view(np.uint16), slots, dim, brain, out)
+def unpack_rows(values: Array, slots: Array, dim: int, is_bfloat16: bool, out: Array) -> None:
+    """Set `out[k]` to the weights of row `slots[k]`, if any, and as much state as fits. `is_bfloat16` means bfloat16."""
+    parallel(_unpack, len(slots), 8 * out.shape[1], values, values.view(np.uint16), slots, dim, is_bfloat16, out)
 
 
 @kernel
 def _pack(
-    start: int, stop: int, rows: Array, keys: Array, slots: Array, dim: int, brain: bool, salt: int, out: Array,
+    start: int, stop: int, rows: Array, keys: Array, slots: Array, dim: int, is_bfloat16: bool, salt: int, out: Array,
     halves: Array, overflow: Array,
 ) -> None:  # fmt: skip
-    largest, too_large = 0x7F7F0000 if brain else 0x477FE000, False
+    largest, too_large = 0x7F7F0000 if is_bfloat16 else 0x477FE000, False
     for k in range(start, stop):
         if slots[k] >= 0:
             row, target, first = rows[k], halves[k], np.uint32(mix(mix(keys[k]) + u64(salt) * GOLDEN_RATIO))
@@ -79,7 +79,7 @@ def _pack(
                 noise = np.uint32((noise ^ noise >> np.uint32(15)) * np.uint32(0x846CA68B))
                 bits = _as_bits(row[i])
                 too_large |= bits & 0x7FFFFFFF > largest
-                target[i] = (bits + (noise >> 16)) >> 16 if brain else _to_half(bits, noise >> 19)
+                target[i] = (bits + (noise >> 16)) >> 16 if is_bfloat16 else _to_half(bits, noise >> 19)
             for i in range(len(row) - dim):
                 out[k, (dim + 1) // 2 + i] = row[dim + i]
     if too_large:
@@ -87,7 +87,7 @@ def _pack(
 
 
 def pack_rows(
-    rows: Array, keys: Array, slots: Array, dim: int, brain: bool, salt: int, out: Array, overflow: Array
+    rows: Array, keys: Array, slots: Array, dim: int, is_bfloat16: bool, salt: int, out: Array, overflow: Array
 ) -> None:
     """Set `out[k]` to the stored form of `rows[k]` where `slots[k]` is not negative, and `overflow` if one has none."""
-    parallel(_pack, len(slots), 16 * dim, rows, keys, slots, dim, brain, salt, out, out.view(np.uint16), overflow)
+    parallel(_pack, len(slots), 16 * dim, rows, keys, slots, dim, is_bfloat16, salt, out, out.view(np.uint16), overflow)

@@ -15,7 +15,7 @@ __device__ inline u32 to_half(u32 bits, u32 noise) {
   return sign | (u32)(__uint_as_float(size) * 16777216.0f + (float)noise / 8192.0f);
 }
 
-extern "C" __global__ void unpack_rows(const float* values, i64 width, const i64* slots, i64 size, i64 dim, i64 brain,
+extern "C" __global__ void unpack_rows(const float* values, i64 width, const i64* slots, i64 size, i64 dim, i64 is_bfloat16,
                                        float* out, i64 out_width, i64 shift) {
   FOR_EACH_ROW(k, size, shift) {
     if (slots[k] < 0) continue;
@@ -23,7 +23,7 @@ extern "C" __global__ void unpack_rows(const float* values, i64 width, const i64
     FOR_EACH_COLUMN(i, out_width, shift) {
       if (i < dim) {
         const u32 half = reinterpret_cast<const unsigned short*>(row)[i];
-        out[k * out_width + i] = brain ? __uint_as_float(half << 16) : from_half(half);
+        out[k * out_width + i] = is_bfloat16 ? __uint_as_float(half << 16) : from_half(half);
       } else {
         out[k * out_width + i] = row[(dim + 1) / 2 + i - dim];
       }
@@ -32,7 +32,7 @@ extern "C" __global__ void unpack_rows(const float* values, i64 width, const i64
 }
 
 extern "C" __global__ void pack_rows(const float* rows, i64 width, const i64* keys, const i64* slots, i64 size, i64 dim,
-                                     i64 brain, i64 salt, float* out, i64 out_width, bool* overflow, i64 shift) {
+                                     i64 is_bfloat16, i64 salt, float* out, i64 out_width, bool* overflow, i64 shift) {
   FOR_EACH_ROW(k, size, shift) {
     if (slots[k] < 0) continue;
     const u32 first = (u32)mix(mix((u64)keys[k]) + (u64)salt * 0x9E3779B97F4A7C15ull);
@@ -46,8 +46,8 @@ extern "C" __global__ void pack_rows(const float* rows, i64 width, const i64* ke
       noise = (noise ^ noise >> 16) * 0x7FEB352Du;
       noise = (noise ^ noise >> 15) * 0x846CA68Bu;
       const u32 bits = __float_as_uint(rows[k * width + i]);
-      if ((bits & 0x7FFFFFFF) > (brain ? 0x7F7F0000u : 0x477FE000u)) *overflow = true;
-      halves[i] = brain ? (bits + (noise >> 16)) >> 16 : to_half(bits, noise >> 19);
+      if ((bits & 0x7FFFFFFF) > (is_bfloat16 ? 0x7F7F0000u : 0x477FE000u)) *overflow = true;
+      halves[i] = is_bfloat16 ? (bits + (noise >> 16)) >> 16 : to_half(bits, noise >> 19);
       if (i == dim - 1 && dim % 2) halves[dim] = 0;
     }
   }

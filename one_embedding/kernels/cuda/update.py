@@ -52,15 +52,29 @@ def update_rows(
         kernel("update.cu", "stamp_rows", variant)(len(slots), count, step, slots, usage)
 
 
-def unpack_rows(values: Array, slots: Array, dim: int, brain: bool, out: Array) -> None:
+def unpack_rows(values: Array, slots: Array, dim: int, is_bfloat16: bool, out: Array) -> None:
     if len(values) and len(slots):
         shift, size = PLAIN.team(out.shape[1]), len(slots)
         launch = kernel("narrow.cu", "unpack_rows")
-        launch(size << shift, values, values.shape[1], slots, size, dim, brain, out, out.shape[1], shift)
+        launch(size << shift, values, values.shape[1], slots, size, dim, is_bfloat16, out, out.shape[1], shift)
 
 
 def pack_rows(
-    rows: Array, keys: Array, slots: Array, dim: int, brain: bool, salt: int, out: Array, overflow: Array
+    rows: Array, keys: Array, slots: Array, dim: int, is_bfloat16: bool, salt: int, out: Array, overflow: Array
 ) -> None:
     shift, size, launch = PLAIN.team(rows.shape[1]), len(slots), kernel("narrow.cu", "pack_rows")
-    launch(size << shift, rows, rows.shape[1], keys, slots, size, dim, brain, salt, out, out.shape[1], overflow, shift)
+    launch(
+        size << shift,
+        rows,
+        rows.shape[1],
+        keys,
+        slots,
+        size,
+        dim,
+        is_bfloat16,
+        salt,
+        out,
+        out.shape[1],
+        overflow,
+        shift,
+    )

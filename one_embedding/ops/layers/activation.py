@@ -6,13 +6,13 @@ import math
 from typing import TYPE_CHECKING
 
 from ..boundary import ShapeError, op
-from ..choosing import masked_fill, where
 from ..common import checked, floating, one_of
 from ..inplace import in_place, maybe_inplace
 from ..sampling import rand_like
 from ..special import erf
 from ..trigonometry import tanh
 from ..unary import elementwise, sigmoid
+from ..where import masked_fill, where
 
 if TYPE_CHECKING:
     from ..._tensor import Tensor

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..boundary import op
-from ..choosing import where
 from ..common import cast_to, check_alike, check_ndim, constant, counting, float_only, listed, one_of, widened
 from ..gathering import pick
+from ..where import where
 from .activation import hardtanh
 from .resizing import cubic_weights
 

@@ -8,10 +8,10 @@ from ...core.base import wrap
 from ...core.recording import record
 from ...store.errors import OptionError
 from ..boundary import op
-from ..choosing import where
 from ..common import check_ndim, counting, float_only, integers_only, one_of, same_device
 from ..gathering import positions_in, take
 from ..joining import cat
+from ..where import where
 
 if TYPE_CHECKING:
     from ..._tensor import Tensor

@@ -10,8 +10,8 @@ from ...core.grad_mode import is_grad_enabled
 from ...core.recording import Operand, record
 from ...kernels import kernels_for
 from ..boundary import ShapeError, op
-from ..choosing import where
 from ..common import cast_to, float_only, floating, narrowed, one_of, packed, same_device, widened
+from ..where import where
 from .activation import logsigmoid
 from .distances import pairwise_distance
 

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from ..boundary import op
-from ..choosing import where
 from ..common import Dims, axes_of, cast_to, float_only, listed, narrowed, one_of, widened
 from ..creation import DType
+from ..where import where
 from .factorisations import svdvals
 from .systems import identity_like, inv, slogdet
 

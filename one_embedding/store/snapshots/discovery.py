@@ -30,7 +30,7 @@ def latest_name(path: TablePath) -> str:
     return max(require_snapshots(path), key=created)
 
 
-def open_source(path: TablePath, name: str | None) -> Snapshot | oneflow.OneFlowSnapshot:
+def open_any_format(path: TablePath, name: str | None) -> Snapshot | oneflow.OneFlowSnapshot:
     """Open a snapshot without any lock: by default, the one saved last."""
     name = latest_name(path) if name is None else name
     check_snapshot_name(name)

@@ -62,11 +62,11 @@ class Description:
         described = cls(**{name: members[name] for name in _SHARED})
         check_version(path, described.key_hash_version, KEY_HASH_VERSION)
         check_version(path, described.generator_version, GENERATOR_VERSION)
-        if not described._is_sound():
+        if not described._is_valid():
             raise DamagedFileError(f"{path} is damaged: it holds an impossible number or setting.")
         return described
 
-    def _is_sound(self) -> bool:
+    def _is_valid(self) -> bool:
         return (
             self.dim > 0
             and self.layout.width <= MAX_ROW_FLOATS
@@ -99,11 +99,11 @@ class Manifest:
         description = Description.read(path, body)
         segments = [SegmentEntry(**{name: entry[name] for name in _SEGMENT}) for entry in body["segments"]]
         manifest = cls(description, body["shard"], body["shards"], body["rows"], segments, body["files"])
-        if not manifest._is_sound():
+        if not manifest._is_valid():
             raise DamagedFileError(f"{path} is damaged: it holds an impossible number or file name.")
         return manifest
 
-    def _is_sound(self) -> bool:
+    def _is_valid(self) -> bool:
         counts = [count for entry in self.segments for count in (entry.records, entry.deletions)]
         names = [entry.file for entry in self.segments] + [entry["file"] for entry in self.files]
         return (

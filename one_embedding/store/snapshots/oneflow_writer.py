@@ -17,8 +17,8 @@ from ..index import KeyIndex
 from ..rows import BATCH_BYTES, Rows
 from . import catalog
 from .oneflow import LISTING, SIZE_FILES, Geometry, key_file, value_file
+from .partition import split_by_shard
 from .paths import SNAPSHOTS, check_snapshot_name
-from .sharding import split_by_shard
 
 _WHOLE_FILE_LOCK = struct.pack("hhqqi4x", fcntl.F_WRLCK, os.SEEK_SET, 0, 0, 0)
 

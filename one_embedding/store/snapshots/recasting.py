@@ -10,7 +10,7 @@ from ..rows import RowLayout, Rows
 from .snapshot import RowSource
 
 
-def widened(values: np.ndarray, layout: RowLayout) -> np.ndarray:
+def with_float32_weights(values: np.ndarray, layout: RowLayout) -> np.ndarray:
     """Return stored rows with float32 weights."""
     if layout.dtype == "float32":
         return values
@@ -30,7 +30,7 @@ class _Recast:
         )
 
     def _converted(self, rows: Rows) -> Rows:
-        values, layout = widened(rows.values[:, : self._given.width], self._given), self.description.layout
+        values, layout = with_float32_weights(rows.values[:, : self._given.width], self._given), self.description.layout
         if layout.dtype == "float32":
             return rows._replace(values=values)
         out, overflow = np.empty((len(values), layout.width), np.float32), np.zeros(1, np.bool_)

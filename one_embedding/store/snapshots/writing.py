@@ -14,9 +14,9 @@ from ..index import KeyIndex
 from ..rows import Rows
 from . import catalog
 from .manifest import Description
+from .partition import MAX_SHARDS, split_by_shard
 from .paths import SHARD_NAME, TablePath, check_snapshot_name, shard_name
 from .segment import SegmentSeries
-from .sharding import MAX_SHARDS, split_by_shard
 from .snapshot import Shard, Snapshot
 from .workspace import Workspace
 

@@ -53,10 +53,10 @@ class KeyBatch:
         """Deduplicate keys that were checked before, each with its table."""
         return cls._deduplicated(keys, tables, NOTHING, False, with_tables)
 
-    def unless_faulty(self, sound: Array) -> "KeyBatch":
-        """Return the batch, emptied on its device unless `sound` is true there."""
-        inverse = namespace(sound).where(sound, self.inverse, -1)
-        return KeyBatch(self.keys, self.count * sound, inverse, self.tables, self.runs)
+    def unless_faulty(self, valid: Array) -> "KeyBatch":
+        """Return the batch, emptied on its device unless `valid` is true there."""
+        inverse = namespace(valid).where(valid, self.inverse, -1)
+        return KeyBatch(self.keys, self.count * valid, inverse, self.tables, self.runs)
 
     def for_each_id(self, of_keys: Array) -> Array:
         """Spread one flag for each key over the ids. Padding gets False."""

@@ -100,11 +100,11 @@ class Table:
         return self._process == os.getpid()
 
     def lookup(
-        self, ids: Array, table_ids: Array | None, for_update: bool, sound: Array | None = None, by_key: bool = False
+        self, ids: Array, table_ids: Array | None, for_update: bool, valid: Array | None = None, by_key: bool = False
     ) -> tuple[Array, Lookup]:
         """Return each id's weights, or its initial values. `ids` is flat int64, and `table_ids` repeats along it."""
         batch = KeyBatch.of_ids(self.spec, ids, table_ids, for_update)
-        batch = batch if sound is None else batch.unless_faulty(sound)
+        batch = batch if valid is None else batch.unless_faulty(valid)
         if not by_key:
             return self._read(batch, for_update)
         rows, found = self._read(batch.once_each(), for_update)

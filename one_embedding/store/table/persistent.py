@@ -60,7 +60,7 @@ class PersistentTable(Table):
             self.load(held or self._open(name), reset_state)
 
     def _open(self, name: str) -> RowSource:
-        return discovery.open_source(self._path, name)
+        return discovery.open_any_format(self._path, name)
 
     def list_snapshots(self) -> list[str]:
         return discovery.snapshot_names(self._path)

@@ -10,7 +10,7 @@ from ...kernels.arrays import Array, fetch, library_of
 from ...transport.world import WORLD
 from ..protocols import Store
 from ..snapshots import catalog, discovery
-from ..snapshots.sharding import OneShard, shard_owners
+from ..snapshots.partition import OneShard, shard_owners
 from ..snapshots.snapshot import RowSource, Snapshot
 from .batch import Gradient, KeyBatch
 from .local import Lookup
@@ -136,7 +136,7 @@ class ShardedTable(PersistentTable):
         if own is not None and self._is_cut_as_here(own):
             return own
         with WORLD.together(f"opening snapshot {name!r}"):
-            whole = discovery.open_source(self._path, name)
+            whole = discovery.open_any_format(self._path, name)
         return whole
 
     def load(self, source: RowSource, reset_state: bool = False) -> None:

@@ -9,7 +9,7 @@ from ...kernels.arrays import Array
 from ...kernels.forks import delaying_forks
 from ..protocols import Located
 from ..rows import Rows
-from ..snapshots.recasting import widened
+from ..snapshots.recasting import with_float32_weights
 from ..snapshots.snapshot import Snapshot, check_rows
 from .placed import PlacedRows
 
@@ -30,7 +30,7 @@ class FrozenRows:
     def get(self, keys: Array, ahead: bool = False) -> Located:
         located = self._rows.get(keys)
         return dataclasses.replace(
-            located, values=np.ascontiguousarray(widened(located.values, self._rows.layout)[:, : self.dim])
+            located, values=np.ascontiguousarray(with_float32_weights(located.values, self._rows.layout)[:, : self.dim])
         )
 
     def put(self, rows: Rows) -> None:

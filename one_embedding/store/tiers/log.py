@@ -210,8 +210,8 @@ class Log:
             if found != self._rows.live[number]:
                 raise file.damage("the checksum of a record does not match")
 
-    def widened(self, layout: RowLayout, tail: Array, rows: int) -> "Log":
-        return refilled(Log(layout, self._folder), self, self._scan(), tail)
+    def widened(self, layout: RowLayout, tail: Array, rows: int) -> "LogEngine":
+        return refilled(LogEngine(layout, self._folder), self, self._scan(), tail)
 
     def stats(self) -> list[dict[str, Any]]:
         return self._rows.stats(bytes_written=self._written, bytes_compacted=self._compacted)
