@@ -29,7 +29,7 @@ _FILES_PER_TABLE = 12
 _MIN_ERASED_KEYS = 1 << 16
 
 
-class Log:
+class LogEngine:
     def __init__(self, layout: RowLayout, folder: Path) -> None:
         self.layout, self._folder = layout, folder
         self._rows = PlacedRows(layout)
