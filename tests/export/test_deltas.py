@@ -13,7 +13,7 @@ import one_embedding as flow
 from one_embedding import train
 from one_embedding.export import deltas
 from one_embedding.export.version import Version
-from tests.cli.test_real_work import make_log
+from tests.train.test_real_work import make_log
 from tests.support import assert_equal, flip_bit, ids, oe, step
 
 lmdb = pytest.importorskip("lmdb")

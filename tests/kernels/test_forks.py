@@ -8,7 +8,7 @@ import pytest
 
 from one_embedding.kernels import forks
 from one_embedding.kernels.threads import run_products
-from tests.cli.test_threads_and_forks import holds_in_a_fork
+from tests.serving.test_threads_and_forks import holds_in_a_fork
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork:DeprecationWarning")
 

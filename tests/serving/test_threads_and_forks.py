@@ -127,6 +127,6 @@ def test_both_sides_of_a_fork_go_on_giving_the_right_answer(kind, name, folder, 
     np.save(folder / "keys.npy", oe.hash_keys("C1", values))
     np.save(folder / "expected.npy", expected := opened(kind, folder, name)())
     assert expected.any()
-    program = "import sys, tests.cli.test_threads_and_forks as test; test.fork_while_threads_read(*sys.argv[1:])"
+    program = "import sys, tests.serving.test_threads_and_forks as test; test.fork_while_threads_read(*sys.argv[1:])"
     arguments = [sys.executable, "-c", program, kind, folder, name, str(rounds(10, 300))]
     subprocess.run(arguments, cwd=Path(__file__).parents[2], check=True, timeout=PATIENCE)
