@@ -4,6 +4,7 @@ import pytest
 
 import one_embedding as flow
 from one_embedding import comm, env, sbp
+from one_embedding.ops.ranks import rules
 
 
 def test_the_world_has_one_rank():
@@ -68,3 +69,8 @@ def test_collectives_give_a_rank_its_own_values(deliver, device):
     x, out = flow.arange(3, device=device), flow.zeros(3, dtype=flow.int64, device=device)
     deliver(x, out)
     assert out.tolist() == x.tolist() == [0, 1, 2]
+
+
+def test_the_files_that_are_listed_as_elementwise_exist():
+    """After a rename, their operators would still give right values, but gather their inputs first."""
+    assert set(rules._ELEMENTWISE_FILES) <= {path.stem for path in Path(rules.__file__).parents[1].rglob("*.py")}

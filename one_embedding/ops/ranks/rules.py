@@ -18,7 +18,7 @@ from ...transport.world import WORLD
 if TYPE_CHECKING:
     from ..._tensor import Tensor
 
-_ELEMENTWISE_FILES = ("arithmetic", "choosing", "comparison", "unary", "trigonometry", "special", "activation")
+_ELEMENTWISE_FILES = ("arithmetic", "where", "comparison", "unary", "trigonometry", "special", "activation")
 _NOT_ELEMENTWISE = {"allclose", "equal", "is_nonzero", "glu", "prelu"}
 _ALSO_ELEMENTWISE = {
     "to", "cast", "cast_to", "clone", "contiguous", "copy_", "fill_", "zero_", "dropout", "zeros_like", "ones_like",
