@@ -71,6 +71,12 @@ def cupy(gpu: int | None = None) -> Any:
     return module
 
 
+def gpu_memory(gpu: int | None = None) -> tuple[int, int]:
+    """Return the free and the total bytes of this process's GPU."""
+    free, total = cupy(gpu).cuda.runtime.memGetInfo()
+    return free, total
+
+
 def current_gpu() -> int:
     return (preferred_gpu and preferred_gpu % max(gpu_count(), 1)) if _gpu is None else _gpu
 

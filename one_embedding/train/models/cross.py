@@ -1,9 +1,10 @@
 """Deep and cross networks."""
 
-from ... import _C, nn
+from ... import nn
 from ..._tensor import Tensor
 from ...ops.creation import zeros
 from ...ops.joining import cat
+from ...ops.layers.interaction import fused_cross_feature_interaction
 from .features import Features, Footprint, Shape, mlp
 
 
@@ -28,7 +29,7 @@ class DCN(nn.Module):
     def forward(self, x: Features) -> Tensor:
         first = crossed = x.flat()
         for weight, bias in zip(self.weights, self.biases, strict=True):
-            crossed = _C.fused_cross_feature_interaction(crossed, weight, first, bias, self.mode)
+            crossed = fused_cross_feature_interaction(crossed, weight, first, bias, self.mode)
         return self.out(cat([crossed, self.deep(first)], 1))
 
 

@@ -1,7 +1,8 @@
 """Models that feed the dot products of all pairs of fields to an MLP."""
 
-from ... import _C, nn
+from ... import nn
 from ..._tensor import Tensor
+from ...ops.layers.interaction import fused_dot_feature_interaction
 from .features import Features, Footprint, Shape, mlp
 
 
@@ -21,7 +22,7 @@ class DLRM(nn.Module):
 
     def forward(self, x: Features) -> Tensor:
         summary = self.bottom(x.dense)
-        return self.top(_C.fused_dot_feature_interaction([summary.unsqueeze(1), x.embeddings], output_concat=summary))
+        return self.top(fused_dot_feature_interaction([summary.unsqueeze(1), x.embeddings], output_concat=summary))
 
 
 class PNN(nn.Module):
@@ -37,4 +38,4 @@ class PNN(nn.Module):
         return Footprint((shape.flat + pairs) * 256, shape.flat + 2 * pairs)
 
     def forward(self, x: Features) -> Tensor:
-        return self.deep(_C.fused_dot_feature_interaction([x.embeddings], output_concat=x.flat()))
+        return self.deep(fused_dot_feature_interaction([x.embeddings], output_concat=x.flat()))

@@ -2,9 +2,10 @@
 
 import itertools
 
-from ... import _C, nn
+from ... import nn
 from ..._tensor import Tensor
 from ...ops.joining import cat
+from ...ops.layers.interaction import fused_dot_feature_interaction
 from .features import Features, Footprint, Shape, mlp
 
 
@@ -33,7 +34,7 @@ class FM(LogisticRegression):
     uses_embeddings = True
 
     def forward(self, x: Features) -> Tensor:
-        return super().forward(x) + _C.fused_dot_feature_interaction([x.embeddings], pooling="sum")
+        return super().forward(x) + fused_dot_feature_interaction([x.embeddings], pooling="sum")
 
 
 class WideAndDeep(LogisticRegression):
@@ -57,7 +58,7 @@ class DeepFM(WideAndDeep):
     """Guo et al., 2017: a factorization machine and an MLP over the same embeddings."""
 
     def forward(self, x: Features) -> Tensor:
-        return super().forward(x) + _C.fused_dot_feature_interaction([x.embeddings], pooling="sum")
+        return super().forward(x) + fused_dot_feature_interaction([x.embeddings], pooling="sum")
 
 
 class XDeepFM(WideAndDeep):

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from ... import cuda
+from ...kernels.arrays import gpu_memory
 from . import MODELS, Network
 from .features import Footprint, Shape
 
@@ -27,7 +27,7 @@ def _memory_bytes(device: str) -> int:
     if _CONTAINER_LIMIT.exists() and (text := _CONTAINER_LIMIT.read_text().strip()).isdecimal():
         limits.append(int(text))
     if device != "cpu":
-        limits.append(cuda.mem_get_info()[1])
+        limits.append(gpu_memory()[1])
     return min(limits)
 
 
