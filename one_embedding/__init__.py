@@ -1,9 +1,10 @@
 """Click-through-rate training with huge embedding tables. `import one_embedding as flow` stands in for OneFlow."""
 
-import importlib
+import importlib as _importlib
 import typing as _typing
 
-from ._namespaces import public_names
+from ._aliases import add_aliases as _add_aliases
+from ._namespaces import public_names as _public_names
 from ._tensor import Tensor as Tensor
 from ._tensor import is_tensor as is_tensor
 from .core import dtypes as _dtypes
@@ -51,28 +52,21 @@ from .ops.where import *
 from .version import __version__ as __version__
 
 if _typing.TYPE_CHECKING:
-    from . import (
-        _C,
-        amp,
-        autograd,
-        boxing,
-        comm,
-        compat,
-        cuda,
-        env,
-        experimental,
-        fft,
-        linalg,
-        nn,
-        one_embedding,
-        optim,
-        sbp,
-        typing,
-        utils,
-    )
+    from . import autograd, compat, nn, one_embedding, optim, torch, train, utils
+    from .compat import _C as _C
+    from .compat import amp as amp
+    from .compat import boxing as boxing
+    from .compat import comm as comm
+    from .compat import cuda as cuda
+    from .compat import env as env
+    from .compat import experimental as experimental
+    from .compat import fft as fft
+    from .compat import linalg as linalg
+    from .compat import sbp as sbp
+    from .compat import typing as typing
+    from .compat.typing import global_function
     from .one_embedding import *
     from .serialization import *
-    from .typing import global_function
 
 half, float, double = _dtypes.float16, _dtypes.float32, _dtypes.float64
 char, short, int, long = _dtypes.int8, _dtypes.int16, _dtypes.int32, _dtypes.int64
@@ -81,23 +75,24 @@ relu, gelu, silu, selu, mish = _activation.relu, _activation.gelu, _activation.s
 softplus, softsign = _activation.softplus, _activation.softsign
 floor_, sin_ = Tensor.floor_, Tensor.sin_
 
-_OWN = public_names(globals(), "__version__")
-_NAMESPACES = (
-    "_C", "amp", "autograd", "boxing", "comm", "compat", "cuda", "env", "experimental", "fft", "linalg", "nn",
-    "one_embedding", "optim", "sbp", "typing", "utils",
-)  # fmt: skip
+_OWN = _public_names(globals(), "__version__")
+_IN_COMPAT = ("_C", "amp", "boxing", "comm", "cuda", "env", "experimental", "fft", "linalg", "sbp", "typing")
+_NAMESPACES = (*_IN_COMPAT, "autograd", "compat", "nn", "one_embedding", "optim", "utils")
+_UNLISTED = ("torch", "train")  # not in `__all__`, so that `import *` needs neither PyTorch nor the trainer
 _SOURCES = {"load": "serialization", "save": "serialization", "global_function": "typing"}
+
+_add_aliases({f"{__name__}.{name}": f"{__name__}.compat.{name}" for name in _IN_COMPAT})
 
 
 def __getattr__(name: str) -> _typing.Any:
     """Import namespaces and the tables when they are first used, which halves the time that this import takes."""
-    if name in _NAMESPACES:
-        return importlib.import_module(f".{name}", __name__)
+    if name in _NAMESPACES or name in _UNLISTED:
+        return _importlib.import_module(f".{name}", __name__)
     if name == "__all__":
         return sorted([*_OWN, *_NAMESPACES, *_SOURCES, *__getattr__("one_embedding").__all__])
     if name not in _SOURCES and (name.startswith("_") or name not in __getattr__("one_embedding").__all__):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f".{_SOURCES.get(name, 'one_embedding')}", __name__), name)
+    return getattr(_importlib.import_module(f".{_SOURCES.get(name, 'one_embedding')}", __name__), name)
 
 
 def __dir__() -> list[str]:

@@ -28,6 +28,11 @@ for code, names in {
     "flow.Tensor.": {"backward", "reshape", "add_"},
     "flow.zeros(1).": {"backward", "sum"},
     "flow.nn.": {"Linear", "functional"},
+    "flow.env.": {"get_rank"},
+    "flow.amp.": {"GradScaler"},
+    "flow.boxing.nccl.": {"enable_all_to_all"},
+    "flow.fft.": {"rfft"},
+    "flow.train.": {"fit"},
 }.items():
     found = {one.name for one in jedi.Script("import one_embedding as flow\\n" + code).complete()}
     assert names <= found, (code, names - found)

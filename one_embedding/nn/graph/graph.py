@@ -8,7 +8,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, cast
 
 from ..._tensor import Tensor
-from ...amp import GradScaler, StaticGradScaler
 from ...core import devices
 from ...core.base import map_tensors, tensors_in
 from ...core.grad_mode import GradMode
@@ -29,7 +28,7 @@ from .block_config import Block, BlockConfig
 from .checkpointing import checkpointed
 from .graph_config import GraphConfig
 from .replay import Replays
-from .scaling import LossScale
+from .scaling import GradScaler, LossScale, StaticGradScaler
 from .zero import sharded
 
 _STEP, _TRAINING = "System-Train-TrainStep", "System-Train-State"

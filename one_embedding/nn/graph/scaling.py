@@ -1,16 +1,49 @@
-"""The loss scale of a Graph."""
+"""Loss scaling: the scalers that a program chooses from, and the scale that a Graph keeps under one."""
 
+import math
 from collections.abc import Sequence
 
 from ..._tensor import Tensor
-from ...amp import GradScaler, StaticGradScaler
 from ...core import devices, dtypes
 from ...ops.clipping import gradients_of
 from ...ops.creation import zeros
 from ...ops.joining import stack
+from ...store.errors import OptionError
 from ...transport.world import WORLD
 
 _LARGEST = dtypes.finfo(dtypes.float32).max
+
+
+def _checked_scale(value: float) -> float:
+    if not 0 < value < math.inf:
+        raise OptionError(f"A loss scale must be a positive number, but got {value}.")
+    return float(value)
+
+
+class StaticGradScaler:
+    """One fixed scale. No step is ever skipped."""
+
+    def __init__(self, scale_factor: float) -> None:
+        self.scale_factor = _checked_scale(scale_factor)
+
+
+class GradScaler:
+    """A scale that adapts. An overflow skips the step and lowers it, and a run of good steps raises it."""
+
+    def __init__(
+        self,
+        init_scale: float = 2.0**16,
+        growth_factor: float = 2.0,
+        backoff_factor: float = 0.5,
+        growth_interval: int = 2000,
+    ) -> None:
+        if growth_factor <= 1 or growth_interval < 1 or not math.isclose(backoff_factor * growth_factor, 1):
+            raise OptionError(
+                "GradScaler needs a growth_factor above 1, its inverse as backoff_factor and a positive "
+                f"growth_interval, but got {growth_factor}, {backoff_factor} and {growth_interval}."
+            )
+        self.init_scale, self.growth_interval = _checked_scale(init_scale), growth_interval
+        self.growth_factor, self.backoff_factor = growth_factor, backoff_factor
 
 
 class LossScale:

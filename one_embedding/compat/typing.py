@@ -7,14 +7,14 @@ from typing import Any, Generic, TypeVar, get_args, get_origin
 
 import numpy as np
 
-from ._tensor import Tensor
-from .core import dtypes
-from .core.base import map_tensors
-from .core.grad_mode import GradMode
-from .ops.boundary import ShapeError
-from .ops.common import axis_of, listed, one_of
-from .ops.creation import tensor
-from .transport.world import WORLD
+from .._tensor import Tensor
+from ..core import dtypes
+from ..core.base import map_tensors
+from ..core.grad_mode import GradMode
+from ..ops.boundary import ShapeError
+from ..ops.common import axis_of, listed, one_of
+from ..ops.creation import tensor
+from ..transport.world import WORLD
 
 __all__ = ["Bundle", "Callback", "ListListNumpy", "ListNumpy", "Numpy", "global_function"]
 

@@ -1,7 +1,7 @@
 """This process's place among the ranks."""
 
-from .core.placements import placement
-from .transport.world import LOCAL_RANK, NODE_COUNT, WORLD
+from ..core.placements import placement
+from ..transport.world import LOCAL_RANK, NODE_COUNT, WORLD
 
 __all__ = [
     "all_device_placement", "get_local_rank", "get_node_size", "get_rank", "get_world_size", "init_rdma",

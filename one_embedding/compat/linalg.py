@@ -1,11 +1,11 @@
 """Linear algebra, on batches of matrices."""
 
-from ._tensor import Tensor
-from .ops.common import checked
-from .ops.linalg.factorisations import cholesky, eigh, eigvalsh, matrix_rank, pinv, qr, svd, svdvals
-from .ops.linalg.norms import any_norm as norm
-from .ops.linalg.norms import cond, matrix_norm, vector_norm
-from .ops.linalg.systems import det, inv, matrix_power, slogdet, solve, tensorinv, tensorsolve
+from .._tensor import Tensor
+from ..ops.common import checked
+from ..ops.linalg.factorisations import cholesky, eigh, eigvalsh, matrix_rank, pinv, qr, svd, svdvals
+from ..ops.linalg.norms import any_norm as norm
+from ..ops.linalg.norms import cond, matrix_norm, vector_norm
+from ..ops.linalg.systems import det, inv, matrix_power, slogdet, solve, tensorinv, tensorsolve
 
 __all__ = [
     "cholesky", "cond", "det", "diagonal", "eigh", "eigvalsh", "inv", "matrix_norm", "matrix_power", "matrix_rank",

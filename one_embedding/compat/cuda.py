@@ -1,8 +1,8 @@
 """The GPU. A process uses one: the first that it names, or else number 0."""
 
-from .core import devices, dtypes, generator
-from .kernels import arrays
-from .ops.tensor_types import TensorType
+from ..core import devices, dtypes, generator
+from ..kernels import arrays
+from ..ops.tensor_types import TensorType
 
 __all__ = [
     "BoolTensor", "ByteTensor", "CharTensor", "DoubleTensor", "FloatTensor", "HalfTensor", "IntTensor", "LongTensor",
@@ -56,8 +56,7 @@ def synchronize(device: Gpu = None) -> None:
 
 def mem_get_info(device: Gpu = None) -> tuple[int, int]:
     """Return the GPU's free and total bytes."""
-    free, total = arrays.cupy(_index(device)).cuda.runtime.memGetInfo()
-    return free, total
+    return arrays.gpu_memory(_index(device))
 
 
 def empty_cache() -> None:

@@ -6,13 +6,13 @@ from typing import TypeAlias
 
 import numpy as np
 
+from ..._tensor import Tensor
+from ...core import dtypes, placements
+from ...ops.boundary import ShapeError
+from ...ops.common import check_ndim, checked, constant
+from ...ops.creation import tensor
+from ...ops.joining import cat
 from .. import typing
-from .._tensor import Tensor
-from ..core import dtypes, placements
-from ..ops.boundary import ShapeError
-from ..ops.common import check_ndim, checked, constant
-from ..ops.creation import tensor
-from ..ops.joining import cat
 
 Slices: TypeAlias = Sequence[Sequence[int | None]]
 _named: dict[str, Tensor] = {}

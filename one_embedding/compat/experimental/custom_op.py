@@ -9,14 +9,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from .._io.files import PathLike
-from .._tensor import Tensor
-from ..autograd import Function
-from ..core.grad_mode import is_grad_enabled
-from ..kernels.arrays import cupy
-from ..ops.boundary import ShapeError
-from ..ops.common import check_alike, checked, packed
-from ..ops.creation import tensor
+from ..._io.files import PathLike
+from ..._tensor import Tensor
+from ...autograd import Function
+from ...core.grad_mode import is_grad_enabled
+from ...kernels.arrays import cupy
+from ...ops.boundary import ShapeError
+from ...ops.common import check_alike, checked, packed
+from ...ops.creation import tensor
 
 _BLOCK = 256
 

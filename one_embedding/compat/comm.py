@@ -5,17 +5,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ._tensor import Tensor
-from .core.base import wrap
-from .core.devices import DeviceLike, move
-from .core.grad_mode import no_grad
-from .core.placements import check_rank
-from .kernels.arrays import Array, namespace
-from .ops.boundary import ShapeError
-from .ops.common import checked, packed
-from .ops.creation import DType
-from .store.errors import OptionError
-from .transport.world import WORLD
+from .._tensor import Tensor
+from ..core.base import wrap
+from ..core.devices import DeviceLike, move
+from ..core.grad_mode import no_grad
+from ..core.placements import check_rank
+from ..kernels.arrays import Array, namespace
+from ..ops.boundary import ShapeError
+from ..ops.common import checked, packed
+from ..ops.creation import DType
+from ..store.errors import OptionError
+from ..transport.world import WORLD
 
 __all__ = [
     "all_gather", "all_reduce", "all_to_all", "barrier", "broadcast", "gather", "recv", "reduce", "reduce_scatter",
