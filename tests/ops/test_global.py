@@ -1,5 +1,7 @@
 """Global tensors, `env` and `comm` on one rank."""
 
+from pathlib import Path
+
 import pytest
 
 import one_embedding as flow
