@@ -28,8 +28,8 @@ def _checksums(records: np.ndarray) -> np.ndarray:
 def encode(rows: Rows, out: np.ndarray | None = None) -> np.ndarray:
     """Return the rows as records, in the bytes `out` if given."""
     records = empty_records(*rows.values.shape) if out is None else out.view(record_type(rows.values.shape[1]))
-    columns = map(np.ascontiguousarray, rows, (np.int64, np.float32, np.uint32))
-    backend("cpu").encode_records(*columns, records.view(np.uint8))
+    keys, values, usage = map(np.ascontiguousarray, rows, (np.int64, np.float32, np.uint32))
+    backend("cpu").encode_records(keys, values, usage, records.view(np.uint8))
     return records
 
 
