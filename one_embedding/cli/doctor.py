@@ -65,7 +65,8 @@ def _kernels() -> dict[str, Any]:
 
     expected = xxhash.xxh64_intdigest(b"value", xxhash.xxh64_intdigest(b"feature"))
     works = int(hash_keys("feature", ["value"])[0]) % 2**64 == expected
-    if (cache := backend("cpu").hash_texts.stats.cache_path) is None:
+    compiled: Any = backend("cpu").hash_texts  # Numba's wrapper, which knows its cache
+    if (cache := compiled.stats.cache_path) is None:
         problem = "No folder can be written, so every run compiles afresh. Name one in NUMBA_CACHE_DIR."
         return {"work": works, "cache": None, "cached": 0, "problem": problem}
     return {"work": works, "cache": cache, "cached": len(list(Path(cache).glob("*.nbc")))}
