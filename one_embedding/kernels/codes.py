@@ -42,7 +42,9 @@ TABLE_SHIFT = 56  # under `key_space="per_table"`, the table's number sits above
 # Kinds of fault that `check_ids` reports. Zero is none.
 BAD_TABLE, BAD_ID = 1, 2
 
-# A cached row's heat, from which on it is spared and at which it stops; and the positions in a cache's int64 `clock`.
+# A cached row's heat counts its lookups. From `HOT` on the row is spared from eviction, and `HOTTEST` is the most.
 HOT, HOTTEST = 2, 4
+
+# Positions in a cache's int64 `clock`.
 HAND, HOT_ROWS = range(2)
 CLOCK_SIZE = 2

@@ -1,7 +1,9 @@
 """The CPU kernels, compiled by Numba on first use and cached on disk.
 
-Hashing, records, file reads, pooling by key and fused normalisation exist only here.
+`HostKernels`, in `kernels/protocols.py`, describes the calls.
 """
+
+import typing
 
 from ..._namespaces import public_names
 from .admission import *
@@ -10,6 +12,7 @@ from .cache import *
 from .dedup import *
 from .dense import *
 from .dropout import *
+from .file_reads import *
 from .gather import *
 from .hashing import *
 from .index import *
@@ -19,10 +22,10 @@ from .linear import *
 from .memory import *
 from .narrow import *
 from .normalisation import *
-from .queueing import *
-from .reading import *
 from .records import *
 from .routing import *
+from .streams import *
 from .update import *
 
-__all__ = public_names(globals())
+if not typing.TYPE_CHECKING:  # mypy would read a computed `__all__` as empty, and find none of the protocol's calls
+    __all__ = public_names(globals())

@@ -47,7 +47,6 @@ def _occurrences(inverse: Array, limit: int, times: Array) -> int:
 
 @kernel
 def admission_add(keys: Array, times: Array, limit: int, counters: Array) -> None:
-    """Count each key so many `times`, up to `limit`. Keys may repeat."""
     for number in range(len(keys)):
         _announce(counters, keys[min(number + AHEAD, len(keys) - 1)])
         for at in _counters(counters, keys[number]):
@@ -55,7 +54,6 @@ def admission_add(keys: Array, times: Array, limit: int, counters: Array) -> Non
 
 
 def admission_count(keys: Array, inverse: Array, limit: int, counters: Array) -> None:
-    """Count `keys[k]` once for each k in `inverse` that is not negative, up to `limit`."""
     times = np.zeros(len(keys), np.uint8)
     admission_add(keys[: _occurrences(inverse, limit, times)], times, limit, counters)
 
@@ -69,5 +67,4 @@ def _check(start: int, stop: int, keys: Array, limit: int, counters: Array, admi
 
 
 def admission_check(keys: Array, count: Array, limit: int, counters: Array, admitted: Array) -> None:
-    """Say which keys have been counted `limit` times. Collisions can admit a key early, but never late."""
     parallel(_check, int(count[0]), 2 * LINE_BYTES, keys, limit, counters, admitted)

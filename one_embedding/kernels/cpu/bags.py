@@ -1,4 +1,4 @@
-"""Sums over bags of rows. Bag b has the rows `offsets[b]:offsets[b + 1]`, and row i counts `scales[i]` times."""
+"""Sums over bags of rows."""
 
 from ..arrays import Array
 from ..threads import parallel
@@ -42,7 +42,6 @@ def _pool_keys(start: int, stop: int, rows: Array, inverse: Array, offsets: Arra
 
 
 def pool_keys(rows: Array, inverse: Array, offsets: Array, scales: Array, out: Array) -> None:
-    """`pool_bags` of `rows[inverse]`, where -1 reads zeros. `scales` may be empty."""
     bag_bytes = 4 * out.shape[1] * (1 + len(inverse) // max(len(out), 1))
     parallel(_pool_keys, len(out), bag_bytes, rows, inverse, offsets, scales, out)
 
@@ -58,5 +57,4 @@ def _spread(start: int, stop: int, gradient: Array, offsets: Array, scales: Arra
 
 
 def spread_bags(gradient: Array, offsets: Array, scales: Array, out: Array) -> None:
-    """The gradient of `pool_bags` for its rows."""
     parallel(_spread, len(gradient), out.nbytes // max(len(gradient), 1), gradient, offsets, scales, out)

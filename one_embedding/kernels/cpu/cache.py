@@ -32,10 +32,6 @@ def cache_probe(
     keys: Array, count: Array, sources: Array, slots: Array, warm: bool, heat: Array, pins: Array, clock: Array,
     places: Array, absent: Array, tally: Array,
 ) -> None:  # fmt: skip
-    """Pin the `slots` that the index gave, and perhaps `warm` them. List the `absent` keys, and their `places`.
-
-    Unless `sources` is empty, a key that is negative there is left out, and its slot becomes -1.
-    """
     listed = 0
     for i in range(count[0]):
         coming = slots[min(i + AHEAD, count[0] - 1)]
@@ -58,7 +54,6 @@ def cache_probe(
 
 @kernel
 def cache_unpin(slots: Array, tally: Array, pins: Array) -> None:
-    """Take back the pins of a probe, and of the rows installed after it."""
     for i in range(tally[tallies.KEYS]):
         if slots[i] >= 0:
             pins[slots[i]] -= 1
@@ -66,7 +61,6 @@ def cache_unpin(slots: Array, tally: Array, pins: Array) -> None:
 
 @kernel
 def cache_remember(keys: Array, places: Array, salt: int, history: Array, ordered: Array, tally: Array) -> None:
-    """Note absent keys in a lossy table of 16-bit digests. In `ordered`, places of keys that it held come first."""
     size, recalled = tally[tallies.ABSENT], 0
     for i in range(size):
         bits = mix(keys[places[i]])
@@ -89,10 +83,6 @@ def cache_victims(
     slot_keys: Array, heat: Array, states: Array, pins: Array, unused: int, most_hot: int, clock: Array,
     victims: Array, evicted_keys: Array, changed: Array, changed_keys: Array, tally: Array,
 ) -> None:  # fmt: skip
-    """Move the hand, for one turn at most, and list cold, unpinned slots for the absent keys beyond `unused`.
-
-    It also lists the keys of those that hold a row, and the slots and keys of those whose row has changed.
-    """
     wanted = min(tally[tallies.ABSENT] - unused, len(victims))
     hand, found, evicted, written = clock[codes.HAND], 0, 0, 0
     for _ in range(len(heat)):
@@ -124,10 +114,6 @@ def cache_install(
     keys: Array, places: Array, used: int, unused: int, victims: Array, first_heat: int, slot_keys: Array, heat: Array,
     states: Array, pins: Array, clock: Array, slots: Array, new_keys: Array, new_slots: Array, tally: Array,
 ) -> None:  # fmt: skip
-    """Give the first `len(new_keys)` of `places` clean, pinned slots: `unused` ones from `used` on, and then victims.
-
-    The slots join the batch's `slots`, and are listed with their keys for the index. A recalled key starts warmer.
-    """
     for i in range(len(new_keys)):
         slot = used + i if i < unused else victims[i - unused]
         slot_keys[slot] = new_keys[i] = keys[places[i]]
@@ -141,7 +127,6 @@ def cache_install(
 
 @kernel
 def cache_mark(slots: Array, states: Array) -> None:
-    """Note that the rows in `slots`, which are distinct or negative, have changed."""
     for slot in slots:
         if slot >= 0:
             states[slot] = tallies.CHANGED
@@ -149,7 +134,6 @@ def cache_mark(slots: Array, states: Array) -> None:
 
 @kernel
 def cache_count_new(found: Array, sources: Array, tally: Array) -> None:
-    """Count the keys that were not `found`, and have a row in `sources`."""
     new = 0
     for i in range(len(sources)):
         new += found[i] < 0 and sources[i] >= 0
@@ -160,10 +144,6 @@ def cache_copy(
     source: tuple[Array, Array], source_rows: Array, target: tuple[Array, Array], target_rows: Array | None,
     count: Array, numbers: Array | None = None,
 ) -> None:  # fmt: skip
-    """`copy_rows` for `count` rows of both values and usage. Without `target_rows`, the rows keep their order.
-
-    `numbers` gets, for each target row, its own number if it was written and otherwise -1.
-    """
     source_rows = source_rows[: count[0]]
     target_rows = np.arange(count[0]) if target_rows is None else target_rows[: count[0]]
     for old, new in zip(source, target, strict=True):

@@ -24,7 +24,6 @@ _MAX_PARTS = 8
 
 @kernel
 def check_ids(ids: Array, table_ids: Array, num_tables: int, padding: Array, per_table: bool, fault: Array) -> None:
-    """Set `fault` to the kind and value of a table id out of range or an id too wide for `per_table`, or to zeros."""
     fault[0] = fault[1] = 0
     if per_table:
         for i in range(len(ids) - 1, -1, -1):
@@ -128,10 +127,6 @@ def deduplicate(
     ids: Array, table_ids: Array, padding: Array, per_table: bool, keys: Array, count: Array, inverse: Array,
     for_update: bool = False,
 ) -> None:  # fmt: skip
-    """Write the distinct keys in order of first appearance, and each position's key number (-1 for padding).
-
-    `for_update` lets a GPU return the results of `group_positions` too, in any order, since they cost it no launch.
-    """
     source = ids
     if per_table and len(ids):
         source = empty(ids.shape, np.int64)
@@ -153,7 +148,6 @@ def deduplicate(
 
 @kernel
 def lowest_tables(inverse: Array, table_ids: Array, count: Array, tables: Array) -> None:
-    """Set `tables[k]` to the lowest table under which key `k` appears."""
     for number in range(count[0]):
         tables[number] = 255
     column = 0
@@ -165,10 +159,6 @@ def lowest_tables(inverse: Array, table_ids: Array, count: Array, tables: Array)
 
 @kernel
 def group_positions(inverse: Array, count: Array, starts: Array, positions: Array) -> None:
-    """List each key's positions in batch order: key `k` has `positions[starts[k]:starts[k + 1]]`.
-
-    `starts` has two more entries than `inverse`.
-    """
     for number in range(count[0] + 2):
         starts[number] = 0
     for number in inverse:

@@ -11,7 +11,6 @@ __all__ = ["update_parameters"]
 
 
 def update_parameters(updates: Sequence[DenseUpdate], settings: Array, step: Array) -> None:
-    """Take step number `step[0]`, and then add one to it. There is at least one update, and no two share weights."""
     for rule, at, gradient, weights, state in updates:
         update_dense(
             rule, settings[at : at + codes.SETTINGS_SIZE], step, gradient.reshape(-1), weights.reshape(-1), state

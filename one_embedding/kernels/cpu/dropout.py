@@ -26,5 +26,4 @@ def drop_span(start: int, stop: int, x: Array, mask: Mask, out: Array) -> None:
 
 
 def dropout(x: Array, mask: Mask, out: Array) -> None:
-    """Set `out` to `x`, times the mask's scale where it keeps a value and times zero elsewhere."""
     parallel(drop_span, x.size, _VALUE_BYTES, x, mask, out)

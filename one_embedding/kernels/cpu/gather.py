@@ -47,7 +47,6 @@ def _gather(
 
 
 def gather(values: Array, slots: Array, fresh: Array, inverse: Array, out: Array) -> None:
-    """Give each position its key's weights: from `values` if key k has a slot, else `fresh[k]`; zeros for padding."""
     streaming = out.nbytes > _CACHE_BYTES and out.ctypes.data % LINE_BYTES == out.strides[0] % LINE_BYTES == 0
     parallel(_gather, len(out), 8 * out.shape[1], values, slots, fresh, inverse, streaming, out)
 
@@ -64,9 +63,5 @@ def _copy_rows(start: int, stop: int, source: Array, source_rows: Array, target:
 
 
 def copy_rows(source: Array, source_rows: Array, target: Array, target_rows: Array) -> None:
-    """Set `target[target_rows[i]] = source[source_rows[i]]` where neither is negative. The targets are distinct.
-
-    The arrays are equally wide, with elements of any one type whose rows fill whole 4-byte words.
-    """
     source, target = source.view("float32"), target.view("float32")
     parallel(_copy_rows, len(source_rows), 64 + 8 * source.shape[1], source, source_rows, target, target_rows)

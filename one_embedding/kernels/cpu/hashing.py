@@ -63,7 +63,6 @@ def xxh64(data: Array, at: int, end: int, seed: Array) -> Array:
 
 @kernel
 def hash_texts(data: Array, starts: Array, ends: Array, seed: Array, out: Array) -> None:
-    """Set `out[i]` to the XXH64 of the bytes `data[starts[i]:ends[i]]`, as an int64."""
     for i in range(len(out)):
         out[i] = np.int64(xxh64(data, np.int64(starts[i]), np.int64(ends[i]), seed))
 
@@ -73,7 +72,6 @@ _SPACE, _MINUS, _POINT, _ZERO, _NINE = b" -.09"
 
 @kernel
 def trim_fields(data: Array, bounds: Array, starts: Array, ends: Array) -> None:
-    """Find each field's value: without the spaces around it, and without the `.0` of a whole float."""
     for i in range(len(starts)):
         start, end = bounds[i], bounds[i + 1]
         while start < end and data[start] == _SPACE:

@@ -10,6 +10,7 @@ Invariant: no free entry lies between a key's home and its place. Homes rise wit
 import numpy as np
 
 from ..arrays import Array
+from ..protocols import GrowingArrayLike
 from ..threads import parallel
 from .hashing import mix
 from .jit import AHEAD, LINE_BYTES, helper, kernel, prefetch, scale_down
@@ -68,8 +69,7 @@ def _find(start: int, stop: int, entries: Array, keys: Array, values: Array) -> 
         values[i] = entries[_place(entries, keys[i]), 1] - 1
 
 
-def index_find(index: GrowingArray, keys: Array, count: Array, values: Array) -> None:
-    """Set `values[i]` to the value of `keys[i]`, or to -1."""
+def index_find(index: GrowingArrayLike, keys: Array, count: Array, values: Array) -> None:
     parallel(_find, int(count[0]), 2 * LINE_BYTES, index.array, keys, values)
 
 
@@ -89,12 +89,8 @@ def _claim(entries: Array, size: Array, slot_keys: Array, keys: Array, count: in
 
 
 def index_claim(
-    index: GrowingArray, size: Array, slot_keys: Array, keys: Array, count: Array, found: Array | None, slots: Array
+    index: GrowingArrayLike, size: Array, slot_keys: Array, keys: Array, count: Array, found: Array | None, slots: Array
 ) -> None:
-    """Give each key its slot. A new one takes slot `size[0]`, which rises, and joins `slot_keys`.
-
-    `found` is what `index_find` said of the keys, if it has been asked.
-    """
     if found is None:
         slots.fill(-1)
     _claim(index.array, size, slot_keys, keys, int(count[0]), slots if found is None else found, slots)
@@ -110,8 +106,8 @@ def _assign(entries: Array, keys: Array, count: int, values: Array, previous: Ar
         entries[place, 1] = values[i] + 1
 
 
-def index_assign(index: GrowingArray, keys: Array, count: Array, values: Array, previous: Array) -> None:
-    """Map each key to its value, in order, and report the value that it had, or -1."""
+def index_assign(index: GrowingArrayLike, keys: Array, count: Array, values: Array, previous: Array) -> None:
+    """Keys may repeat here, and are taken in order."""
     _assign(index.array, keys, int(count[0]), values, previous)
 
 
@@ -135,14 +131,12 @@ def _erase(entries: Array, keys: Array, count: int, previous: Array) -> None:
         entries[gap, 1] = 0
 
 
-def index_erase(index: GrowingArray, keys: Array, count: Array, previous: Array) -> None:
-    """Remove keys, and report the value that each had, or -1."""
+def index_erase(index: GrowingArrayLike, keys: Array, count: Array, previous: Array) -> None:
     _erase(index.array, keys, int(count[0]), previous)
 
 
 @kernel
 def index_scan(entries: Array, keys: Array, values: Array, count: Array) -> None:
-    """List the keys and values in a part of an index's array."""
     found = 0
     for i in range(len(entries)):
         keys[found], values[found] = entries[i, 0], entries[i, 1] - 1
@@ -152,7 +146,6 @@ def index_scan(entries: Array, keys: Array, values: Array, count: Array) -> None
 
 @kernel
 def count_found(slots: Array, count: Array, tally: Array) -> None:
-    """Add the number of keys, and of those that have a slot, to `tally`."""
     found = 0
     for i in range(count[0]):
         found += slots[i] >= 0
@@ -160,7 +153,6 @@ def count_found(slots: Array, count: Array, tally: Array) -> None:
     tally[1] += found
 
 
-def index_locate(index: GrowingArray, keys: Array, count: Array, values: Array, tally: Array) -> None:
-    """`index_find`, and then `count_found`."""
+def index_locate(index: GrowingArrayLike, keys: Array, count: Array, values: Array, tally: Array) -> None:
     index_find(index, keys, count, values)
     count_found(values, count, tally)

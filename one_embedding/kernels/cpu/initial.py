@@ -116,11 +116,6 @@ def initial_values(
     targets: Array,
     out: Array,
 ) -> None:
-    """Write the first row of each key whose `found` is negative: its weights, then the values `state`.
-
-    `initializers[t, c]` describes columns `bounds[c]:bounds[c + 1]` of table t. With no `tables`, every key is of
-    table 0. Key i goes to `out[targets[i]]`, or to `out[i]` with no `targets`.
-    """
     size = int(count[0])
     if new := _count_negative(found, size):
         arguments = keys, tables, found, u64(seed % 2**64), initializers, bounds, state, targets, out
@@ -131,7 +126,6 @@ def read_rows(
     keys: Array, count: Array, tables: Array, slots: Array, seed: int, initializers: Array, bounds: Array,
     values: Array, inverse: Array, out: Array,
 ) -> None:  # fmt: skip
-    """`gather`, with their `initial_values` for the keys that have no slot."""
     fresh = empty((int(count[0]), out.shape[1]), np.float32)
     initial_values(keys, count, tables, slots, seed, initializers, bounds, _NO_STATE, _NO_TARGETS, fresh)
     gather(values, slots, fresh, inverse, out)

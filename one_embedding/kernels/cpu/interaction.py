@@ -60,7 +60,6 @@ def _staging(head: Array, tail: Array) -> Array:
 
 
 def dot_interaction(head: Array, tail: Array, diagonal: bool, prefix: Array, out: Array) -> None:
-    """Fill each row of `out` with that of `prefix`, then the pairs, then zeros."""
     n, dim, offset = head.shape[1] + tail.shape[1], tail.shape[2], prefix.shape[1]
     out[:, :offset] = prefix
     out[:, offset + n * (n - 1) // 2 + n * diagonal :] = 0
@@ -109,7 +108,6 @@ def _backward(
 def dot_interaction_backward(
     head: Array, tail: Array, diagonal: bool, offset: int, gradient: Array
 ) -> tuple[Array, Array]:
-    """Return the gradients of the two parts."""
     n, outs = head.shape[1] + tail.shape[1], (empty(head.shape, head.dtype), empty(tail.shape, tail.dtype))
 
     def backward(start: int, stop: int) -> None:

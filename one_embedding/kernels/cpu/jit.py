@@ -2,12 +2,14 @@
 
 import contextlib
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import numba
 from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic, register_jitable
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 LINE_BYTES = 64
 AHEAD = 32  # items between a prefetch and its use: about one trip to memory
@@ -16,19 +18,19 @@ AHEAD = 32  # items between a prefetch and its use: about one trip to memory
 _OPTIONS = {"error_model": "numpy", "_nrt": False}
 
 
-def _compiled(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+def _compiled(function: F, **options: Any) -> F:
     compiled = numba.njit(nogil=True, **options, **_OPTIONS)(function)
     with contextlib.suppress(RuntimeError):  # no folder can be written, so each process compiles for itself
         compiled.enable_caching()
     return compiled
 
 
-def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+def kernel(function: F) -> F:
     """Compile an entry point. Numba's cache notices edits to the kernel's own file only: see `make clean`."""
     return _compiled(function)
 
 
-def summing_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+def summing_kernel(function: F) -> F:
     """`kernel` whose sums may be reordered, so that they use vector registers."""
     return _compiled(function, fastmath={"reassoc"})
 

@@ -53,7 +53,6 @@ def _blocks(start: int, stop: int) -> list[slice]:
 
 
 def linear(x: Array, weight: Array, bias: Array, relu: bool, mask: Mask, out: Array) -> None:
-    """Set `out` to `x @ weight.T + bias`, through a ReLU if asked. Only with one may the mask drop anything."""
 
     def forward(start: int, stop: int) -> None:
         for rows in _blocks(start, stop):
@@ -68,7 +67,6 @@ def linear(x: Array, weight: Array, bias: Array, relu: bool, mask: Mask, out: Ar
 def linear_backward(
     gradient: Array, x: Array, weight: Array, output: Array, relu: bool, mask: Mask, x_gradient: Array | None
 ) -> tuple[Array, Array]:
-    """Return the gradients of the weight and the bias, and fill `x_gradient` if there is one."""
     shares, scale = _shares(x, weight), gradient.dtype.type(mask.scale)
     sums = {start: (empty(weight.shape, weight.dtype), np.zeros(len(weight), weight.dtype)) for start, _ in shares}
 
@@ -99,7 +97,7 @@ def linear_backward(
 
 @kernel
 def log_loss(logits: Array, targets: Array, losses: Array, slopes: Array) -> None:
-    """Set each logit's loss, and that loss's derivative. exp() only sees values <= 0, so it cannot overflow."""
+    """exp() only sees values <= 0, so it cannot overflow."""
     for i in range(len(logits)):
         x = logits[i]
         small = math.exp(-abs(x))
@@ -108,12 +106,10 @@ def log_loss(logits: Array, targets: Array, losses: Array, slopes: Array) -> Non
 
 
 def mean_log_loss(logits: Array, targets: Array, slopes: Array) -> Array:
-    """Return the mean loss of at least one logit, and set the derivative of each one's own loss."""
     losses = empty(logits.shape, logits.dtype)
     log_loss(logits, targets, losses, slopes)
     return losses.sum() / len(losses)
 
 
 def mean_log_loss_backward(gradient: Array, slopes: Array) -> Array:
-    """Return the logits' gradient, from that of their mean loss."""
     return gradient / len(slopes) * slopes

@@ -44,18 +44,15 @@ class GrowingArray:
         self.array = np.ndarray((rows, width), dtype, self._pages)
 
     def reserve(self, rows: int, used: int, hint: int = 0, most: int = 2**63) -> None:
-        """Make room for `rows` rows, keeping the first `used`. Views of `array` taken earlier are then void."""
         if rows > len(self.array):
             # Address space is free until written, so take plenty and move seldom.
             plenty = min(max(4 * rows, hint), most, _RAM_BYTES * 9 // 10 // self.row_bytes)
             self._move(max(rows, plenty), used, np.empty(0, self.array.dtype))
 
     def widen(self, used: int, tail: np.ndarray) -> None:
-        """Append the values `tail` to each of the first `used` rows."""
         self._move(used, used, tail)
 
     def release_before(self, row: int) -> None:
-        """Give the memory of the rows before `row` back to the system. They must not be read again."""
         end = row * self.row_bytes // _HUGE_PAGE * _HUGE_PAGE
         if end > self._released:
             self._pages.madvise(mmap.MADV_DONTNEED, self._released, end - self._released)
@@ -103,7 +100,7 @@ os.register_at_fork(after_in_child=_recycler.reset)
 
 
 def empty(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
-    """Return an uninitialised array. Large ones are reused once the array and all its views are gone."""
+    """Large arrays are reused once the array and all its views are gone."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     if not _MIN_RECYCLED_BYTES <= size <= _MAX_IDLE_BYTES // 2:
         return np.empty(shape, dtype)

@@ -59,7 +59,6 @@ def _unpack(
 
 
 def unpack_rows(values: Array, slots: Array, dim: int, is_bfloat16: bool, out: Array) -> None:
-    """Set `out[k]` to the weights of row `slots[k]`, if any, and as much state as fits. `is_bfloat16` means bfloat16."""
     parallel(_unpack, len(slots), 8 * out.shape[1], values, values.view(np.uint16), slots, dim, is_bfloat16, out)
 
 
@@ -89,5 +88,4 @@ def _pack(
 def pack_rows(
     rows: Array, keys: Array, slots: Array, dim: int, is_bfloat16: bool, salt: int, out: Array, overflow: Array
 ) -> None:
-    """Set `out[k]` to the stored form of `rows[k]` where `slots[k]` is not negative, and `overflow` if one has none."""
     parallel(_pack, len(slots), 16 * dim, rows, keys, slots, dim, is_bfloat16, salt, out, out.view(np.uint16), overflow)

@@ -118,7 +118,6 @@ def _combined(x: Array, g: Array, *terms: Array | float) -> Array:
 
 
 def standardise(x: Array, weight: Array, bias: Array, eps: float, over_batch: bool) -> tuple[Array, Array, Array]:
-    """Return the scaled and shifted result, the means and the biased variances."""
     if over_batch:
         mean = _batch_sums(x, 0, x, 0)[0].mean(1, keepdims=True) / len(x)
         variance = _batch_sums(x, mean, x, mean)[1].mean(1, keepdims=True) / len(x)
@@ -132,7 +131,6 @@ def standardise(x: Array, weight: Array, bias: Array, eps: float, over_batch: bo
 def standardise_backward(
     g: Array, x: Array, weight: Array, means: Array, scales: Array, over_batch: bool
 ) -> list[Array]:
-    """Return the gradients of the input, the weight and the bias. `scales` are the inverse deviations."""
     if over_batch:
         mean, scale = means.T, scales.T
         to_bias, products = _batch_sums(g, 0, x, mean)

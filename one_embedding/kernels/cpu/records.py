@@ -26,7 +26,6 @@ def _record_checksums(start: int, stop: int, data: Array, record_bytes: int, out
 
 
 def record_checksums(data: Array, record_bytes: int, out: Array) -> None:
-    """Set `out[i]` to the low half of the XXH64 of record `i`, without its last four bytes."""
     parallel(_record_checksums, len(out), record_bytes, data, record_bytes, out)
 
 
@@ -50,7 +49,6 @@ def _encode(
 
 
 def encode_records(keys: Array, values: Array, usage: Array, data: Array) -> None:
-    """Fill the bytes `data` with a record for each row."""
     parallel(_encode, len(keys), 8 * values.shape[1], keys, values, usage, data, *_views(data, values.shape[1]))
 
 

@@ -18,13 +18,11 @@ def _shard_owners(key_bytes: Array, count: Array, ranks: int, owners: Array) -> 
 
 
 def shard_owners(keys: Array, count: Array, mask: int, ranks: int, owners: Array) -> None:
-    """OneFlow's rule: `XXH64(key & mask, seed=1) % ranks`."""
     _shard_owners((keys & mask).view(np.uint8), count, ranks, owners)
 
 
 @kernel
 def counter_owners(keys: Array, count: Array, lines: int, ranks: int, owners: Array) -> None:
-    """Each rank has a stretch of an admission sketch's `lines`. Keys that share a line in a larger one do here."""
     for i in range(len(owners)):
         owners[i] = ranks
         if i < count[0]:

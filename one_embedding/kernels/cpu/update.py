@@ -90,7 +90,6 @@ def _reduce(
 
 
 def reduce_bag_gradients(gradients: Array, offsets: Array, scales: Array, inverse: Array, out: Array) -> None:
-    """`reduce_gradients` where a position has its bag's gradient, times its entry of `scales` if there are any."""
     parts = 1 << len(split(len(inverse), 8 * out.shape[1], tasks_per_thread=1, most=_MAX_PARTS)).bit_length() - 1
 
     def reduce(part: int, _: int) -> None:
@@ -99,11 +98,9 @@ def reduce_bag_gradients(gradients: Array, offsets: Array, scales: Array, invers
     run_ranges(reduce, list(itertools.pairwise(range(parts + 1))))
 
 
-def reduce_gradients(gradients: Array, inverse: Array, count: Array, out: Array, runs: None = None) -> None:
-    """Set `out[k]` to the sum of the gradients whose `inverse` is k. Keys are numbered in order of first appearance.
-
-    `runs` is what `deduplicate` returned.
-    """
+def reduce_gradients(
+    gradients: Array, inverse: Array, count: Array, out: Array, runs: tuple[Array, Array] | None = None
+) -> None:
     reduce_bag_gradients(gradients, _NO_BAGS, _NO_SCALES, inverse, out)
 
 
@@ -162,11 +159,6 @@ def update_rows(
     usage: Array,
     diverged: Array,
 ) -> None:
-    """Apply the sum of `gradients[positions[starts[k]:starts[k + 1]]]` to row `slots[k]`, if any, in one pass.
-
-    With no `starts`, key k's sum is `gradients[k]`. Sets `diverged` on a non-finite result.
-    On the CPU, row-wise Adagrad needs such sums, and overwrites them.
-    """
     dim = gradients.shape[1]
     if rule == codes.ROW_WISE_ADAGRAD:
         parallel(_scale_by_row, int(count[0]), 16 * dim, settings, gradients, slots, values, diverged)

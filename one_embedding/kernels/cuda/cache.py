@@ -1,4 +1,4 @@
-"""Launchers for the kernels of a cache. The CPU's kernels of the same names describe the calls."""
+"""Launchers for the kernels of a cache."""
 
 from ..arrays import Array
 from .launch import Variant, kernel, or_null

@@ -23,7 +23,6 @@ def empty(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
 
 
 def used(array: Array, count: Array) -> Array:
-    """Return a part of a padded array that holds all its items in use, without waiting for their count."""
     return array
 
 
@@ -44,7 +43,7 @@ def constant(array: Array) -> Array:
 
 
 def download(array: Array) -> np.ndarray:
-    """Wait for an array, and return it in pinned memory, which the device writes at full speed."""
+    """The result is in pinned memory, which the device writes at full speed."""
     return array.get(out=pinned_empty(array.shape, array.dtype))
 
 
@@ -94,7 +93,7 @@ class GrowingArray:
 class Counter:
     """A number that kernels raise. The host follows it through copies that it does not wait for.
 
-    None is made while the number must be well below what `at_most` was last asked for.
+    No copy is made while the number is sure to be well below the `wanted` of the last `at_most`.
     """
 
     def __init__(self) -> None:
@@ -114,7 +113,6 @@ class Counter:
             self._report()
 
     def at_most(self, wanted: int) -> int:
-        """Return an upper bound. It waits only while that is above `wanted`, and then for the oldest report."""
         self._wanted = wanted
         return self._follow(wanted)
 

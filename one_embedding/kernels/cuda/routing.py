@@ -1,4 +1,4 @@
-"""Launchers for what several ranks need. The CPU's kernels of the same names describe the calls."""
+"""Launchers for what several ranks need."""
 
 import numpy as np
 

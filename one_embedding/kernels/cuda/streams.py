@@ -35,7 +35,7 @@ def _side_stream() -> Any:
 
 
 def mark() -> Any:
-    """Return an event that follows the work queued so far on the current stream."""
+    """The mark is an event on the current stream."""
     event = cupy().cuda.Event(disable_timing=True)
     event.record()
     return event
@@ -43,7 +43,7 @@ def mark() -> Any:
 
 @contextlib.contextmanager
 def aside(after: Any = None) -> Iterator[None]:
-    """Work on the side stream, from the mark `after` on. The end waits only if there is an error."""
+    """This is the side stream. The end waits only if there is an error."""
     with _side_stream() as stream:
         if after is not None:
             stream.wait_event(after)
@@ -56,7 +56,7 @@ def aside(after: Any = None) -> Iterator[None]:
 
 @contextlib.contextmanager
 def lending(*arrays: Array) -> Iterator[None]:
-    """Work `aside` on the current stream's arrays, between its earlier and its later work. The host does not wait."""
+    """The host does not wait."""
     lender = cupy().cuda.get_current_stream()
     with aside(mark()):
         yield
@@ -76,13 +76,13 @@ def _wait(stream: Any) -> None:
 
 
 def settle() -> None:
-    """Wait for the side stream, and let go of what it was lent."""
+    """This also lets go of the arrays that the side stream was lent."""
     if _side is not None:
         _wait(_side)
 
 
 def download_all(*arrays: Array) -> list[np.ndarray]:
-    """Return contiguous arrays in pinned memory, after one wait for the current stream."""
+    """The arrays must be contiguous. The results are in pinned memory."""
     capture.refuse("reads a value on the host")
     copies = [pinned_empty(array.shape, array.dtype) for array in arrays]
     try:

@@ -1,9 +1,10 @@
-"""Launchers for the kernels of index and batches. The CPU's kernels of the same names describe the calls."""
+"""Launchers for the kernels of index and batches."""
 
 import numpy as np
 
 from .. import determinism
 from ..arrays import Array, cupy
+from ..protocols import GrowingArrayLike
 from .launch import BLOCK, PLAIN, Variant, kernel, or_null
 from .memory import GrowingArray, constant, empty
 
@@ -37,33 +38,32 @@ def new_index(capacity: int) -> GrowingArray:
     return GrowingArray(capacity, 2, np.int64)
 
 
-def _on_index(name: str, index: GrowingArray, threads: int, *args: Array) -> None:
+def _on_index(name: str, index: GrowingArrayLike, threads: int, *args: Array) -> None:
     kernel("index.cu", name)(threads, index.array, len(index.array), *args)
 
 
-def index_find(index: GrowingArray, keys: Array, count: Array, values: Array) -> None:
+def index_find(index: GrowingArrayLike, keys: Array, count: Array, values: Array) -> None:
     _on_index("index_find", index, len(keys), keys, count, values)
 
 
-def index_locate(index: GrowingArray, keys: Array, count: Array, values: Array, tally: Array) -> None:
+def index_locate(index: GrowingArrayLike, keys: Array, count: Array, values: Array, tally: Array) -> None:
     _on_index("index_locate", index, len(keys), keys, count, values, tally)
 
 
 def index_claim(
-    index: GrowingArray, size: Array, slot_keys: Array, keys: Array, count: Array, found: Array | None, slots: Array
+    index: GrowingArrayLike, size: Array, slot_keys: Array, keys: Array, count: Array, found: Array | None, slots: Array
 ) -> None:
     if found is None:
         index_find(index, keys, count, found := slots)
     _on_index("index_claim", index, len(keys), size, slot_keys, keys, count, found, slots)
 
 
-def index_assign(index: GrowingArray, keys: Array, count: Array, values: Array, previous: Array) -> None:
-    """Unlike the CPU's, this needs distinct keys."""
+def index_assign(index: GrowingArrayLike, keys: Array, count: Array, values: Array, previous: Array) -> None:
     for name in ("index_change", "index_insert"):
         _on_index(name, index, len(keys), keys, count, values, previous)
 
 
-def index_erase(index: GrowingArray, keys: Array, count: Array, previous: Array) -> None:
+def index_erase(index: GrowingArrayLike, keys: Array, count: Array, previous: Array) -> None:
     _on_index("index_change", index, len(keys), keys, count, None, previous)
 
 
@@ -118,7 +118,6 @@ def lowest_tables(inverse: Array, table_ids: Array, count: Array, tables: Array)
 
 
 def group_positions(inverse: Array, count: Array, starts: Array, positions: Array) -> None:
-    """A key's positions are in batch order only in deterministic mode, since that takes a sort."""
     size, counts = len(inverse), cupy().zeros(len(starts), np.int32)
     ranks = empty((size,), np.int32)
     kernel("dedup.cu", "rank_positions")(size, inverse, size, counts, ranks)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from ...core.base import wrap
 from ...core.grad_mode import is_grad_enabled
 from ...core.recording import Operand, record
-from ...kernels import kernels_for
+from ...kernels import backend, kernels_for
 from ...kernels.arrays import Array
 from ..common import packed
 
@@ -40,7 +40,7 @@ def pool(rows: Tensor, offsets: Array, scales: Tensor) -> Tensor:
 
 def pool_keys(rows: Tensor, inverse: Array, offsets: Array, scales: Tensor) -> Tensor:
     """`pool(rows[inverse], ...)` on the CPU, with no copy of a row for each id. `scales` is constant, or empty."""
-    kernels, shape, factors = kernels_for(inverse), tuple(rows.shape), Operand(scales)
+    kernels, shape, factors = backend("cpu"), tuple(rows.shape), Operand(scales)
     out = kernels.empty((len(offsets) - 1, shape[1]), rows._array.dtype)
     kernels.pool_keys(packed(rows), inverse, offsets, packed(scales), out)
 

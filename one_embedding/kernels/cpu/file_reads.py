@@ -65,10 +65,6 @@ def _read(descriptors: Array, offsets: Array, size: int, out: Array, vector: Arr
 
 
 def read_scattered(descriptors: Array, offsets: Array, out: Array, urgent: bool = True) -> int:
-    """Fill each item of `out` from its file and offset. Returns the position of a read that failed, or -1.
-
-    Submitting reads keeps a core busy, so `urgent` ones use all threads. Others leave those to the computation.
-    """
     size, failures = out.nbytes // max(len(out), 1), []
 
     def read(start: int, stop: int) -> None:
