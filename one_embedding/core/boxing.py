@@ -8,8 +8,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from ..transport.world import WORLD
-from .layouts import SUM, WHOLE, Layout, Spread, respread
+from .layouts import SUM, WHOLE, Layout, Spread, is_same_spread, respread
 from .recording import record, record_joint
 
 if TYPE_CHECKING:
@@ -22,7 +21,7 @@ def spread_of(x: Tensor) -> Spread:
 
 
 def _moved(x: Tensor, source: Spread, target: Spread) -> Tensor:
-    if source == target or WORLD.size == 1:
+    if is_same_spread(source, target):
         return x
     return record("to_global", respread(x._array, source, target), (x, lambda g: _moved(g, target.dual, source.dual)))
 

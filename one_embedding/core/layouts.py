@@ -35,13 +35,23 @@ class Spread(NamedTuple):
     def own(self) -> tuple[slice, ...]:
         """The index of this rank's part."""
         start = sum(self.sizes[: WORLD.rank])
-        return () if self.dim is None else (*[slice(None)] * self.dim, slice(start, start + self.sizes[WORLD.rank]))
+        return () if self.dim is None else (*[slice(None)] * self.dim, slice(start, start + self.own_size))
+
+    @property
+    def own_size(self) -> int:
+        """The size of this rank's part along `dim`."""
+        return self.sizes[WORLD.rank]
 
     def whole_shape(self, part: tuple[int, ...]) -> tuple[int, ...]:
         return part if self.dim is None else (*part[: self.dim], sum(self.sizes), *part[self.dim + 1 :])
 
 
 WHOLE, SUM = Spread(), Spread(is_sum=True)
+
+
+def is_same_spread(first: Spread, second: Spread) -> bool:
+    """Say whether each rank holds the same values under both, as a single rank does under any two."""
+    return first == second or WORLD.size == 1
 
 
 def _whole(array: Array, source: Spread) -> Array:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, cast
 import numpy as np
 
 from ..kernels.arrays import Array, device_type, namespace
+from ..transport.group import Group
 from ..transport.world import WORLD
 from .base import wrap
 from .boxing import gradient_for_users
@@ -21,13 +22,13 @@ if TYPE_CHECKING:
 _GLOBAL_BUCKET_SIZE = 32
 
 
-def _summed(arrays: Sequence[Array], bucket_size: int, factor: float = 1) -> Iterator[Tensor]:
+def _summed(group: Group, arrays: Sequence[Array], bucket_size: int, factor: float = 1) -> Iterator[Tensor]:
     for _, alike in itertools.groupby(arrays, lambda array: (array.dtype, device_type(array))):
         while bucket := list(itertools.islice(alike, bucket_size)):
             flat = namespace(bucket[0]).concatenate([array.reshape(-1) for array in bucket])
             if factor != 1:
                 flat *= factor
-            WORLD.all_reduce("summing gradients", flat)
+            group.all_reduce("summing gradients", flat)
             ends = itertools.accumulate(array.size for array in bucket)
             yield from (wrap(flat[end - a.size : end].reshape(a.shape)) for a, end in zip(bucket, ends, strict=True))
 
@@ -35,7 +36,8 @@ def _summed(arrays: Sequence[Array], bucket_size: int, factor: float = 1) -> Ite
 class Replicas:
     """The parameters of one data-parallel module, whose gradients are averaged."""
 
-    def __init__(self, parameters: Sequence[Tensor], bucket_size: int) -> None:
+    def __init__(self, parameters: Sequence[Tensor], bucket_size: int, group: Group) -> None:
+        self._group = group
         self._parameters, self._bucket_size = list(map(weakref.ref, parameters)), bucket_size
         for parameter in parameters:
             parameter._replicas = self
@@ -44,13 +46,13 @@ class Replicas:
         """A parameter that only some ranks have used gets zeros from the others."""
         parameters = [parameter for reference in self._parameters if (parameter := reference()) is not None]
         used = np.array([id(x) in gradients for x in parameters], np.uint8)
-        WORLD.all_reduce("a data-parallel backward", used, "MAX")
+        self._group.all_reduce("a data-parallel backward", used, "MAX")
         parameters = list(itertools.compress(parameters, used))
         arrays = [
             gradients[id(x)]._array if id(x) in gradients else namespace(x._array).zeros_like(x._array)
             for x in parameters
         ]
-        return zip(parameters, _summed(arrays, self._bucket_size, 1 / WORLD.size), strict=True)
+        return zip(parameters, _summed(self._group, arrays, self._bucket_size, 1 / self._group.size), strict=True)
 
 
 def finished(pairs: list[tuple[Tensor, Tensor]]) -> Iterator[tuple[Tensor, Tensor]]:
@@ -63,9 +65,8 @@ def finished(pairs: list[tuple[Tensor, Tensor]]) -> Iterator[tuple[Tensor, Tenso
             whole.append(tensor)
         else:
             yield tensor, gradient_for_users(gradient, tensor._layout)
-    for tensor, gradient in zip(
-        whole, _summed([by_tensor[id(x)]._array for x in whole], _GLOBAL_BUCKET_SIZE), strict=True
-    ):
+    sums = _summed(WORLD, [by_tensor[id(x)]._array for x in whole], _GLOBAL_BUCKET_SIZE)
+    for tensor, gradient in zip(whole, sums, strict=True):
         gradient._layout = tensor._layout
         yield tensor, gradient
     for replicas in dict.fromkeys(tensor._replicas for tensor, _ in pairs if tensor._layout is None):

@@ -46,7 +46,7 @@ def DistributedDataParallel(
         _take_from_first_rank(x for _, x in members)
     if broadcast_buffers:
         module.register_forward_pre_hook(_share_buffers)
-    Replicas([parameter for parameter in module.parameters() if parameter._rows is None], bucket_size)
+    Replicas([parameter for parameter in module.parameters() if parameter._rows is None], bucket_size, WORLD)
     for parameter in module.parameters():
         if parameter._rows is not None:
             parameter._rows.gradient_scale = 1 / WORLD.size

@@ -174,12 +174,12 @@ class Graph:
         trained = self._trained()
         if all(parameter.grad is None for parameter in trained):
             raise RuntimeError(f"{self.name} has an optimizer, but no gradient reached it. Call backward() in build().")
-        if not self._scale.unscale(trained):
+        if not self._scale.unscale(trained, WORLD):
             return False
         for optimizer, _ in self._optimizers:
             optimizer.clip_grad()
         for optimizer, schedule in self._optimizers:
-            with sharded(optimizer._parameters(), self.config._least_sharded_size):
+            with sharded(optimizer._parameters(), self.config._least_sharded_size, WORLD):
                 optimizer.step()
             if schedule is not None:
                 schedule.step()

@@ -9,7 +9,7 @@ from ...ops.clipping import gradients_of
 from ...ops.creation import zeros
 from ...ops.joining import stack
 from ...store.errors import OptionError
-from ...transport.world import WORLD
+from ...transport.group import Group
 
 _LARGEST = dtypes.finfo(dtypes.float32).max
 
@@ -63,7 +63,7 @@ class LossScale:
             self._seed = zeros((), device=device)
         return self._seed.fill_(self.value / micro_batches)
 
-    def unscale(self, parameters: Sequence[Tensor]) -> bool:
+    def unscale(self, parameters: Sequence[Tensor], group: Group) -> bool:
         """Divide the gradients by the scale, adapt it, and say whether to take the step."""
         if self.value == 1 and self._dynamic is None:
             return True
@@ -74,7 +74,7 @@ class LossScale:
             return True
         finite = not gradients or bool(stack([g.isfinite().all().to(gradients[0].device) for g in gradients]).all())
         if any(parameter._rows is not None for parameter in parameters):  # each rank has seen its own rows only
-            finite = all(WORLD.exchange_counts("checking for overflow", finite))
+            finite = all(group.exchange_counts("checking for overflow", finite))
         self.good_steps = (self.good_steps + 1) * finite
         if not finite:
             self.value = max(self.value / self._dynamic.growth_factor, 1.0)

@@ -13,7 +13,6 @@ import numpy as np
 
 from ...core.base import tensors_in
 from ...core.layouts import SUM, WHOLE, Spread
-from ...transport.world import WORLD
 
 if TYPE_CHECKING:
     from ..._tensor import Tensor
@@ -52,8 +51,8 @@ def _elementwise(tensors: Sequence[Tensor], lead: Tensor, spread: Spread, dim: i
 
 
 def _summed(plan: Plan, how: str) -> Plan:
-    sizes = plan.result.sizes
-    return plan._replace(result=SUM, factor=sizes[WORLD.rank] / sum(sizes) if how == "mean" else 1)
+    split = plan.result
+    return plan._replace(result=SUM, factor=split.own_size / sum(split.sizes) if how == "mean" else 1)
 
 
 def _dims(given: dict[str, Any], ndim: int) -> set[int]:
@@ -105,7 +104,7 @@ def _reshaping(x: Tensor, spread: Spread, given: dict[str, Any]) -> Plan | None:
     sizes = given["sizes"] or (given["shape"],)
     rows, *rest = (sizes[0] if isinstance(sizes[0], list | tuple) else sizes) or (None,)
     if rows == len(x) or (rows == -1 and math.prod(rest) == x.shape[1:].numel()):
-        return Plan({id(x): spread}, spread, rest=(spread.sizes[WORLD.rank], *rest))
+        return Plan({id(x): spread}, spread, rest=(spread.own_size, *rest))
     return None
 
 
