@@ -175,7 +175,7 @@ class Tensor(Methods):
     def type(self, dtype: Any = None, non_blocking: builtins.bool = False) -> Any:
         """Return the name of the tensor's type, or convert it to a dtype, a type such as `FloatTensor` or its name."""
         if dtype is None:
-            return f"oneflow.{'cuda.' * self.is_cuda}{TYPE_NAMES[self.dtype]}Tensor"
+            return f"oneflow.{'cuda.' if self.is_cuda else ''}{TYPE_NAMES[self.dtype]}Tensor"
         if isinstance(dtype, dtypes.dtype):
             return self.to(dtype)
         kind = TensorType.named(dtype) if isinstance(dtype, str) else dtype
@@ -236,13 +236,16 @@ class Tensor(Methods):
         return format(self.item(), spec) if self.ndim == 0 or spec else repr(self)
 
     def __repr__(self) -> str:
-        place = (
-            [f"placement={self.placement}, sbp={self.sbp}"]
-            if self.is_global
-            else [f"device='{self.device}'"] * self.is_cuda
-        )
-        parts = [values_as_text(widened(self.detach()).numpy()), *place, f"dtype={self.dtype}"]
-        parts += [f"grad_fn={self.grad_fn}"] if self.grad_fn else ["requires_grad=True"] * self.requires_grad
+        parts = [values_as_text(widened(self.detach()).numpy())]
+        if self.is_global:
+            parts.append(f"placement={self.placement}, sbp={self.sbp}")
+        elif self.is_cuda:
+            parts.append(f"device='{self.device}'")
+        parts.append(f"dtype={self.dtype}")
+        if self.grad_fn:
+            parts.append(f"grad_fn={self.grad_fn}")
+        elif self.requires_grad:
+            parts.append("requires_grad=True")
         return f"tensor({', '.join(parts)})"
 
     def __getstate__(self) -> dict[str, Any]:

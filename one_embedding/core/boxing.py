@@ -1,4 +1,4 @@
-"""Changing how a global tensor is spread, with gradients.
+"""Changing how a global tensor is spread over the ranks, with gradients. OneFlow calls this boxing.
 
 The graph holds each rank's own work only. So inside it a gradient has its tensor's `dual` spread, and the ranks need to
 talk only where the forward pass did, and at the leaves.
@@ -31,7 +31,7 @@ def converted(x: Tensor, target: Spread) -> Tensor:
     return _moved(x, spread_of(x), target)
 
 
-def labelled(x: Tensor, layout: Layout | None) -> Tensor:
+def with_layout(x: Tensor, layout: Layout | None) -> Tensor:
     """Return the same memory and history under another layout."""
     result = record_joint("to_global", x._array, [x], lambda g: [g], x._storage)
     result._layout = layout
@@ -43,11 +43,11 @@ def gradient_for_users(gradient: Tensor, layout: Layout | None) -> Tensor:
     if layout is None:
         return gradient
     shown = layout.whole() if layout.spread == SUM else layout
-    return labelled(_moved(gradient, layout.spread.dual, shown.spread), shown)
+    return with_layout(_moved(gradient, layout.spread.dual, shown.spread), shown)
 
 
 def gradient_for_graph(gradient: Tensor, layout: Layout | None) -> Tensor:
     """Undo `gradient_for_users`, for a gradient of any spread."""
     if layout is None and gradient._layout is None:
         return gradient
-    return labelled(converted(gradient, WHOLE if layout is None else layout.spread.dual), None)
+    return with_layout(converted(gradient, WHOLE if layout is None else layout.spread.dual), None)

@@ -18,7 +18,7 @@ from .grad_mode import GradMode, is_grad_enabled
 from .graph import Edge, Node, Parts
 from .locality import locally, state
 from .precision import mixed_precision, precision
-from .replicas import finished
+from .replicas import final_gradients
 
 if TYPE_CHECKING:
     from .._tensor import Tensor
@@ -195,7 +195,7 @@ def backward(
             roots = [(edge, gradient * scale.to(gradient.device)) for edge, gradient in roots]
         order = _in_order([edge for edge, _ in roots])
         _propagate(roots, order, lambda node: True, deliver, retain_graph or create_graph)
-        for tensor, gradient in finished(unfinished):
+        for tensor, gradient in final_gradients(unfinished):
             _accumulate(tensor, gradient, unshared=tensor._layout is None)  # an average over ranks is new memory
 
 

@@ -96,6 +96,7 @@ def set_rng_state(state: Tensor) -> None:
 
 
 def numbers(generator: Generator | None) -> np.random.Generator:
+    """Return the stream to draw from. For a global result, ranks share one stream or each get a distinct one."""
     capture.refuse("draws random numbers")
     stream = (generator or default_generator)._numbers
     if WORLD.size == 1 or locality.state.draws is None:

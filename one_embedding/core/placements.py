@@ -11,7 +11,7 @@ import numpy as np
 from ..transport.world import WORLD
 from . import devices
 
-in_use = False  # until then, operators need not look for global arguments
+in_use = False  # set by the first placement. Until then, operators need not look for global arguments
 
 
 class sbp:

@@ -55,7 +55,7 @@ class Replicas:
         return zip(parameters, _summed(self._group, arrays, self._bucket_size, 1 / self._group.size), strict=True)
 
 
-def finished(pairs: list[tuple[Tensor, Tensor]]) -> Iterator[tuple[Tensor, Tensor]]:
+def final_gradients(pairs: list[tuple[Tensor, Tensor]]) -> Iterator[tuple[Tensor, Tensor]]:
     """Turn what one backward pass brought to global and data-parallel tensors into their gradients."""
     whole, by_tensor = [], {id(tensor): gradient for tensor, gradient in pairs}
     for tensor, gradient in pairs:

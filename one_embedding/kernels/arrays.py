@@ -28,7 +28,7 @@ class _Selection(threading.local):
 
 _selected = _Selection()
 _gpu: int | None = None
-preferred_gpu = 0  # counted round the GPUs that there are
+preferred_gpu = 0  # taken modulo the number of GPUs
 _faults: dict[object, tuple[Array, Callable[[int, int], Exception]]] = {}
 
 

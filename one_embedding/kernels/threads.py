@@ -47,7 +47,7 @@ def _help(requests: SimpleQueue[tuple[Any, list[Callable[[], None]]]]) -> None:
     work_for_callers()
     while True:
         turn, work = requests.get()
-        if turn.acquire(blocking=False):  # or else its caller has finished alone
+        if turn.acquire(blocking=False):  # this fails if the caller has already finished without this worker
             try:
                 work.pop()()
             finally:
@@ -171,7 +171,7 @@ def read_in_parts(read: Callable[[list[Any]], list[Any]], places: list[Any], lea
     if len(places) <= size:
         return read(places)
     started = [start_transfer(read, places[start : start + size]) for start in range(0, len(places), size)]
-    wait(started)  # for all, before any raises
+    wait(started)  # so that no read is still running when one of them raises
     return list(itertools.chain.from_iterable(part.result() for part in started))
 
 

@@ -75,5 +75,5 @@ def _named(name: str, error: Exception) -> Exception:
     )
     kind = next(kind for kind in kinds if isinstance(error, kind))
     if kind is RuntimeError and type(error) is not RuntimeError:
-        return error  # the device's own
+        return error  # a CUDA error, which keeps its class
     return _SAYS.get(kind, kind)(f"{name}: {str(error).removeprefix(f'{name}: ')}")

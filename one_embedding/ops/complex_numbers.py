@@ -1,4 +1,4 @@
-"""Complex numbers and their parts. As in PyTorch, a gradient is that by the conjugate."""
+"""Complex numbers and their parts. As in PyTorch, a gradient is taken with respect to the conjugate."""
 
 from __future__ import annotations
 

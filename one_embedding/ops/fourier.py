@@ -83,7 +83,8 @@ def irfft(input: Tensor, n: int | None = None, dim: int = -1, norm: str | None =
 
     def rule(g: Tensor) -> Tensor:
         bins = counting(size // 2 + 1, g, g.ndim - 1 - axis)
-        return rfft(g, None, axis, _opposite(norm)) * wrap(1 + ((bins > 0) & (2 * bins < size)))  # these stand for two
+        is_mirrored = (bins > 0) & (2 * bins < size)  # such a bin stands for its conjugate too, so it counts twice
+        return rfft(g, None, axis, _opposite(norm)) * wrap(1 + is_mirrored)
 
     return _transform("irfft", x, size, axis, norm, rule)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, cast
 
 from ..core import dtypes, placements
-from ..core.boxing import converted, labelled
+from ..core.boxing import converted, with_layout
 from ..core.layouts import SUM, WHOLE, Layout, Spread, is_whole_world, respread
 from ..core.locality import locally
 from ..core.placements import Placement, Sbp, checked_sbp
@@ -47,7 +47,7 @@ def _assembled(x: Tensor, layout: Layout, shape: tuple[int, ...], dtype: dtypes.
         summand[(*layout.box(shape, place), ...)] = x._array
 
     def rule(g: Tensor) -> Tensor:
-        whole = converted(labelled(g, layout.under(SUM)), WHOLE)
+        whole = converted(with_layout(g, layout.under(SUM)), WHOLE)
         return x.new_zeros(x.shape) if place is None else whole[(*layout.box(shape, place), ...)]
 
     return record("to_global", respread(summand, SUM, WHOLE), (x, rule))
@@ -67,7 +67,7 @@ def local_to_global(
     shape, x = _whole_shape(layout, shapes), input.to(place.type, copy=copy)
     if (dim := layout.spread.dim) is not None:
         layout = layout._replace(spread=Spread(False, dim, tuple(own[dim] for own in shapes)))
-    return labelled(
+    return with_layout(
         _assembled(x, layout, shape, kinds.pop()) if layout.spread == WHOLE and WORLD.size > 1 else x, layout
     )
 
@@ -89,7 +89,7 @@ def global_to_global(
     if layout.sbp == own.sbp and is_whole_world(place) and is_whole_world(own.place):
         layout = own  # uneven parts stay as they are
     with locally():
-        return labelled(converted(input, layout.spread).to(place.type, copy=copy), layout)
+        return with_layout(converted(input, layout.spread).to(place.type, copy=copy), layout)
 
 
 def to_global(input: Tensor, placement: Placement = None, sbp: Sbp = None, **kwargs: Any) -> Tensor:
@@ -118,7 +118,7 @@ def _own_part(x: Tensor, layout: Layout) -> Tensor:
 def to_local(input: Tensor, *, copy: bool = False) -> Tensor:
     """Return this rank's part of a global tensor, or a local tensor itself. Outside the placement it is empty."""
     if (layout := input._layout) is not None:
-        input = _own_part(input, layout) if layout.spread == WHOLE else labelled(input, None)
+        input = _own_part(input, layout) if layout.spread == WHOLE else with_layout(input, None)
     return input.to(copy=copy)
 
 

@@ -283,8 +283,7 @@ def random_(
     else:
         most = 1 if input.dtype is dtypes.bool else dtypes.iinfo(input.dtype).max
     first, last = (0, most if low is None else low - 1) if to is None else (low or 0, to - 1)
-    if first > last or (
-        not input.dtype.is_floating_point and (last > most or first < -(most + 1) * input.dtype.is_signed)
-    ):
+    least = -(most + 1) if input.dtype.is_signed else 0
+    if first > last or (not input.dtype.is_floating_point and (last > most or first < least)):
         raise ValueError(f"cannot draw {input.dtype} values from {first} to {last}.")
     return copy_(input, numbers(generator).integers(first, last, input.shape, endpoint=True))

@@ -73,8 +73,10 @@ def unique_consecutive(
     starts = cat([changes.new_ones(min(len(x), 1)), changes])
     firsts, inverse = starts.nonzero()[:, 0], starts.cumsum(0) - 1
     results = [x.index_select(0, firsts).movedim(0, dim or 0)]
-    results += [inverse.reshape(input.shape) if dim is None else inverse] * return_inverse
-    results += [firsts.diff(append=firsts.new_full((1,), len(x)))] * return_counts
+    if return_inverse:
+        results.append(inverse.reshape(input.shape) if dim is None else inverse)
+    if return_counts:
+        results.append(firsts.diff(append=firsts.new_full((1,), len(x))))
     return tuple(results) if len(results) > 1 else results[0]
 
 

@@ -81,7 +81,7 @@ class TensorType(type):
         )
 
     def __repr__(cls) -> str:
-        return f"oneflow.{'cuda.' * (cls.device_type == 'cuda')}{cls.__name__}"
+        return f"oneflow.{'cuda.' if cls.device_type == 'cuda' else ''}{cls.__name__}"
 
 
 BoolTensor = TensorType.of(dtypes.bool)

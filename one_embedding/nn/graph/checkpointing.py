@@ -42,7 +42,7 @@ def checkpointed(module: Module, forward: Callable[..., Any], *args: Any, **kwar
 
     def run(tensors: Iterable[Tensor]) -> Any:
         given = iter(tensors)
-        own_args, own_kwargs = map_tensors(lambda _: next(given).clone(), (args, kwargs))  # it may write to them
+        own_args, own_kwargs = map_tensors(lambda _: next(given).clone(), (args, kwargs))  # forward may overwrite them
         with mixed_precision(product_type):
             return forward(*own_args, **own_kwargs)
 

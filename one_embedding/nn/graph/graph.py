@@ -148,7 +148,7 @@ class Graph:
 
         def one_pass(arguments: Any) -> tuple[Any, list[Tensor | None]]:
             for parameter in parameters:
-                parameter._grad = None  # a table keeps what it has gathered
+                parameter._grad = None  # a table's pending gradients are elsewhere, and stay
             with GradMode(self.training), mixed_precision(product_type, seed):
                 outputs = self.build(*arguments[0], **arguments[1])
             outputs = map_tensors(
@@ -200,7 +200,8 @@ class Graph:
 
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> None:
         """Take what `state_dict` gave. A Graph with no optimizer takes only the modules."""
-        missing = [name for name in (*self._modules, *[_TRAINING] * self.training) if name not in state_dict]
+        needed = [*self._modules, _TRAINING] if self.training else [*self._modules]
+        missing = [name for name in needed if name not in state_dict]
         unexpected = [name for name in state_dict if name not in (*self._modules, _STEP, _TRAINING)]
         if strict and (missing or unexpected):
             raise RuntimeError(

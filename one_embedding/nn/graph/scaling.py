@@ -75,7 +75,7 @@ class LossScale:
         finite = not gradients or bool(stack([g.isfinite().all().to(gradients[0].device) for g in gradients]).all())
         if any(parameter._rows is not None for parameter in parameters):  # each rank has seen its own rows only
             finite = all(group.exchange_counts("checking for overflow", finite))
-        self.good_steps = (self.good_steps + 1) * finite
+        self.good_steps = self.good_steps + 1 if finite else 0
         if not finite:
             self.value = max(self.value / self._dynamic.growth_factor, 1.0)
         elif self.good_steps >= self._dynamic.growth_interval:

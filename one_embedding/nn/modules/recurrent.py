@@ -43,7 +43,9 @@ class _Recurrent(Layer):
             )
         self.input_size, self.hidden_size, self.bias, self.proj_size = input_size, hidden_size, bias, proj_size
         self._cell, self._gates = _CELLS[kind]
-        self._state_sizes = [proj_size or hidden_size, *[hidden_size] * (kind == "lstm")]
+        self._state_sizes = [proj_size or hidden_size]
+        if kind == "lstm":
+            self._state_sizes.append(hidden_size)  # the cell's memory
 
     def _make_weights(self, suffix: str, inputs: int, **where: Any) -> None:
         rows = self._gates * self.hidden_size
@@ -113,7 +115,7 @@ class _Stack(_Recurrent):
         if num_layers < 1:
             raise OptionError(f"{type(self).__name__}: num_layers must be positive, but got {num_layers}.")
         self.num_layers, self.batch_first, self.bidirectional = num_layers, batch_first, bidirectional
-        self.dropout, self._directions = check_dropout_rate(dropout), ["", *["_reverse"] * bool(bidirectional)]
+        self.dropout, self._directions = check_dropout_rate(dropout), ["", "_reverse"] if bidirectional else [""]
         for layer, direction in itertools.product(range(num_layers), self._directions):
             inputs = self._state_sizes[0] * len(self._directions) if layer else input_size
             self._make_weights(f"_l{layer}{direction}", inputs, device=device, dtype=dtype)

@@ -120,7 +120,7 @@ def padding_pairs(padding: Ints | str, kernel: Sequence[int], stride: Ints, dila
         raise ShapeError(f"padding='same' needs a stride of 1, but got {stride}.")
     else:
         gaps = per_dimension("dilation", dilation, len(kernel), 1)
-        totals = [gap * (taps - 1) * (padding == "same") for gap, taps in zip(gaps, kernel, strict=True)]
+        totals = [gap * (taps - 1) if padding == "same" else 0 for gap, taps in zip(gaps, kernel, strict=True)]
     return [size for total in reversed(totals) for size in (total // 2, total - total // 2)]
 
 

@@ -59,7 +59,8 @@ def grid_sample(
     """
     check_ndim(input, 4, 5)
     check_alike(float_only(input), grid)
-    one_of("mode", mode, "bilinear", "nearest", *["bicubic"] * (input.ndim == 4))
+    modes = ("bilinear", "nearest", "bicubic") if input.ndim == 4 else ("bilinear", "nearest")
+    one_of("mode", mode, *modes)
     one_of("padding_mode", padding_mode, "zeros", "border", "reflection")
     if (grid.ndim, len(grid), grid.shape[-1]) != (input.ndim, len(input), input.ndim - 2) or not all(input.shape[2:]):
         raise ValueError(f"a grid of shape {tuple(grid.shape)} does not fit an input of shape {tuple(input.shape)}.")

@@ -36,7 +36,8 @@ def _resize_axis(x: Tensor, axis: int, count: int, scale: float | None, mode: st
     step = real((size - 1) / max(count - 1, 1) if align_corners else 1 / scale if scale else size / count)
     outputs: Array = np.arange(count, dtype=real)
     if mode in ("nearest", "nearest-exact"):
-        positions = ((outputs + (mode != "nearest") * 0.5) * step).astype(np.int64).clip(max=size - 1)
+        shift = 0.5 if mode == "nearest-exact" else 0.0
+        positions = ((outputs + shift) * step).astype(np.int64).clip(max=size - 1)
         return take(x, axis, devices.move(positions, x.device))
     points = outputs * step if align_corners else (outputs + 0.5) * step - 0.5
     points = points if mode == "bicubic" else points.clip(0)

@@ -94,7 +94,8 @@ class Geometry(NamedTuple):
         padded, inside = self._padded(columns.shape[:-2], columns, 0)
         target = self._windows_of(padded)
         source, whole = columns.reshape(target.shape), (slice(None),) * len(self.sizes)
-        by_tap = columns.shape[-2] <= columns.shape[-1]  # either way a slice has no overlaps, so take the fewer
+        # No slice overlaps itself, whether the loop is over the taps or over the outputs, so take the shorter loop.
+        by_tap = columns.shape[-2] <= columns.shape[-1]
         for place in np.ndindex(self.kernel if by_tap else self.outputs):
             index = (..., *place, *whole) if by_tap else (..., *place)
             part = target[index]

@@ -75,7 +75,7 @@ def cholesky(input: Tensor, upper: bool = False) -> Tensor:
     """Return the lower triangle L with `L @ L.mH == input`, or with `upper` its adjoint."""
     A = matrices(input, square=True)
     lower = xp_of(A).linalg.cholesky((adjoint(A) if upper else A)._array)
-    if wrap(lower).isnan().any():  # CuPy does not look
+    if wrap(lower).isnan().any():  # where NumPy raises, CuPy gives NaN
         raise ValueError("Matrix is not positive definite")
 
     def rule(L: Tensor, g: Tensor) -> Tensor:

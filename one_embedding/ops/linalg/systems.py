@@ -34,7 +34,7 @@ def matrices(A: Tensor, square: bool = False) -> Tensor:
     if float_only(A, complex_too=True).dtype._is_narrow:
         raise DTypeError(f"{A.dtype} is too coarse for this. Call .float() first.")
     if A.ndim < 2 or (square and A.shape[-1] != A.shape[-2]):
-        raise ShapeError(f"expected {'square ' * square}matrices, but got the shape {tuple(A.shape)}.")
+        raise ShapeError(f"expected {'square ' if square else ''}matrices, but got the shape {tuple(A.shape)}.")
     return A
 
 
@@ -50,7 +50,7 @@ def solve_matrices(A: Tensor, B: Tensor) -> Tensor:
     left, right = (x.detach().expand((*batch, *x.shape[-2:])).contiguous()._array for x in (A, B))
     solution = wrap(xp_of(A).ascontiguousarray(xp_of(A).linalg.solve(left, right)))
     if A.is_cuda and not solution.isfinite().all() and A.isfinite().all() and B.isfinite().all():
-        raise ShapeError("Singular matrix")  # as NumPy says; CuPy does not look
+        raise ShapeError("Singular matrix")  # NumPy's message. CuPy makes no such check
 
     def backward(gradients: list[Tensor], results: Results) -> list[Tensor]:
         to_right = solve_matrices(adjoint(a.saved), gradients[0])

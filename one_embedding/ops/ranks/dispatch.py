@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ...core.base import TensorBase, tensors_in
-from ...core.boxing import converted, labelled, spread_of
+from ...core.boxing import converted, spread_of, with_layout
 from ...core.graph import Storage
 from ...core.layouts import WHOLE, Layout, respread
 from ...core.locality import state
@@ -78,8 +78,8 @@ def across_ranks(name: str, function: Callable[..., Any], args: tuple[Any, ...],
     finally:
         state.draws = None
     for key, x in originals.items():
-        if parts[key] is not x and parts[key]._storage.version:  # the operator wrote to what stood in for it
-            written = labelled(parts[key], layout and layout.under(plan.inputs.get(key, WHOLE)))
+        if parts[key] is not x and parts[key]._storage.version:  # the operator wrote to a respread copy of x
+            written = with_layout(parts[key], layout and layout.under(plan.inputs.get(key, WHOLE)))
             x.copy_(converted(written, spread_of(x)))
             result = x if result is parts[key] else result
     result = result if plan.factor == 1 else result * plan.factor

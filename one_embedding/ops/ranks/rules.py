@@ -72,32 +72,34 @@ def _keeps_rows(index: Any, ndim: int) -> bool:
     return isinstance(first, slice) and first == slice(None) and len(picks) <= 1
 
 
-def _rows(name: str, given: dict[str, Any]) -> list[Any]:
+def _batched_arguments(name: str, given: dict[str, Any]) -> list[Any]:
     """Return the arguments whose first dimension is a batch, if each of its rows gives one row of the result."""
     first, second, *_ = *given.values(), None
     ndim = next((x.ndim for x in tensors_in(first)), 0)
     if sliding := re.fullmatch(r"(?:conv|conv_transpose|(?:adaptive_)?(?:max|avg)_pool)(\d)d", name):
-        return [first] * (ndim == int(sliding[1]) + 2)
+        return [first] if ndim == int(sliding[1]) + 2 else []
     match name:
         case "linear" | "fused_linear" | "prelu" | "group_norm":
-            return [first] * (ndim > 1)
+            return [first] if ndim > 1 else []
         case "layer_norm":
-            return [first] * (ndim > np.size(second))
+            return [first] if ndim > np.size(second) else []
         case "embedding":
-            return [first] * (given["max_norm"] is None and not given["scale_grad_by_freq"])
+            return [first] if given["max_norm"] is None and not given["scale_grad_by_freq"] else []
         case "matmul" | "mm" | "bmm" if ndim > 1 and not given.get("transpose_a"):
-            return [first] if second.ndim <= 2 else [first, second] * (second.ndim == ndim)
+            if second.ndim <= 2:
+                return [first]
+            return [first, second] if second.ndim == ndim else []
         case "fused_dot_feature_interaction":
             return [first, second]
         case "fused_cross_feature_interaction":
             return [first, given["x_0"]]
         case "getitem":
-            return [first] * _keeps_rows(second, ndim)
+            return [first] if _keeps_rows(second, ndim) else []
         case "einsum" if isinstance(first, str) and (terms := re.fullmatch(r"([a-z,]+)->([a-z])[a-z]*", first)):
             pairs = list(zip(terms[1].split(","), second, strict=False))
             batched = [x for letters, x in pairs if letters.startswith(terms[2])]
-            return batched * all(terms[2] not in letters[1:] for letters, _ in pairs)
-    return [first] * (name in _ALONG_OTHER_DIMS and 0 not in _dims(given, ndim))
+            return batched if all(terms[2] not in letters[1:] for letters, _ in pairs) else []
+    return [first] if name in _ALONG_OTHER_DIMS and 0 not in _dims(given, ndim) else []
 
 
 def _reshaping(x: Tensor, spread: Spread, given: dict[str, Any]) -> Plan | None:
@@ -131,7 +133,7 @@ def plan_for(name: str, function: Callable[..., Any], args: Any, kwargs: Any, te
         return None
     if name in ("reshape", "view"):
         return _reshaping(lead, spread, given) if args else None
-    batch = tensors_in(_rows(name, given))
+    batch = tensors_in(_batched_arguments(name, given))
     fits = any(x is lead for x in batch) and all(x.shape[:1] == lead.shape[:1] for x in batch)
     is_also_whole = sum(any(x is row for row in batch) for x in tensors) > len(batch)
     return Plan({id(x): spread for x in batch}, spread) if fits and not is_also_whole else None

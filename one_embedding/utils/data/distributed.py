@@ -31,7 +31,8 @@ class DistributedSampler(Sampler[int]):
         if not 0 <= self.rank < self.num_replicas:
             raise ValueError(f"DistributedSampler: {self.rank} is not one of {self.num_replicas} ranks.")
         self.dataset, self.shuffle, self.seed, self.drop_last, self.epoch = dataset, shuffle, seed, drop_last, 0
-        self.num_samples = (len(dataset) + (self.num_replicas - 1) * (not drop_last)) // self.num_replicas
+        per_rank, rest = divmod(len(dataset), self.num_replicas)
+        self.num_samples = per_rank + 1 if rest and not drop_last else per_rank
         self.total_size = self.num_samples * self.num_replicas
 
     def set_epoch(self, epoch: int) -> None:

@@ -95,4 +95,5 @@ class BatchSampler(Sampler[list[int]]):
         return in_batches(self.sampler, self.batch_size, self.drop_last)
 
     def __len__(self) -> int:
-        return (len(self.sampler) + (self.batch_size - 1) * (not self.drop_last)) // self.batch_size
+        full_batches, rest = divmod(len(self.sampler), self.batch_size)
+        return full_batches + 1 if rest and not self.drop_last else full_batches

@@ -61,9 +61,11 @@ class Fetcher:
                     in_batches(samples, self._batch_size, self._drop_last) if self._batch_size else samples
                 )
                 self._pass = pass_number
-            for samples in self._stream:
-                return self._collate(samples)
-            raise Exhausted
+            try:
+                batch = next(self._stream)
+            except StopIteration:
+                raise Exhausted from None
+            return self._collate(batch)
         if self._batched and type(self.dataset) is TensorDataset and self._collate is default_collate:
             return list(self.dataset[list(task)])  # the same batch, with no loop over its rows
         return self._collate([self.dataset[index] for index in task] if self._batched else self.dataset[task])
