@@ -32,11 +32,12 @@ def test_an_eager_dlrm_step_with_dropout_queues_little(counted, monkeypatch, tmp
     with model.embedding:
         counts = []
         for batch in dlrm.our_batches(5, "cuda"):
-            with streams.counting() as queued:
+            with streams.counting() as queued, streams.counting(streams.waits_by_thread) as waits:
                 step(batch)
-            counts.append(queued)
-    for queued in counts[2:]:
+            counts.append((queued, waits))
+    for queued, waits in counts[2:]:
         assert queued.total() <= 55, queued
+        assert waits.total() == 0
 
 
 def test_a_step_is_one_launch_and_a_new_rate_one_copy(counted):
