@@ -1,5 +1,6 @@
 import contextlib
 import itertools
+import itertools
 import os
 from pathlib import Path
 from unittest import mock
@@ -41,9 +42,11 @@ def cuda(request):
 
     with contextlib.ExitStack() as stack:
         if not flow.cuda.is_available():
-            from tests.cuda.emulation import stand_in
+            from tests.cuda.emulation import kernels, stand_in
 
             stack.enter_context(stand_in.installed())
+            # The order of a kernel's threads is drawn from these, and must not depend on the tests before.
+            stack.enter_context(mock.patch.object(kernels, "seeds", itertools.count(1)))
         stack.enter_context(mock.patch.object(support, "device", "cuda"))
         flow.use_deterministic_algorithms(request.node.get_closest_marker("deterministic") is not None)
         stack.callback(flow.use_deterministic_algorithms, False)

@@ -105,6 +105,7 @@ def test_clipping_bounds_the_step_of_rows_and_weights_together(make_table, devic
     assert np.linalg.norm(trained(graph, batch) - start) == pytest.approx(0.1 * 0.05, rel=1e-3)
 
 
+@pytest.mark.deterministic
 def test_an_overflow_stores_no_row_and_the_scale_adapts(make_table, device):
     graph = Training(Model(make_table()), flow.amp.GradScaler(init_scale=8, growth_interval=2))
     (keys, targets), start = batches(1)[0], values(graph.model)

@@ -134,6 +134,8 @@ def assert_same(found, expected, tolerance, note):
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 def test_matches_torch(case, device):
+    if case.name in ("narrow_copy", "nextafter") and torch.__version__ < "2.13":
+        pytest.skip("this PyTorch has no derivative to compare with")
     for sample in case.samples:
         expected, aliases, tolerance = observe(torch, torch_form(case), sample, case.twice_differentiable, case.then)
         forms = our_forms(case.name, sample)

@@ -3,7 +3,7 @@ import pytest
 from benchmarks import launching
 
 
-@pytest.fixture(autouse=True)
+@pytest.fixture(autouse=True, scope="module")
 def needs_mpi():
     pytest.importorskip("mpi4py")
     if not launching.is_available():
