@@ -1,6 +1,5 @@
 import contextlib
 import itertools
-import itertools
 import os
 from pathlib import Path
 from unittest import mock
