@@ -26,7 +26,7 @@ class KeyIndex:
         self._kernels = backend(device)
         self._most_entries = int(most_keys / _FULL_LOAD) + 2
         self._entries = self._kernels.new_index(min(16, self._most_entries))
-        self._marks = 0
+        self._marks = 0  # entries that erased keys still take up, until the next rebuild
         self.size = self._kernels.Counter()
 
     def __len__(self) -> int:
@@ -100,5 +100,23 @@ class KeyIndex:
         self._kernels.index_erase(self._entries, keys, count_of(keys), previous)
         erased = int(fetch((previous >= 0).sum()))
         self.size.add(-erased)
-        self._marks += erased * self._kernels.ERASING_LEAVES_MARKS
+        self._note_erased(erased)
         return previous
+
+    def replace_keys(
+        self, old_keys: Array, old_count: Array, new_keys: Array, new_count: Array, values: Array, scratch: Array
+    ) -> None:
+        """Erase keys that are all present, and add at least as many that are all absent, without waiting for a GPU.
+
+        Each count is its keys' length, on the device. `scratch` is as long as `new_keys`. The caller reserved room.
+        """
+        if len(old_keys):
+            self._kernels.index_erase(self._entries, old_keys, old_count, scratch)
+            self._note_erased(len(old_keys))
+        self._kernels.index_assign(self._entries, new_keys, new_count, values, scratch)
+        if len(new_keys) > len(old_keys):
+            self.size.add(len(new_keys) - len(old_keys))
+
+    def _note_erased(self, count: int) -> None:
+        if self._kernels.ERASING_LEAVES_MARKS:
+            self._marks += count

@@ -50,19 +50,6 @@ class Plan(NamedTuple):
         return self.unused + self.counts[tallies.VICTIMS]
 
 
-class _Index(KeyIndex):
-    def exchange(self, probe: Probe, plan: Plan, keys: Array, slots: Array, scratch: Array) -> None:
-        """Erase a plan's evicted keys and add absent ones. The host knows both counts, so it need not wait for them."""
-        evicted = plan.counts[tallies.EVICTED]
-        if evicted:
-            count = probe.counted(tallies.EVICTED)
-            self._kernels.index_erase(self._entries, plan.evicted_keys[:evicted], count, scratch)
-            self._marks += evicted * self._kernels.ERASING_LEAVES_MARKS
-        self._kernels.index_assign(self._entries, keys, probe.counted(tallies.PLACED), slots, scratch)
-        if len(keys) > evicted:
-            self.size.add(len(keys) - evicted)
-
-
 class CacheSlots:
     def __init__(self, budget_bytes: int, width: int, device: str) -> None:
         self._kernels, self._xp = backend(device), library_of(device)
@@ -73,7 +60,7 @@ class CacheSlots:
         self.capacity = max(int(budget_bytes / (self._row_bytes + FULL_BYTES_PER_KEY + 2)) - 2, 0)
         self.used = 0  # an erased row's slot stays among them, vacant and cold
         self._history: Array = None  # of misses, two bytes a row; made when the cache first fills
-        self._index = _Index(self.capacity, device)
+        self._index = KeyIndex(self.capacity, device)
         self._clock = self._xp.zeros(codes.CLOCK_SIZE, np.int64)
         self._released: deque[tuple[Array, Array]] = deque()
         self._has_changed = False
@@ -150,7 +137,10 @@ class CacheSlots:
             keys, plan.places, self.used, plan.unused, plan.victims, first_heat, self._keys, self._heat,
             self._states, self._pins, self._clock, probe.slots, new_keys, new_slots, probe.tally,
         )  # fmt: skip
-        self._index.exchange(probe, plan, new_keys, new_slots, scratch)
+        evicted_keys = plan.evicted_keys[: plan.counts[tallies.EVICTED]]
+        self._index.replace_keys(
+            evicted_keys, probe.counted(tallies.EVICTED), new_keys, probe.counted(tallies.PLACED), new_slots, scratch
+        )
         self.used += plan.unused
         return new_slots
 
