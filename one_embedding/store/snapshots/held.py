@@ -17,9 +17,10 @@ class HeldSnapshot(str):
     snapshot: Snapshot
 
     def __new__(cls, snapshot: Snapshot) -> "HeldSnapshot":
-        held = super().__new__(cls, f".state-{snapshot.description.snapshot_id}")
+        name = f".state-{snapshot.description.snapshot_id}"
+        held = super().__new__(cls, name)
         held.snapshot = snapshot
-        _by_name[held[:1] + held[1:]] = held  # a plain copy, since a key that is `held` would keep it alive
+        _by_name[name] = held  # under the plain string, since `held` as a key would keep itself alive
         return held
 
     def __copy__(self) -> "HeldSnapshot":
@@ -34,5 +35,7 @@ class HeldSnapshot(str):
 
 def held_snapshot(name: object) -> Snapshot | None:
     """Return the hidden snapshot of this name, if one is alive."""
-    held = name if isinstance(name, HeldSnapshot) else _by_name.get(name) if isinstance(name, str) else None
+    if isinstance(name, HeldSnapshot):
+        return name.snapshot
+    held = _by_name.get(name) if isinstance(name, str) else None
     return None if held is None else held.snapshot

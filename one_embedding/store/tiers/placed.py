@@ -97,7 +97,9 @@ class PlacedRows:
                 file = files[numbers[failed]]
                 os.pread(file.descriptor, file.record_bytes, offsets[failed])  # raises the system's own error, if any
                 raise file.damage("it was cut short")
-            for bad in (*records.damaged(batch)[:1], *np.flatnonzero(batch["key"] != keys)[:1]):
+            damaged = [*records.damaged(batch), *np.flatnonzero(batch["key"] != keys)]
+            if damaged:
+                bad = damaged[0]
                 raise files[numbers[bad]].damage(f"the checksum of record {positions[bad]} does not match")
         return batch
 
