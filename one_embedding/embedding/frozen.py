@@ -1,16 +1,17 @@
 """An embedding module over a snapshot that stays where it is."""
 
-from typing import Any
+from typing import Protocol
 
 from .._io.errors import DamagedFileError
 from .._io.progress import Progress
 from .._tensor import Tensor
 from ..core.base import wrap
-from ..kernels.arrays import to_host
+from ..kernels.arrays import Array, to_host
 from ..nn.module import Module
 from ..ops.common import packed
 from ..ops.where import where
 from ..store.initializers import checked_initializer
+from ..store.protocols import Located
 from ..store.rows import RowLayout
 from ..store.snapshots.manifest import Description
 from ..store.snapshots.snapshot import Snapshot
@@ -20,11 +21,15 @@ from ..store.tiers.cache import Cache
 from ..store.tiers.frozen import FrozenRows
 
 
+class SavedRows(Protocol):
+    def get(self, keys: Array, /) -> Located:
+        """Find distinct keys' weights, as float32 on the device where the module is used."""
+
+
 class FrozenEmbedding(Module):
     """Reads as the module that saved the snapshot would, unknown ids included, and has nothing to train."""
 
-    def __init__(self, label: str, saved: Description, rows: Any) -> None:
-        """`rows` gives float32 weights, on the device where the module is used."""
+    def __init__(self, label: str, saved: Description, rows: SavedRows) -> None:
         super().__init__()
         if saved.column_dims is None or saved.initializers is None or saved.seed is None:
             raise ValueError(f"{label} was not saved by a module, so unknown ids have no initial values.")
