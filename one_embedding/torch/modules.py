@@ -38,23 +38,25 @@ class _Lookup(torch.autograd.Function):
     def forward(
         ctx: Any, module: "Embedding", call: Callable[[Any], Tensor], shadow: Any, weights: Any
     ) -> torch.Tensor:
+        *_, shadow_needs_grad, weights_need_grad = ctx.needs_input_grad
         ctx.module, ctx.weights = module, _ours(None if weights is None else weights.float())
-        if ctx.needs_input_grad[3]:
+        if weights_need_grad:
             ctx.weights.requires_grad_()
-        module._inner.shadow.requires_grad = ctx.needs_input_grad[2]
-        with GradMode(module._records):
+        module._inner.shadow.requires_grad = shadow_needs_grad
+        with GradMode(module._grad_was_enabled):
             ctx.rows = call(ctx.weights)
         return torch.from_dlpack(ctx.rows.detach())
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, gradient: torch.Tensor) -> tuple[Any, ...]:
+        *_, shadow_needs_grad, weights_need_grad = ctx.needs_input_grad
         module, to_weights = ctx.module, None
         module._follow_shadow()
         ctx.rows.backward(_ours(gradient), retain_graph=True)
-        if ctx.needs_input_grad[3]:
+        if weights_need_grad:
             to_weights, ctx.weights.grad = torch.from_dlpack(ctx.weights.grad), None
-        return None, None, torch.zeros_like(module.shadow) if ctx.needs_input_grad[2] else None, to_weights
+        return None, None, torch.zeros_like(module.shadow) if shadow_needs_grad else None, to_weights
 
 
 class Embedding(torch.nn.Module):
@@ -88,7 +90,8 @@ class Embedding(torch.nn.Module):
         show: Any = weakref.WeakMethod(self._show_norm)  # a cycle through the hook would never free the table
         self.shadow.register_post_accumulate_grad_hook(lambda shadow: show()(shadow))
         self._shown: torch.Tensor | None = None  # what the shadow's gradient was set to
-        self._has_optimizer = self._records = False
+        self._has_optimizer = False
+        self._grad_was_enabled = False  # at the lookup; PyTorch turns it off inside a `Function`
 
     def _show_norm(self, shadow: torch.Tensor) -> None:
         if not self._has_optimizer:
@@ -101,7 +104,8 @@ class Embedding(torch.nn.Module):
 
     def _follow_shadow(self) -> None:
         """Do to the rows' gradient what has been done to the shadow's."""
-        (shown, self._shown), gradient = (self._shown, None), self.shadow.grad
+        shown, gradient = self._shown, self.shadow.grad
+        self._shown = None
         if shown is None or (gradient is not None and gradient.equal(shown)):
             return
         if gradient is None or not gradient.any():
@@ -110,7 +114,7 @@ class Embedding(torch.nn.Module):
             torch.from_dlpack(rows).mul_(gradient / shown)
 
     def _look_up(self, call: Callable[[Any], Tensor], weights: torch.Tensor | None = None) -> torch.Tensor:
-        self._records = torch.is_grad_enabled()
+        self._grad_was_enabled = torch.is_grad_enabled()
         return _Lookup.apply(self, call, self.shadow, weights)
 
     def forward(self, ids: torch.Tensor, table_ids: torch.Tensor | None = None) -> torch.Tensor:
