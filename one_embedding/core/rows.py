@@ -6,6 +6,8 @@ from ..kernels.arrays import Array
 
 
 class TableRows(Protocol):
+    """The part of the store's `Table` that code which holds only parameters may call."""
+
     gradient_scale: float  # for the sum over several ranks
 
     def expect_state(self, fields: tuple[str, ...]) -> None:

@@ -55,7 +55,7 @@ class LiveRows:
         self._table.make_room_to_count()
 
     def has_diverged(self) -> bool:
-        return self._table.diverged
+        return self._table.has_diverged()
 
     def snapshot(self) -> Snapshot:
         return self._table.snapshot()

@@ -24,12 +24,12 @@ from ..ops.common import for_products, packed, same_device
 from ..ops.creation import zeros
 from ..ops.layers.bags import pool, pool_keys
 from ..store.errors import KeyTypeError, OptionError
+from ..store.limits import MAX_ADMIT_AFTER, POLICIES
 from ..store.snapshots.held import HeldSnapshot
-from ..store.table.admission import MAX_ADMIT_AFTER, MAX_MEGABYTES, Admission, SharedAdmission
-from ..store.table.eviction import POLICIES, Limits
-from ..store.table.local import Lookup
-from ..store.table.persistent import PersistentTable
-from ..store.table.sharded import ShardedTable
+from ..store.table.admission import MAX_MEGABYTES, Admission, SharedAdmission
+from ..store.table.eviction import Limits
+from ..store.table.pending import Lookup
+from ..store.table.table import Table
 from ..transport.world import WORLD
 from .bags import BagOffsets
 from .stores import StorePlan
@@ -51,6 +51,12 @@ def _limits(max_rows: int | None, max_age: int | None, policy: str, least: int) 
     return Limits(rows, age, policy)
 
 
+def _admission(admit_after: int, megabytes: int) -> Admission | None:
+    if admit_after == 1:
+        return None
+    return Admission(admit_after, megabytes) if WORLD.size == 1 else SharedAdmission(admit_after, megabytes, WORLD)
+
+
 def _whole(value: Any) -> Any:
     return converted(value, WHOLE) if isinstance(value, Tensor) else value
 
@@ -62,7 +68,7 @@ class _ShadowGradient:
         self._kept: Tensor | None = None
 
     def gradient_for(self, shadow: Tensor) -> Tensor | None:
-        """Return what the backward pass must add to `shadow.grad`, or None if that has been seen to."""
+        """Return what the backward pass must add to `shadow.grad`, or None if this call has set that itself."""
         array, kept = shadow._array, self._kept
         is_watched = shadow._hooks or shadow._layout is not None or shadow._replicas is not None
         if not shadow.is_cuda or is_watched or capture.state.recording is not None:
@@ -132,7 +138,8 @@ class Embedding(Module):
         spec = table_spec(name, embedding_dim, key_type, tables, default_initializer, padding_idx, seed, key_space)
         if row_dtype not in (None, dtypes.float32, dtypes.float16, dtypes.bfloat16):
             raise OptionError(f"row_dtype must be float32, float16 or bfloat16, but got {row_dtype!r}.")
-        self.row_dtype, limits = row_dtype or dtypes.float32, _limits(max_rows, max_age, eviction_policy, least=1)
+        self.row_dtype = row_dtype or dtypes.float32
+        limits = _limits(max_rows, max_age, eviction_policy, least=1)
         spec = dataclasses.replace(spec, row_dtype=self.row_dtype._name)
         self.max_rows, self.max_age, self.eviction_policy = dataclasses.astuple(limits)
         self.embedding_name, self.embedding_dim, self.num_tables = name, spec.dim, spec.num_tables
@@ -144,14 +151,19 @@ class Embedding(Module):
         WORLD.check_same(
             "a table", {**dataclasses.asdict(spec), **vars(limits), "admission": (admit_after, admission_mb)}
         )
-        table_kind, admission_kind = (
-            (PersistentTable, Admission) if WORLD.size == 1 else (ShardedTable, SharedAdmission)
-        )
-        admission = admission_kind(self.admit_after, int(admission_mb)) if admit_after > 1 else None
+        admission = _admission(self.admit_after, int(admission_mb))
         plan = StorePlan.read(store_options, spec.dim)
         self._kv_store = json.loads(json.dumps(store_options["kv_store"], default=str))
-        self._table = table_kind(spec, plan.path, plan.shard, plan.make_store, plan.stated_width, admission)
-        self._table.limits = limits
+        self._table = Table(
+            spec,
+            WORLD,
+            path=plan.path,
+            shard=plan.shard,
+            make_store=plan.make_store,
+            stated_width=plan.stated_width,
+            admission=admission,
+            limits=limits,
+        )
         self.shadow = Parameter(zeros(1))
         self.shadow._rows = self._table
         self._zero = _ShadowGradient()
@@ -232,7 +244,7 @@ class Embedding(Module):
         arguments = [_whole(one) for one in (ids, offsets, weights, table_ids, bag_table_ids)]
         with locally():
             pooled = self._pooled(mode, *arguments)
-        pooled._layout = layout and layout.whole()
+        pooled._layout = None if layout is None else layout.whole()
         return pooled
 
     def _pooled(
@@ -280,24 +292,26 @@ class Embedding(Module):
         self, ids: Tensor, table_ids: Tensor | None, valid: Array | None = None, by_key: bool = False
     ) -> tuple[Tensor, Lookup]:
         table, dim, shadow, zero = self._table, self.embedding_dim, self.shadow, self._zero
-        flat, for_update, replayed = (
-            self._flat_ids(ids, table_ids),
-            needs_grad(shadow),
-            capture.state.recording is not None,
-        )
-        rows: Array = namespace(flat[0]).empty((ids.numel(), dim), np.float32) if replayed else None  # a fixed address
+        flat_ids, flat_table_ids = self._flat_ids(ids, table_ids)
+        for_update = needs_grad(shadow)
+        # A recorded graph runs `find` again on every replay, and needs the rows at the same address each time.
+        replayed = capture.state.recording is not None
+        rows: Array = namespace(flat_ids).empty((ids.numel(), dim), np.float32) if replayed else None
         lookup: Any = None
 
         def find() -> None:
             nonlocal rows, lookup
-            found, lookup = table.lookup(*flat, for_update, valid, by_key)
+            found, lookup = table.lookup(flat_ids, flat_table_ids, for_update, valid, by_key)
             if replayed:
                 rows[...] = found
             else:
                 rows = found
 
         def backward(g: Tensor) -> list[Tensor | None]:
-            borrowed, values = replayed or (g._storage.borrowed and g.is_contiguous()), packed(g).reshape(-1, dim)
+            # Borrowed memory may be overwritten before the step, so the table copies it at once. That can be put off
+            # if its owner promises to call `copy_gradients` before writing.
+            borrowed = replayed or (g._storage.borrowed and g.is_contiguous())
+            values = packed(g).reshape(-1, dim)
             if borrowed and not replayed and lending.can_lend(g._storage):
                 borrowed = False
                 lending.lend(values, table.copy_gradients)

@@ -9,10 +9,10 @@ import numpy as np
 from ..core import dtypes
 from ..store.errors import KeyTypeError, OptionError
 from ..store.initializers import checked_initializer
+from ..store.limits import MAX_DIM
 from ..store.spec import KEY_SPACES, MAX_TABLES, TableSpec
 
 Options = dict[str, Any]
-MAX_DIM = 65536
 
 
 def make_uniform_initializer(low: float = 0.0, high: float = 1.0) -> Options:

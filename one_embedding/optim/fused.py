@@ -14,8 +14,8 @@ from ..core.layouts import SUM
 from ..kernels import codes, kernels_for
 from ..kernels.arrays import Array, device_type, namespace
 from ..kernels.parameters import DenseUpdate
-from ..store.table.local import step_tables
 from ..store.table.stepping import RowRule
+from ..store.table.table import Table, step_tables
 from .optimizer import Optimizer, Parameters, ParamGroup
 
 
@@ -85,17 +85,8 @@ class FusedOptimizer(Optimizer):
             self._update_all()
         return loss
 
-    def _table_rules(self) -> dict[Any, RowRule]:
-        rules = {}
-        for group in self.param_groups:
-            for parameter in group.parameters:
-                if parameter._rows is not None:
-                    rule = self._row_rule(group)
-                    rules[parameter._rows] = RowRule(rule.code, rule.settings(group), rule.state)
-        return rules
-
     def _update_all(self) -> None:
-        step_tables(self._table_rules())  # first, since theirs is the part that can fail
+        step_tables(table_rules(self))  # first, since theirs is the part that can fail
         self.state["step"] += 1
         rules: dict[Tensor, tuple[Rule, int]] = {}
         settings: list[Array] = []
@@ -148,3 +139,14 @@ class FusedOptimizer(Optimizer):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update({"_next_steps": {}, **state})  # older pickles lack it
+
+
+def table_rules(optimizer: FusedOptimizer) -> dict[Table, RowRule]:
+    """Return how the optimizer's next step updates each of its tables, for `step_tables`."""
+    rules = {}
+    for group in optimizer.param_groups:
+        for parameter in group.parameters:
+            if parameter._rows is not None:
+                rule = optimizer._row_rule(group)
+                rules[cast(Table, parameter._rows)] = RowRule(rule.code, rule.settings(group), rule.state)
+    return rules

@@ -7,7 +7,7 @@ import shutil
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import xxhash
@@ -24,6 +24,7 @@ from ..ops.creation import leaf
 from ..store.snapshots import catalog
 from ..store.snapshots.held import HeldSnapshot
 from ..store.snapshots.snapshot import Snapshot
+from ..transport.group import ALONE, Group
 from ..transport.world import WORLD
 from .foreign import FLAWS, ONEFLOW_INDEX, load_oneflow, load_pytorch
 
@@ -34,6 +35,15 @@ _ARRAYS = "tensors.safetensors"
 _DATA_PREFIX = "checkpoint-data-"
 _SNAPSHOT = "saved"
 _SEQUENCES: dict[str, Any] = {"size": Size, "tuple": tuple, "list": list}
+
+
+class _OwnCheckpoint(NamedTuple):
+    body: dict[str, Any]  # of the index
+    arrays: bytes
+
+
+class _ForeignCheckpoint(NamedTuple):
+    values: Any
 
 
 class _Packer:
@@ -84,10 +94,15 @@ class _Packer:
 
 
 def _unpack(
-    node: Any, arrays: dict[str, np.ndarray], open_table: Callable[[int], Snapshot], device: devices.DeviceLike | None
+    node: Any,
+    arrays: dict[str, np.ndarray],
+    open_table: Callable[[int], Snapshot],
+    device_for: Callable[[str], devices.DeviceLike],
 ) -> Any:
+    """Undo `_Packer.pack`. `device_for` says where a tensor goes, given the device that it was saved from."""
+
     def unpack(child: Any) -> Any:
-        return _unpack(child, arrays, open_table, device)
+        return _unpack(child, arrays, open_table, device_for)
 
     if not isinstance(node, dict):
         return node
@@ -100,8 +115,7 @@ def _unpack(
         )
         if node["requires_grad"] and array.dtype.kind in "biu":
             raise ValueError(f"a tensor of {array.dtype} cannot require gradients")
-        own = node["device"] if WORLD.size == 1 else node["device"].partition(":")[0]  # each rank has its own GPU
-        return leaf(array, device or own, requires_grad=node["requires_grad"])
+        return leaf(array, device_for(node["device"]), requires_grad=node["requires_grad"])
     if kind in ("array", "number"):
         return arrays[value] if kind == "array" else arrays[value][()]
     if kind == "table":
@@ -131,11 +145,11 @@ def save(obj: Any, path: PathLike, global_dst_rank: int | None = None) -> None:
     packer, folder = _Packer(), Path(path)
     tree = packer.pack(obj)
     if WORLD.size > 1 and (global_dst_rank is not None or _is_joint(obj)):
-        _write(packer, tree, folder, writer=global_dst_rank or 0)
+        _write(packer, tree, folder, WORLD, writer=global_dst_rank or 0)
     else:
         _check_not_a_file(folder)
         with locked(folder):  # or ranks that each save the same weights would clear each other's data
-            _write(packer, tree, folder, writer=None)
+            _write(packer, tree, folder, ALONE, writer=0)
 
 
 def _check_not_a_file(folder: Path) -> None:
@@ -143,18 +157,17 @@ def _check_not_a_file(folder: Path) -> None:
         raise NotADirectoryError(f"save: {folder} is a file, but a checkpoint is a folder. Choose another path.")
 
 
-def _write(packer: _Packer, tree: Any, folder: Path, writer: int | None) -> None:
-    """All ranks take part if one is named as the `writer`."""
+def _write(packer: _Packer, tree: Any, folder: Path, group: Group, writer: int) -> None:
+    """Fill a new data folder, point the index at it, which commits the save, and then remove the older data.
+
+    The rank `writer` writes everything but the other ranks' shards of tables.
+    """
     import safetensors.numpy
 
-    writes, name = (
-        writer in (None, WORLD.rank),
-        files.new_id() if writer is None else WORLD.all_gather_object("save", files.new_id())[0],
-    )
-    step: Any = contextlib.nullcontext if writer is None else WORLD.together
-    data = folder / f"{_DATA_PREFIX}{name}"
+    writes = group.rank == writer
+    data = folder / f"{_DATA_PREFIX}{group.all_gather_object('save', files.new_id())[0]}"
     try:
-        with step("save"):
+        with group.together("save"):
             if writes:
                 _check_not_a_file(folder)
                 files.make_folder(data)
@@ -165,7 +178,7 @@ def _write(packer: _Packer, tree: Any, folder: Path, writer: int | None) -> None
         for number, held in enumerate(packer.tables):
             if held.snapshot.is_part:
                 catalog.commit_under(data / f"table-{number}", _SNAPSHOT, held.snapshot)
-        with step("save"):
+        with group.together("save"):
             if writes:
                 body = {"data": data.name, "digest": xxhash.xxh3_64_hexdigest(content), "object": tree}
                 documents.write_document(folder / _INDEX, _KIND, VERSION, body)
@@ -173,7 +186,7 @@ def _write(packer: _Packer, tree: Any, folder: Path, writer: int | None) -> None
         if writes and not _points_to(folder, data):
             shutil.rmtree(data, ignore_errors=True)
         raise
-    with step("save"):
+    with group.together("save"):
         for older in children(folder) if writes or packer.tables else ():
             if older.name.startswith(_DATA_PREFIX) and older != data:
                 shutil.rmtree(older, ignore_errors=True)
@@ -218,7 +231,7 @@ def load(
     placements.check_rank("load", global_src_rank or 0)
     place = map_location if isinstance(map_location, placements.placement) else None
     device = cast(Any, map_location if place is None else place.type)
-    loaded = load_values(Path(path), device, global_src_rank, support_pytorch_format)
+    loaded = load_values(Path(path), device, WORLD, global_src_rank, support_pytorch_format)
     if place is not None or global_src_rank is not None:
         place = place or placements.placement.all("cpu")
         for tensor in tensors_in(loaded):
@@ -226,29 +239,36 @@ def load(
     return loaded
 
 
-def load_values(path: Path, device: devices.DeviceLike | None, reader: int | None, pytorch_too: bool = True) -> Any:
+def load_values(
+    path: Path, device: devices.DeviceLike | None, group: Group, reader: int | None, pytorch_too: bool = True
+) -> Any:
     """`load` with local tensors. If one rank is the `reader`, all call it, and the others open only tables' shards."""
 
-    def read() -> tuple[dict[str, Any], bytes] | list[Any]:
+    def read() -> _OwnCheckpoint | _ForeignCheckpoint:
         if is_checkpoint(path):
             return _read_ours(path)
         if (path / ONEFLOW_INDEX).is_file():
-            return [load_oneflow(path, None)]
+            return _ForeignCheckpoint(load_oneflow(path, None))
         if path.is_file() and pytorch_too:
-            return [load_pytorch(path, None)]
+            return _ForeignCheckpoint(load_pytorch(path, None))
         raise FileNotFoundError(f"load: {path} is not a checkpoint folder: it has no {_INDEX} and no {ONEFLOW_INDEX}.")
 
-    joint = reader is not None and WORLD.size > 1
-    found = WORLD.on_one_rank("load", read, reader or 0) if joint else read()
-    if isinstance(found, list):
-        return map_tensors(lambda x: x.to(device), found[0])
+    joint = reader is not None and group.size > 1
+    found = group.on_one_rank("load", read, reader or 0) if joint else read()
+    if isinstance(found, _ForeignCheckpoint):
+        return map_tensors(lambda x: x.to(device), found.values)
+    index, arrays = found
 
     def open_table(number: int) -> Snapshot:
-        table = _data_folder(path, found[0]) / f"table-{number}"
-        return catalog.open_together(table, _SNAPSHOT) if joint else catalog.open_snapshot(table, _SNAPSHOT)
+        table = _data_folder(path, index) / f"table-{number}"
+        return catalog.open_together(table, _SNAPSHOT, group) if joint else catalog.open_snapshot(table, _SNAPSHOT)
+
+    def device_for(saved_from: str) -> devices.DeviceLike:
+        own = saved_from if group.size == 1 else saved_from.partition(":")[0]  # each rank has its own GPU
+        return device or own
 
     with _explaining_damage(path):
-        return _unpack(found[0]["object"], read_arrays(found[1], path), open_table, device)
+        return _unpack(index["object"], read_arrays(arrays, path), open_table, device_for)
 
 
 def read_arrays(content: bytes, folder: Path) -> dict[str, np.ndarray]:
@@ -272,10 +292,10 @@ def _data_folder(path: Path, body: dict[str, Any]) -> Path:
     return path / f"{_DATA_PREFIX}{bytes.fromhex(body['data'].removeprefix(_DATA_PREFIX)).hex()}"
 
 
-def _read_ours(path: Path) -> tuple[dict[str, Any], bytes]:
+def _read_ours(path: Path) -> _OwnCheckpoint:
     body = documents.read_document(path / _INDEX, _KIND, VERSION)
     with _explaining_damage(path):
         arrays = _data_folder(path, body) / _ARRAYS
         if xxhash.xxh3_64_hexdigest(content := arrays.read_bytes()) != body["digest"]:
             raise DamagedFileError(f"{arrays} is damaged: its checksum does not match.")
-    return body, content
+    return _OwnCheckpoint(body, content)

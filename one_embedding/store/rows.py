@@ -10,7 +10,6 @@ from ..kernels.arrays import Array, namespace
 
 BATCH_BYTES = 8 << 20  # of rows, wherever a whole table streams by
 MAX_ROW_FLOATS = 1 << 20
-ROW_DTYPES = ("float32", "float16", "bfloat16")
 ROW_SUM = "row_sum"
 UNNAMED = "unnamed"  # a state field from a format that does not say which optimizer wrote it
 

@@ -9,9 +9,9 @@ import torch
 
 from ..embedding.optimizers import RowWiseAdagrad
 from ..optim.algorithms import SGD, Adagrad, Adam, AdamW
-from ..optim.fused import FusedOptimizer
+from ..optim.fused import FusedOptimizer, table_rules
 from ..store.errors import OptionError
-from ..store.table.local import step_tables
+from ..store.table.table import step_tables
 from .modules import Embedding
 
 _KINDS: dict[type, type[FusedOptimizer]] = {
@@ -73,7 +73,7 @@ class Optimizer(torch.optim.Optimizer):
             loss = None if closure is None else closure()
         rules = {}
         for embedding in self.embeddings:
-            rules.update(self._for_rows(embedding)._table_rules())
+            rules.update(table_rules(self._for_rows(embedding)))
         for embedding in self.embeddings:
             embedding._follow_shadow()
             if embedding.shadow.grad is not None:  # should the step fail, zero_grad must still reach the rows

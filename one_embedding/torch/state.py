@@ -12,7 +12,6 @@ import torch
 from ..store.rows import Rows
 from ..store.snapshots.manifest import Description
 from ..store.snapshots.snapshot import RowSource, Snapshot
-from ..transport.world import WORLD
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,7 +25,8 @@ class TableState:
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         if self.snapshot.is_part:
-            raise TypeError(f"This rank has one of {WORLD.size} shards of a table. Save it with save_snapshot(name).")
+            shards = self.snapshot.total_shards
+            raise TypeError(f"This rank has one of {shards} shards of a table. Save it with save_snapshot(name).")
         saved, count, start = self.snapshot.description, self.snapshot.rows, 0
         whole = Rows.unused(np.empty(count, np.int64), np.empty((count, saved.layout.width), np.float32))
         for rows in self.snapshot.scan():

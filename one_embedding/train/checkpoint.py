@@ -26,7 +26,7 @@ class Checkpoint:
     def _read(self) -> dict[str, Any] | None:
         if not self._group.all_gather_object("looking for a checkpoint", is_checkpoint(self._folder))[0]:
             return None
-        return load_values(self._folder, "cpu", reader=0)
+        return load_values(self._folder, "cpu", self._group, reader=0)
 
     def to_resume(self, progress: Progress) -> dict[str, Any] | None:
         """Return the contents to go on from, or None to start from the beginning."""

@@ -29,7 +29,7 @@ def test_no_gradient_is_small_enough_to_blow_up_a_weight(name, row_dtype, device
     for _ in range(3):
         dense.grad = floats(gradient)
         step(table, optimizer, range(len(gradient)), gradient)
-    assert not table._table.diverged
+    assert not table._table.has_diverged()
     for weights in (read(table, range(len(gradient))), dense.numpy()):
         assert np.abs(weights - 0.5).max() < 0.2
         assert (weights[0] != 0.5).all()

@@ -11,7 +11,8 @@ from ..._io.errors import DamagedFileError
 from ..._io.files import new_id
 from ...kernels import codes
 from ..initializers import GENERATOR_VERSION
-from ..rows import MAX_ROW_FLOATS, ROW_DTYPES, RowLayout
+from ..limits import ROW_DTYPES
+from ..rows import MAX_ROW_FLOATS, RowLayout
 from ..spec import KEY_HASH_VERSION, KEY_SPACES
 from .segment import SegmentEntry
 

@@ -8,6 +8,7 @@ from typing import Protocol
 import numpy as np
 
 from ..._io.errors import DamagedFileError
+from ...transport.group import ALONE, Group
 from ..index import KeyIndex
 from ..rows import Rows
 from . import records
@@ -83,8 +84,22 @@ class Snapshot:
     label: str
     description: Description
     shards: list[Shard]
-    files: Mapping[str, bytes] = field(default_factory=dict)  # further ones, which the first shard holds
-    is_part: bool = False  # if so, `shards` has only this rank's, and the other ranks hold the rest
+    files: Mapping[str, bytes] = field(default_factory=dict)  # those that are not rows; the first shard holds them
+    group: Group = ALONE  # the ranks that hold it between them. If there are several, each has its one shard
+
+    @property
+    def is_part(self) -> bool:
+        """Say whether `shards` has only this rank's, while other ranks hold the rest."""
+        return self.group.size > 1
+
+    @property
+    def total_shards(self) -> int:
+        return self.group.size if self.is_part else len(self.shards)
+
+    @property
+    def shard_numbers(self) -> list[int]:
+        """The place of each of `shards` among all."""
+        return [self.group.rank] if self.is_part else list(range(len(self.shards)))
 
     @property
     def rows(self) -> int:

@@ -1,4 +1,4 @@
-"""A batch's distinct keys, and the gradients that wait for a step."""
+"""A batch's distinct keys, and a gradient for them."""
 
 from dataclasses import dataclass
 
@@ -22,7 +22,7 @@ class KeyBatch:
     count: Array
     inverse: Array  # each id's place in `keys`, or -1 for padding
     tables: Array  # each key's lowest table; empty where all tables initialise alike
-    runs: tuple[Array, Array] | None = None  # `Gradient.runs` in any order, where deduplication gave them for nothing
+    runs: tuple[Array, Array] | None = None  # `Gradient.runs`, unordered, if deduplication made them on its way
 
     @classmethod
     def of_ids(cls, spec: TableSpec, ids: Array, table_ids: Array | None, for_update: bool = False) -> "KeyBatch":
@@ -30,10 +30,8 @@ class KeyBatch:
         if len(ids) > MAX_IDS:
             raise ValueError(f"A lookup takes at most {MAX_IDS:,} ids, but got {len(ids):,}. Use smaller batches.")
         padding = NOTHING if spec.padding_idx is None else np.array([spec.padding_idx], np.int64)
-        per_table, tables = (
-            spec.key_space == "per_table",
-            np.arange(spec.num_tables) if table_ids is None else table_ids,
-        )
+        per_table = spec.key_space == "per_table"
+        tables = np.arange(spec.num_tables) if table_ids is None else table_ids
         if table_ids is None and not per_table:
             return cls._deduplicated(ids, tables, padding, per_table, spec.tables_differ, for_update)
         kernels, xp = kernels_for(ids), namespace(ids)
@@ -88,11 +86,9 @@ class KeyBatch:
         cls, ids: Array, table_ids: Array, padding: Array, per_table: bool, with_tables: bool, for_update: bool = False
     ) -> "KeyBatch":
         kernels = kernels_for(ids)
-        keys, count, inverse = (
-            kernels.empty(ids.shape, np.int64),
-            kernels.empty((1,), np.int64),
-            kernels.empty(ids.shape, np.int32),
-        )
+        keys = kernels.empty(ids.shape, np.int64)
+        count = kernels.empty((1,), np.int64)
+        inverse = kernels.empty(ids.shape, np.int32)
         runs = kernels.deduplicate(ids, table_ids, padding, per_table, keys, count, inverse, for_update)
         tables = _NO_TABLES
         if with_tables:
@@ -149,7 +145,7 @@ class Gradient:
         kernels.reduce_gradients(self.values, self.batch.inverse, self.batch.count, sums, self._ready_runs())
         return Gradient(self.batch, sums, is_summed=True)
 
-    def without_garbage(self) -> "Gradient":
+    def with_zero_padding(self) -> "Gradient":
         """Return a summed gradient whose rows past the count, which a GPU keeps, are zeros."""
         xp = namespace(self.values)
         if xp is np:

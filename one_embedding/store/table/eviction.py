@@ -6,10 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...kernels import codes
-from ...transport.world import WORLD
+from ...transport.group import Group
 from ..index import KeyIndex
 
-POLICIES = ("lru", "lfu")
 _SLACK = 20  # a full table drops one row in so many, and is then left alone until it has filled again
 _SWEEPS_PER_AGE = 8
 _NOTHING = np.empty(0, np.int64)
@@ -24,25 +23,26 @@ class Limits:
     policy: str = "lru"
 
     def due(self, step: int, rows: int) -> "Limits | None":
-        """Return what to enforce after this step, for limits that stand."""
+        """Return what a table with these limits must evict down to after this step, or None if nothing is due."""
         is_full = self.max_rows is not None and rows > self.max_rows
         is_time = self.max_age is not None and step % max(self.max_age // _SWEEPS_PER_AGE, 1) == 0
         target = self.max_rows - self.max_rows // _SLACK if self.max_rows is not None and is_full else None
         return Limits(target, self.max_age, self.policy) if is_full or is_time else None
 
 
-def _total(count: int) -> int:
-    return sum(WORLD.exchange_counts("choosing rows to evict", count))
+def _total(group: Group, count: int) -> int:
+    return sum(group.exchange_counts("choosing rows to evict", count))
 
 
-def _smallest(ordered: np.ndarray, wanted: int) -> int:
+def _nth_smallest(group: Group, ordered: np.ndarray, wanted: int) -> int:
     """Return the least number that `wanted` of all ranks' sorted values do not exceed."""
     low, high = -(2**63), 2**63 - 1
     while low < high:
         middle = (low + high) // 2
-        low, high = (
-            (low, middle) if _total(int(ordered.searchsorted(middle, "right"))) >= wanted else (middle + 1, high)
-        )
+        if _total(group, int(ordered.searchsorted(middle, "right"))) >= wanted:
+            high = middle
+        else:
+            low = middle + 1
     return low
 
 
@@ -68,12 +68,13 @@ class _Candidates:
         kept = unwanted.find(keys) < 0
         self._worth, self._keys = [worth[kept]], [keys[kept]]
 
-    def least(self, wanted: int) -> np.ndarray:
+    def least(self, group: Group, wanted: int) -> np.ndarray:
         """Return this rank's keys among the `wanted` least of all ranks. At equal worth, lower keys go first."""
         worth, keys = np.concatenate(self._worth), np.concatenate(self._keys)
-        edge = _smallest(np.sort(worth), wanted)
+        edge = _nth_smallest(group, np.sort(worth), wanted)
         below, tied = keys[worth < edge], np.sort(keys[worth == edge])
-        return np.concatenate([below, tied[tied <= _smallest(tied, wanted - _total(len(below)))]])
+        last_tied = _nth_smallest(group, tied, wanted - _total(group, len(below)))
+        return np.concatenate([below, tied[tied <= last_tied]])
 
 
 def _worth(usage: np.ndarray, policy: str) -> np.ndarray:
@@ -84,7 +85,7 @@ def _worth(usage: np.ndarray, policy: str) -> np.ndarray:
 
 
 def victims(
-    scan: Callable[[], Iterable[Usage]], limits: Limits, step: int, rows: int, updated: Usage = _NO_USAGE
+    group: Group, scan: Callable[[], Iterable[Usage]], limits: Limits, step: int, rows: int, updated: Usage = _NO_USAGE
 ) -> np.ndarray:
     """Return this rank's keys to erase, from one pass over their usage. `rows` counts those of all ranks.
 
@@ -93,9 +94,10 @@ def victims(
     excess = 0 if limits.max_rows is None else max(rows - limits.max_rows, 0)
     oldest = 0 if limits.max_age is None else step - limits.max_age
     updated_keys, updated_usage = updated
-    # Updated keys are taken out after the pass, when few keys are left to check. So as many more are kept.
+    # The scan has outdated usage for the updated keys. They are cheaper to take out afterwards, from the few
+    # candidates, so keep that many candidates more.
     old_keys, candidates = [_NOTHING], _Candidates(excess + len(updated_keys))
-    with WORLD.together("reading the usage of rows"):
+    with group.together("reading the usage of rows"):
         for keys, usage in scan():
             old = np.flatnonzero(usage[:, codes.LAST_STEP] < oldest) if oldest > 0 else _NOTHING
             old_keys.append(keys[old])
@@ -106,9 +108,9 @@ def victims(
     overridden, expired = KeyIndex(), np.concatenate(old_keys)
     overridden.assign(updated_keys, np.zeros(len(updated_keys), np.int64))
     expired = expired[overridden.find(expired) < 0]
-    more = excess - _total(len(expired))
+    more = excess - _total(group, len(expired))
     if more <= 0:
         return expired
     candidates.remove(overridden)
     candidates.add(_worth(updated_usage, limits.policy), updated_keys)
-    return np.concatenate([expired, candidates.least(more)])
+    return np.concatenate([expired, candidates.least(group, more)])

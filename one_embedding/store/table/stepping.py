@@ -8,7 +8,6 @@ import numpy as np
 
 from ...kernels import codes, kernels_for
 from ...kernels.arrays import Array, fetch, namespace
-from ...transport.world import WORLD
 from ..protocols import Located, Store
 from ..rows import RowLayout
 from ..spec import TableSpec
@@ -25,6 +24,14 @@ class RowRule(NamedTuple):
         return np.repeat(np.array(list(self.state.values()), np.float32), widths)
 
 
+class StagedRows(NamedTuple):
+    """16-bit rows after the update, as they will be stored. They are made ahead, since rounding may overflow."""
+
+    rows: Located
+    diverged: Array
+    overflows: bool
+
+
 class Step(NamedTuple):
     spec: TableSpec
     rule: int
@@ -35,7 +42,7 @@ class Step(NamedTuple):
     refused: Array | None  # the new keys that get no row yet
     found: Located
     runs: tuple[Array, Array]
-    staged: tuple[Located, Array] | None = None  # 16-bit rows as they will be stored, and whether they diverged
+    staged: StagedRows | None = None  # float32 rows are updated in place instead
 
     @classmethod
     def prepared(
@@ -84,10 +91,10 @@ class Step(NamedTuple):
         if self.staged is None:
             self._update(rows, diverged)
         else:
-            (staged, has_diverged), kernels = self.staged, kernels_for(rows.values)
+            staged, kernels = self.staged.rows, kernels_for(rows.values)
             kernels.copy_rows(staged.values, staged.slots, rows.values, rows.slots)
             kernels.copy_rows(staged.usage, staged.slots, rows.usage, rows.slots)
-            diverged |= has_diverged
+            diverged |= self.staged.diverged
         store.commit(self.gradient.batch.keys, self.found, rows, must_succeed)
 
     def _unless_refused(self, slots: Array, instead: int) -> Array:
@@ -115,26 +122,20 @@ class Step(NamedTuple):
             rows.slots, rows.values, rows.usage, diverged,
         )  # fmt: skip
 
-    def _staged(self, width: int) -> tuple[Located, Array]:
+    def _staged(self, width: int) -> StagedRows:
         """Update 16-bit rows in a float32 copy, and return their stored form."""
         spec, batch, found = self.spec, self.gradient.batch, self.found
         kernels, xp = kernels_for(found.slots), namespace(found.slots)
         slots, form = batch.in_use(found.slots), (spec.dim, spec.row_dtype == "bfloat16")
-        order, flags = batch.in_use(self._unless_refused(xp.arange(len(slots)), -1)), xp.zeros(2, np.bool_)
+        order = batch.in_use(self._unless_refused(xp.arange(len(slots)), -1))
+        flags = xp.zeros(2, np.bool_)
+        diverged, overflows = flags[:1], flags[1:]
         values = kernels.empty((len(slots), spec.dim + len(self.first_state)), np.float32)
-        wide, packed = (
-            Located(values, xp.zeros((len(slots), 2), np.uint32), order),
-            kernels.empty((len(slots), width), np.float32),
-        )
+        wide = Located(values, xp.zeros((len(slots), 2), np.uint32), order)
+        packed = kernels.empty((len(slots), width), np.float32)
         kernels.unpack_rows(found.values, slots, *form, wide.values)
         kernels.copy_rows(found.usage, slots, wide.usage, order)
-        self._update(wide, flags[:1])
-        kernels.pack_rows(
-            wide.values, batch.keys, order, *form, (spec.seed * (2**32 + 15) + self.number) % 2**63, packed, flags[1:]
-        )
-        if any(WORLD.exchange_counts(f"rounding the rows of {spec.name!r}", fetch(flags)[1])):
-            raise OverflowError(
-                f"This step would give the table {spec.name!r} a weight that {spec.row_dtype} cannot hold, so it was "
-                "not taken. Call zero_grad(), and lower the rate or clip the gradients."
-            )
-        return Located(packed, wide.usage, order), flags[:1]
+        self._update(wide, diverged)
+        rounding_seed = (spec.seed * (2**32 + 15) + self.number) % 2**63
+        kernels.pack_rows(wide.values, batch.keys, order, *form, rounding_seed, packed, overflows)
+        return StagedRows(Located(packed, wide.usage, order), diverged, bool(fetch(flags)[1]))
