@@ -1,6 +1,6 @@
 """An MPI library that refuses long messages, as those before MPI 4 do from 2 GiB on."""
 
-import types
+from unittest import mock
 
 import numpy as np
 
@@ -13,15 +13,15 @@ LIMIT, communicator = 64, WORLD.communicator
 
 def limited(name, position):
     def transfer(*args):
-        assert args[position].nbytes <= LIMIT, name
+        assert memoryview(args[position]).nbytes <= LIMIT, name
         return getattr(communicator, name)(*args)
 
     return transfer
 
 
 mpi._MOST_BYTES = LIMIT
-WORLD.communicator = types.SimpleNamespace(
-    Isend=limited("Isend", 0), Irecv=limited("Irecv", 0), Iallreduce=limited("Iallreduce", 1)
+WORLD.communicator = mock.Mock(
+    wraps=communicator, Isend=limited("Isend", 0), Irecv=limited("Irecv", 0), Iallreduce=limited("Iallreduce", 1)
 )
 rows = np.arange(303.0).reshape(-1, 3)
 assert_equal(WORLD.all_gather("rows", rows + WORLD.rank), np.concatenate([rows, rows + 1]))
