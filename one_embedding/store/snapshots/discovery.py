@@ -18,7 +18,7 @@ def not_found(path: TablePath, name: str) -> SnapshotNotFoundError:
 def require_snapshots(path: TablePath) -> list[str]:
     if names := snapshot_names(path):
         return names
-    raise SnapshotNotFoundError(f"{show(path)} holds no snapshot. Give a table's persistent_path.")
+    raise SnapshotNotFoundError(f"{show(path)} holds no snapshot. Give a table's persistent_path, or a run.")
 
 
 def latest_name(path: TablePath) -> str:
