@@ -99,7 +99,7 @@ class Backing(Tier, Protocol):
     @property
     def layout(self) -> RowLayout: ...
 
-    def widened(self, layout: RowLayout, tail: Array, rows: int) -> "Backing":
+    def with_more_state(self, layout: RowLayout, tail: Array, rows: int) -> "Backing":
         """Return the tier to use from now on. `rows` is the number of distinct keys, which an engine may not know."""
 
     def erase(self, keys: np.ndarray) -> np.ndarray:

@@ -210,7 +210,7 @@ class LogEngine:
             if found != self._rows.live[number]:
                 raise file.damage("the checksum of a record does not match")
 
-    def widened(self, layout: RowLayout, tail: Array, rows: int) -> "LogEngine":
+    def with_more_state(self, layout: RowLayout, tail: Array, rows: int) -> "LogEngine":
         return refilled(LogEngine(layout, self._folder), self, self._scan(), tail)
 
     def stats(self) -> list[dict[str, Any]]:

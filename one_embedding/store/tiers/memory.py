@@ -25,8 +25,8 @@ class MemoryRows:
     def __init__(self, layout: RowLayout, capacity_hint: int = 0, device: str = "cpu") -> None:
         self.layout = layout
         self._hint = capacity_hint
-        # A GPU holds two copies while it grows, so it passes the hint only for rows that have really come.
-        self._brim = 0 if device == "cpu" else capacity_hint
+        # A GPU holds two copies while it grows. So there the hint is a limit, passed only for keys known to be new.
+        self._soft_limit = 0 if device == "cpu" else capacity_hint
         self._kernels, self._xp = backend(device), library_of(device)
         self._index = KeyIndex(device=device)
         self._keys = self._kernels.GrowingArray(0, 1, np.int64)
@@ -51,19 +51,19 @@ class MemoryRows:
         slots = self._claim(keys, count, located.slots, self._kernels.STEPS_AHEAD)
         return Located(self._values.array, self._usage.array, slots)
 
-    def _claim(self, keys: Array, count: Array, found: Array | None, times: int) -> Array:
+    def _claim(self, keys: Array, count: Array, found: Array | None, batches_ahead: int) -> Array:
         more = len(self._kernels.used(keys, count))
-        if self._could_pass_brim(more):
+        if self._could_pass_soft_limit(more):
             found = self._index.find(keys, count) if found is None else found
             more = self._count_absent(found, count)
             if not more:
                 return found
-        self._make_room(more, times)
+        self._make_room(more, batches_ahead)
         return self._index.claim(keys, count, found, self._keys.array, more)
 
-    def _could_pass_brim(self, more: int) -> bool:
-        size, brim = self._index.size, self._brim
-        return brim > 0 and size.at_least <= brim and size.at_most(brim - more) + more > brim
+    def _could_pass_soft_limit(self, more: int) -> bool:
+        size, limit = self._index.size, self._soft_limit
+        return limit > 0 and size.at_least <= limit and size.at_most(limit - more) + more > limit
 
     def _count_absent(self, slots: Array, count: Array) -> int:
         """This waits for the device."""
@@ -72,16 +72,16 @@ class MemoryRows:
         asked, found = fetch(tally)
         return int(asked - found)
 
-    def _make_room(self, more: int, times: int) -> None:
-        """Make sure that `more` new keys fit. Room for several `times` that spares a GPU's host from waiting."""
+    def _make_room(self, more: int, batches_ahead: int) -> None:
+        """Make sure that `more` new keys fit. With room for several such batches, a GPU's host need not wait."""
         columns, size = (self._keys, self._values, self._usage), self._index.size
         room = min(self._index.room, *(len(column.array) for column in columns))
-        most = self._brim if size.at_least + more <= self._brim else _NO_LIMIT
-        if size.at_most(room - more) + more > room or min(size.at_least + times * more, most) > room:
-            rows = min(len(self) + times * more, most)
+        most = self._soft_limit if size.at_least + more <= self._soft_limit else _NO_LIMIT
+        if size.at_most(room - more) + more > room or min(size.at_least + batches_ahead * more, most) > room:
+            rows = min(len(self) + batches_ahead * more, most)
             for column in columns:
                 column.reserve(rows, len(self), self._hint, most)
-            self._index.reserve(rows - len(self), hint=self._brim)
+            self._index.reserve(rows - len(self), hint=self._soft_limit)
 
     def get(self, keys: Array, ahead: bool = False) -> Located:
         values = self.make_buffer((len(keys), self.layout.width), np.float32)
@@ -153,7 +153,7 @@ class MemoryStore(MemoryRows):
         self.layout = layout
         self._chain.reset()
 
-    def widened(self, layout: RowLayout, tail: Array, rows: int) -> "MemoryStore":
+    def with_more_state(self, layout: RowLayout, tail: Array, rows: int) -> "MemoryStore":
         self.widen(layout, tail)
         return self
 

@@ -322,7 +322,7 @@ class RocksRows:
         self._chain.adopt(source, self.layout)
         self._start_journal(0)
 
-    def widened(self, layout: RowLayout, tail: Array, rows: int) -> "RocksRows":
+    def with_more_state(self, layout: RowLayout, tail: Array, rows: int) -> "RocksRows":
         self._ingest()
         self._rows = rows
         return refilled(RocksRows(layout, self._parent), self, self._scan(), tail)

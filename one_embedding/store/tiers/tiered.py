@@ -130,7 +130,7 @@ class TieredStore:
 
     def widen(self, layout: RowLayout, tail: Array) -> None:
         self._flush()
-        self._stack_on(self._backing.widened(layout, tail, self._rows), self._device)
+        self._stack_on(self._backing.with_more_state(layout, tail, self._rows), self._device)
 
     def moved(self, device: str) -> "TieredStore":
         self._flush()
