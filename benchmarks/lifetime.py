@@ -56,7 +56,12 @@ def bounded(folder, dim, rule, steps):
         sides[1](next(batches))
     # The bounded table is the smaller, so the difference between the steps would flatter it.
     seconds, passes, engine = np.zeros(3), 0, limited._table
-    for owner, name in [(engine, "_refused"), (engine._admission, "age"), (engine, "evict")]:
+    for owner, name in [
+        (engine, "_refused"),
+        (engine._admission, "age"),
+        (engine, "_victims_after"),
+        (engine._local, "drop"),
+    ]:
         setattr(owner, name, clocked(getattr(owner, name), seconds))
     for _ in range(steps // TURN):
         turn = [next(batches) for _ in range(TURN)]
