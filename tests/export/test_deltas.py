@@ -13,8 +13,8 @@ import one_embedding as flow
 from one_embedding import train
 from one_embedding.export import deltas
 from one_embedding.export.version import Version
-from tests.train.test_real_work import make_log
 from tests.support import assert_equal, flip_bit, ids, oe, step
+from tests.train.test_real_work import make_log
 
 lmdb = pytest.importorskip("lmdb")
 OPTIONS = {"history": "seen:item", "dense": "age", "ignore": "bought,importance", "model": "din", "dim": 8}

@@ -15,8 +15,8 @@ import one_embedding as flow
 from benchmarks.launching import ROOT, TOOL, finish, launch, launcher, output, start
 from one_embedding import train
 from one_embedding.train.options import STORES
-from tests.train.test_real_work import make_log
 from tests.support import assert_equal, assert_same_rows, saved_rows
+from tests.train.test_real_work import make_log
 
 # Batches of 300 leave one training row for the last, so that two of three ranks have none.
 OPTIONS = {"model": "din", "history": "seen:item", "dense": "age", "ignore": "bought", "weight": "importance"}

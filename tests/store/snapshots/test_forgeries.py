@@ -20,7 +20,7 @@ from one_embedding.data.formats.sparse_text import looks_sparse
 from one_embedding.export import deltas, lmdb_file
 from one_embedding.store.rows import Rows
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 
 
 @pytest.fixture
