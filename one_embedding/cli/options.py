@@ -8,7 +8,7 @@ from typing import Annotated, Any, TypeVar
 import typer
 
 from .._options import Option, options_of
-from ..train.options import SECTIONS, Machine
+from ..train.options import SECTIONS, Machine, Settings
 
 F = TypeVar("F", bound=Callable[..., None])
 
@@ -16,7 +16,8 @@ F = TypeVar("F", bound=Callable[..., None])
 def _parameter(declared: Option, title: str, section: Any) -> inspect.Parameter:
     kind = str if declared.is_comma_list else list[Path] if declared.kind == Sequence[Path] else declared.kind
     # None tells an option that was not given from one that was given its default, which inheritance needs.
-    default = declared.default if kind is bool or section is Machine else None
+    is_switch = kind is bool and section is not Settings
+    default = declared.default if is_switch or section is Machine else None
     details = typer.Option(
         declared.flag, help=declared.description, metavar=declared.metavar, rich_help_panel=title, show_default=False
     )
