@@ -2,13 +2,14 @@
 
 import math
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Real
 from pathlib import Path
 from typing import Any
 
 from ..store.errors import OptionError
-from ..store.protocols import Store
+from ..store.protocols import Backing, Store
 from ..store.rows import RowLayout
 from ..store.snapshots.paths import TablePath, shard_name
 from ..store.tiers.log import LogEngine
@@ -18,7 +19,8 @@ from ..store.tiers.tiered import CacheBudget, TieredStore
 from ..transport.world import WORLD
 from .tables import Options, whole_number
 
-_ENGINES: dict[str, Any] = {"log": LogEngine, "rocksdb": RocksRows}
+# The backings on disk. Each is made from a row layout and a working folder, which is wiped on opening and on closing.
+ENGINES: dict[str, Callable[[RowLayout, Path], Backing]] = {"log": LogEngine, "rocksdb": RocksRows}
 # What lies at the bottom of each list of caches. None is the disk.
 _BACKINGS = {
     ("full device",): "device",
@@ -126,8 +128,8 @@ def make_cached_ssd_store_options(
 
 
 def _checked_engine(engine: Any) -> str:
-    if engine not in ("log", "rocksdb"):
-        raise OptionError(f"engine must be 'log' or 'rocksdb', but got {engine!r}.")
+    if engine not in list(ENGINES):
+        raise OptionError(f"engine must be {' or '.join(map(repr, ENGINES))}, but got {engine!r}.")
     if engine == "rocksdb":
         load_rocksdict()
     return str(engine)
@@ -142,7 +144,7 @@ class StorePlan:
     capacity: int
     stated_width: int
     caches: tuple[CacheBudget, ...]
-    backing: str  # "device", "host", "log" or "rocksdb"
+    backing: str  # "device", "host" or one of `ENGINES`
 
     @classmethod
     def read(cls, options: Any, dim: int) -> "StorePlan":
@@ -179,4 +181,4 @@ class StorePlan:
             return MemoryStore(layout, folder, self.capacity, "device", device)
         if self.backing == "host":
             return TieredStore(self.caches, MemoryStore(layout, folder, self.capacity, "host"), device)
-        return TieredStore(self.caches, _ENGINES[self.backing](layout, folder), device)
+        return TieredStore(self.caches, ENGINES[self.backing](layout, folder), device)
