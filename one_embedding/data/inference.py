@@ -157,6 +157,8 @@ def _root(name: str, hashed_as: dict[str, str]) -> str:
 
 
 def _tells_the_label(scores: np.ndarray, labels: np.ndarray) -> bool:
+    if labels.min() < 0 or labels.max() > 1:  # the AUC judges only targets that are chances
+        return False
     enough = min(labels.sum(), (1 - labels).sum()) >= 10
     return bool(enough and abs(area_under_curve(scores[labels == 1], scores[labels == 0]) - 0.5) > _LEAKING_AUC - 0.5)
 

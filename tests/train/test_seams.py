@@ -17,6 +17,7 @@ from one_embedding._options import check_options, option, options_of, whole
 from one_embedding.cli.options import with_options
 from one_embedding.data import formats, values
 from one_embedding.data.chunks import Chunk, Piece
+from one_embedding.embedding.stores import ENGINES
 from one_embedding.train import options, tasks
 from one_embedding.train.models import MODELS
 from one_embedding.train.optimizers import OPTIMIZERS, SCHEDULES
@@ -24,16 +25,19 @@ from one_embedding.train.optimizers import OPTIMIZERS, SCHEDULES
 
 class SquaredErrors:
     def __init__(self):
-        self.errors = []
+        self.total = self.weight = 0.0
 
     def add(self, outputs, targets, weights=1.0, groups=None):
-        self.errors.append((outputs - targets) ** 2)
+        self.total += float(np.sum(weights * (outputs - targets) ** 2))
+        self.weight += float(np.broadcast_to(weights, targets.shape).sum())
 
     def result(self):
-        return {"mse": float(np.concatenate(self.errors).mean())}
+        return {"mse": self.total / self.weight}
 
 
 class Regression:
+    """A toy. A real one would be chosen by an option, weigh its loss, and refuse missing targets."""
+
     watched, new_metrics = "mse", SquaredErrors
     charts: ClassVar = {"mse": "Squared error"}
 
@@ -76,7 +80,8 @@ def test_a_registered_task_trains_stops_reports_and_serves(tmp_path, monkeypatch
     results = train.fit(log, run, model="lr", lr=0.05, eval=log, checkpoint_every=20)
     assert max(results["valid_mse"], results["mse"]) < 0.01 and "auc" not in results
     assert flow.load_model(run).predict({"item": ["hat", "sock"]}) == pytest.approx([12.5, 14], abs=0.1)
-    assert "Squared error" in (run / "report.html").read_text()
+    report = (run / "report.html").read_text()
+    assert "Squared error" in report and "Calibration" not in report
 
 
 class FeatherSource:
@@ -122,9 +127,28 @@ def test_one_declaration_gives_a_flag_its_help_and_its_check(monkeypatch):
         check_options(More(0))
 
 
+def test_a_switch_among_the_settings_is_not_given_by_its_absence(monkeypatch):
+    """Or else `--init-from` would turn it off."""
+
+    @dataclasses.dataclass
+    class Settings:
+        ranks_items: bool = option(False, "Another task.")
+
+    monkeypatch.setitem(options.SECTIONS, "Model", Settings)
+    monkeypatch.setattr("one_embedding.cli.options.Settings", Settings)
+    app, runner = typer.Typer(), typer.testing.CliRunner()
+
+    @app.command()
+    @with_options("ranks_items")
+    def show(**given):
+        print(given["ranks_items"])
+
+    assert [runner.invoke(app, flags).output for flags in ([], ["--ranks-items"])] == ["None\n", "True\n"]
+
+
 def test_fit_shows_every_option_and_their_help_names_every_choice():
     declared = {one.name: one for section in options.SECTIONS.values() for one in options_of(section)}
     assert declared.keys() < inspect.signature(train.fit).parameters.keys()
     assert all(f"{name}: {one.description}" in train.fit.__doc__ for name, one in declared.items())
-    for name, choices in {"model": MODELS, "optimizer": OPTIMIZERS, "schedule": SCHEDULES}.items():
+    for name, choices in {"model": MODELS, "optimizer": OPTIMIZERS, "schedule": SCHEDULES, "engine": ENGINES}.items():
         assert set(choices) <= set(declared[name].help.replace(",", " ").replace(".", " ").split())
