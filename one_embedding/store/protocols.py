@@ -108,11 +108,14 @@ class Backing(Tier, Protocol):
     def drop(self, keys: np.ndarray) -> None:
         """Forget any rows of these keys, without using a file."""
 
-    def usages(self, rows: int) -> Iterator[tuple[np.ndarray, np.ndarray]]: ...
+    def usages(self, rows: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yield every row's key and usage."""
 
-    def seal(self, step: int, rows: int) -> list[Segment]: ...
+    def seal(self, step: int, rows: int) -> list[Segment]:
+        """Return durable segments that hold every row. A tier with a format of its own has a `Chain` write them."""
 
-    def restore(self, source: RowSource) -> None: ...
+    def restore(self, source: RowSource) -> None:
+        """Fill a new tier with the first `layout.width` values of each of the source's rows."""
 
     def stats(self) -> list[dict[str, Any]]: ...
 

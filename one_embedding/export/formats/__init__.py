@@ -31,9 +31,9 @@ class Format:
 
 # A format's name is both the value of `--format` and the suffix that selects it.
 FORMATS = {
-    "parquet": Format(".parquet", import_name="Parquet", magic=b"PAR1"),
-    "safetensors": Format(".safetensors", import_name="a .safetensors file"),
-    "lmdb": Format(".lmdb", is_folder=True, options=("since",)),
-    "oneflow": Format(".oneflow", is_folder=True, options=("shards",), keeps_state=True),
-    "serving": Format(".lmdb", is_folder=True, options=("since", "int8"), needs_model=True),
+    "parquet": Format(module=".parquet", import_name="Parquet", magic=b"PAR1"),
+    "safetensors": Format(module=".safetensors", import_name="a .safetensors file"),
+    "lmdb": Format(module=".lmdb", is_folder=True, options=("since",)),
+    "oneflow": Format(module=".oneflow", is_folder=True, options=("shards",), keeps_state=True),
+    "serving": Format(module=".lmdb", is_folder=True, options=("since", "int8"), needs_model=True),
 }

@@ -16,7 +16,8 @@ is left over, in `clear_unfinished`. An error in step 2 or 3 removes the new gen
 
 One process does each step for all the shards. Several ranks do it for one shard each, and wait for each other after
 each step. So no rank publishes until all have drafted, none tidies until all have published, and an error on one rank
-is raised on all.
+is raised on all. Where each rank has a disk of its own, none can tell alone what is left over. There a crash's
+leftovers stay until the name is next saved or deleted, and a first save that stopped in step 3 lacks a shard.
 """
 
 import contextlib

@@ -30,7 +30,8 @@ class Task(Protocol):
     watched: ClassVar[str]  # the figure that early stopping minimises
     charts: ClassVar[Mapping[str, str]]  # the figures that the report draws over time, with their titles
 
-    def __init__(self, settings: Any) -> None: ...
+    def __init__(self, settings: Any) -> None:
+        """Refuse settings that do not fit, such as `negative_rate`, which drops rows whose targets are not above 0."""
 
     @staticmethod
     def suits(settings: Any) -> bool:
