@@ -10,10 +10,10 @@ import pytest
 from cupy.cuda import compiler, nvrtc
 
 import one_embedding as flow
+from one_embedding._io.progress import Progress
 from one_embedding.embedding.frozen import FrozenEmbedding
 from one_embedding.kernels import backend, tallies
 from one_embedding.kernels.cuda import launch
-from one_embedding.store.progress import Progress
 from one_embedding.store.snapshots import catalog
 from tests.support import assert_equal, assert_same_rows, contents, floats, ids, oe, read, step
 

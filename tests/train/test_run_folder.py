@@ -67,7 +67,7 @@ def interrupt(data, run, at_step, **options):
 @pytest.mark.parametrize("commands", ["train", "export", "apply"])
 def test_a_fault_at_any_file_operation_leaves_a_whole_result(commands):
     """A sample. `make soak` tries every operation."""
-    every = {"train": 79, "export": 13, "apply": 7}[commands]
+    every = {"train": 79, "export": 13, "apply": 5}[commands]
     line = [sys.executable, "-m", "soaks.file_operations", "--only", commands, "--every", str(every)]
     report = subprocess.run(line, cwd=ROOT, stdout=subprocess.PIPE, text=True, check=True).stdout
     assert int(report.splitlines()[-1].split()[1]) > 20
