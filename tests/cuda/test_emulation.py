@@ -43,8 +43,8 @@ def interaction(rng):
     [
         (claims, "replace(&entries[place].value, seen, value + 1)", "(entries[place].value = value + 1)", None),
         (claims, "slot = fetch_add(size, 1);", "slot = (*size)++;", None),
-        (deduplication, "first = atomicCAS(&seen[place], NONE, (u32)i);", "seen[place] = (u32)i;", None),
-        (interaction, "__syncthreads();\n  return shared;", "return shared;", "tolerance"),
+        (deduplication, "first = ~atomicCAS(&seen[place], 0u, ~(u32)i);", "seen[place] = ~(u32)i;", None),
+        (interaction, "__syncthreads();\n  return {shared,", "return {shared,", "tolerance"),
         (counting, "atomicAdd(&in_block, found);\n  __syncthreads();", "atomicAdd(&in_block, found);", None),
         (counting, "in_block = 0;\n  __syncthreads();", "{ in_block = 0; __syncthreads(); }", "barrier"),
         (gathering, "store(out + i * dim + column, key", "store(out + (i + 1) * dim + column, key", "outside"),

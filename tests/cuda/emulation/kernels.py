@@ -64,7 +64,8 @@ class Module:
         )
         macros = [option for option in options if option.startswith("-D")]
         _runtime()
-        self._library = ctypes.CDLL(_build(source, "-fsanitize=thread,alignment", *macros))
+        # With unique symbols, two builds of one source would share an inline function's shared memory.
+        self._library = ctypes.CDLL(_build(source, "-fsanitize=thread,alignment", "-fno-gnu-unique", *macros))
         self._own = list((ctypes.c_uint64 * 2).in_dll(self._library, "own"))  # its constants and shared memory
 
     def _word(self, parameter, value):
