@@ -46,7 +46,7 @@ def index_of(folder: Path) -> Path:
 
 def is_export(path: Path) -> bool:
     """Say whether `path` is an LMDB or serving export, or a delta of one."""
-    return index_of(path).is_file()
+    return index_of(path).is_file() or (path / INDEX).is_file()  # a writer may move it from the one to the other
 
 
 @dataclass(frozen=True)
