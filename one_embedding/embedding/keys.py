@@ -12,11 +12,11 @@ _LARGEST_EXACT_FLOAT = 2**53
 
 
 def hash_keys(feature: str, values: Any) -> np.ndarray:
-    """Return the int64 key that the trainer gives each of a feature's values: `XXH64(text, seed=XXH64(feature))`.
+    """Return an int64 key for each of a feature's values: `XXH64(text, seed=XXH64(feature))`.
 
     `values` is a list, or a NumPy, Arrow or pandas column. A string's text is its UTF-8. Integers and whole floats are
     written as plain integers, other floats in their shortest form, and booleans as `true` and `false`. None and NaN
-    are the empty text.
+    are the empty text. For the keys of a trained model, which reads values by more rules, use `Model.keys`.
     """
     if not isinstance(feature, str):
         raise TypeError(f"hash_keys: the feature's name must be a string, but got {feature!r}.")
@@ -85,15 +85,30 @@ def _float_texts(feature: str, numbers: np.ndarray) -> Any:
     return pc.replace_with_mask(texts, fractional, pa.array(numbers[fractional].astype(str), pa.string()))
 
 
+def text_buffers(texts: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Return the bytes of an array from `as_texts`, and the bounds of its values."""
+    _, offsets, content = texts.buffers()
+    bounds = np.frombuffer(offsets or bytes(8), np.int64)[texts.offset : texts.offset + len(texts) + 1]
+    data = np.frombuffer(content or b"", np.uint8)
+    data.flags.writeable = bounds.flags.writeable = False  # one array type, so one compiled kernel
+    return data, bounds
+
+
+def hash_spans(feature: str, data: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    keys = np.empty(len(starts), np.int64)
+    backend("cpu").hash_texts(data, starts, ends, np.uint64(xxhash.xxh64_intdigest(feature.encode())), keys)
+    return keys
+
+
 def hash_texts(feature: str, texts: Any, trim: bool = False) -> np.ndarray:
     """Hash an array from `as_texts`. With `trim` they are fields of a file, in which ` 260.0` means `260`."""
-    keys, kernels = np.empty(len(texts), np.int64), backend("cpu")
-    if len(keys):
-        _, offsets, content = texts.buffers()
-        bounds = np.frombuffer(offsets, np.int64)[texts.offset : texts.offset + len(texts) + 1]
-        data, starts, ends = np.frombuffer(content or b"", np.uint8), bounds[:-1].copy(), bounds[1:].copy()
-        data.flags.writeable = bounds.flags.writeable = False  # one array type, so one compiled kernel
-        if trim:
-            kernels.trim_fields(data, bounds, starts, ends)
-        kernels.hash_texts(data, starts, ends, np.uint64(xxhash.xxh64_intdigest(feature.encode())), keys)
-    return keys
+    data, bounds = text_buffers(texts)
+    starts, ends = bounds[:-1].copy(), bounds[1:].copy()
+    if trim:
+        backend("cpu").trim_fields(data, bounds, starts, ends)
+    return hash_spans(feature, data, starts, ends)
+
+
+def missing_key(feature: str) -> int:
+    """Return the key of the empty text."""
+    return int.from_bytes(xxhash.xxh64_digest(b"", xxhash.xxh64_intdigest(feature.encode())), signed=True)

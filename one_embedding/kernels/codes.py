@@ -1,5 +1,7 @@
 """The numbers through which callers and the kernels of every back end agree."""
 
+from enum import IntEnum
+
 # Update rules. Row state follows the weights in the order given.
 SGD = 0
 MOMENTUM = 1  # momentum
@@ -48,3 +50,15 @@ HOT, HOTTEST = 2, 4
 # Positions in a cache's int64 `clock`.
 HAND, HOT_ROWS = range(2)
 CLOCK_SIZE = 2
+
+
+class Spelling(IntEnum):
+    """What an id's text looks like. All but the plain are rewritten before they are hashed."""
+
+    PLAIN, TRUTH, FLOAT, INSTANT, UUID, UNICODE = range(6)
+
+
+class Blankness(IntEnum):
+    """What a record holds, if it has no value."""
+
+    NONE, SPACES, SEPARATORS = range(3)

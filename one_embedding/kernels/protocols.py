@@ -355,6 +355,25 @@ class HostKernels(Kernels, Protocol):
     def trim_fields(self, data: Array, bounds: Array, starts: Array, ends: Array) -> None:
         """Find each field's value: without the spaces around it, and without the `.0` of a whole float."""
 
+    def classify_values(self, data: Array, bounds: Array, starts: Array, ends: Array, spellings: Array) -> None:
+        """Find each id's text as `data/ids.py` defines it, or else the `Spelling` that says how to rewrite it."""
+
+    def find_blank_records(self, data: Array, ends: Array, separator: int, blankness: Array) -> None:
+        """Give each record, which ends in a newline, its `Blankness`."""
+
+    def requote(
+        self, data: Array, separator: Array, new_separator: int, tabs: int, longest: int, is_last: bool, out: Array,
+        ends: Array, lines: Array,
+    ) -> tuple[int, int, bool]:  # fmt: skip
+        """Rewrite whole lines of delimited text as strict CSV, with each record's end in `out` and its first line.
+
+        Quotes may be doubled or follow a backslash, and one that does not enclose its whole field is text. Between
+        tabs, so is one that is not closed within `longest` bytes, or that encloses lines with a row's `tabs`. `out`
+        needs three times the room of `data`.
+
+        Return the number of records, the bytes that they took, and whether the next has a quote that is not closed.
+        """
+
     def standardise(
         self, x: Array, weight: Array, bias: Array, eps: float, over_batch: bool
     ) -> tuple[Array, Array, Array]:

@@ -25,6 +25,7 @@ from .normalisation import *
 from .records import *
 from .routing import *
 from .streams import *
+from .text import *
 from .update import *
 
 if not typing.TYPE_CHECKING:  # mypy would read a computed `__all__` as empty, and find none of the protocol's calls
