@@ -14,6 +14,7 @@ from one_embedding import train
 from one_embedding._io.progress import Progress
 from one_embedding.data import batches, inference, sources, values
 from one_embedding.data.dataset import Dataset
+from one_embedding.data.reading import Reading
 from one_embedding.data.roles import Roles
 from one_embedding.train.demo import synthesize
 
@@ -33,15 +34,16 @@ def bare_rate(path):
 
 
 def open_log(path):
-    files = [sources.open_source(path, Roles().form)]
-    return Dataset(files, inference.infer_schema(files, Roles(), values.labels)[0], values.labels, training=True)
+    files = sources.open_sources(sources.find_inputs([path]), Roles().form)
+    schema = inference.infer_schema(files, Roles(), Reading(), values.labels)[0]
+    return Dataset(files, schema, values.labels, training=True)
 
 
 def our_rate(log):
     began, random = time.perf_counter(), np.random.default_rng(0)
     windows = batches.rebatched(log.read(), batches.window_rows(4096), math.inf)
     shuffled = batches.in_background(batches.shuffled_batches(window, 4096, 1, random) for window in windows)
-    return sum(len(batch) for window in shuffled for batch in window) / (time.perf_counter() - began)
+    return sum(len(batch) for window in shuffled for batch, _ in window) / (time.perf_counter() - began)
 
 
 def rates(_, path):

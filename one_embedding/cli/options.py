@@ -8,6 +8,7 @@ from typing import Annotated, Any, TypeVar
 import typer
 
 from .._options import Option, options_of
+from ..data.reading import Reading
 from ..train.options import SECTIONS, Machine, Settings
 
 F = TypeVar("F", bound=Callable[..., None])
@@ -16,10 +17,11 @@ F = TypeVar("F", bound=Callable[..., None])
 def _parameter(declared: Option, title: str, section: Any) -> inspect.Parameter:
     kind = str if declared.is_comma_list else list[Path] if declared.kind == Sequence[Path] else declared.kind
     # None tells an option that was not given from one that was given its default, which inheritance needs.
-    is_switch = kind is bool and section is not Settings
-    default = declared.default if is_switch or section is Machine else None
+    is_inherited = section in (Settings, Reading)
+    default = declared.default if (kind is bool and not is_inherited) or section is Machine else None
+    flags = f"{declared.flag}/--no-{declared.flag[2:]}" if kind is bool and is_inherited else declared.flag
     details = typer.Option(
-        declared.flag, help=declared.description, metavar=declared.metavar, rich_help_panel=title, show_default=False
+        flags, help=declared.description, metavar=declared.metavar, rich_help_panel=title, show_default=False
     )
     annotation: Any = Annotated[kind if default is not None else kind | None, details]
     return inspect.Parameter(declared.name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)

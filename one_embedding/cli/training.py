@@ -15,9 +15,17 @@ from .options import with_options
 from .output import AsJson, ProgressBar, show
 
 Data = Annotated[
-    list[Path], Argument(metavar="DATA...", help="CSV, TSV, Parquet, libsvm or libffm files, folders or globs.")
+    list[Path],
+    Argument(metavar="DATA...", help="CSV, TSV, JSON lines, Parquet, libsvm or libffm files, folders or globs."),
 ]
 RunFolder = Annotated[Path, Argument(metavar="RUN", help="The --out folder of `train`.")]
+_SCORING_OPTIONS = ("cache_mb", "device", "separator", "encoding", "decimal_comma", "list_separator")
+
+
+def _show_scores(result: dict[str, Any], as_json: bool) -> None:
+    """A person has seen the warnings as they came, and needs no share for each column."""
+    hidden = () if as_json else ("columns", "warnings", "eval_warnings")
+    show({name: value for name, value in result.items() if name not in hidden}, as_json)
 
 
 @with_options("store", "cache_mb", "device")
@@ -92,31 +100,36 @@ def train(
         if WORLD.rank == 0:
             print(stop, file=sys.stderr)
         raise Exit(stop.status) from None
-    show(result, as_json)
+    _show_scores(result, as_json)
 
 
-@with_options("cache_mb", "device")
-def evaluate(run: RunFolder, data: Data, as_json: AsJson = False, **machine: Any) -> None:
+@with_options(*_SCORING_OPTIONS)
+def evaluate(run: RunFolder, data: Data, as_json: AsJson = False, **options: Any) -> None:
     """Report a trained model's AUC and log loss."""
-    from ..train import scoring
-
-    with ProgressBar() as progress:
-        result = scoring.evaluate(run, data, Machine(**machine), WORLD, progress)
-    show(result, as_json)
-
-
-@with_options("cache_mb", "device")
-def predict(
-    run: RunFolder,
-    data: Data,
-    out: Annotated[Path, Option(metavar="FILE", help="A file ending in .csv, .csv.gz or .parquet.")],
-    keep: Annotated[str | None, Option(help="Input columns to copy to the output, as a comma list.")] = None,
-    as_json: AsJson = False,
-    **machine: Any,
-) -> None:
-    """Write each row's click probability."""
     from ..train import api, scoring
 
     with ProgressBar() as progress:
-        result = scoring.predict(run, data, out, api.column_names(keep), Machine(**machine), WORLD, progress)
-    show(result, as_json)
+        result = scoring.evaluate(api.make_scoring(run, data, options), progress)
+    _show_scores(result, as_json)
+
+
+@with_options(*_SCORING_OPTIONS)
+def predict(
+    run: RunFolder,
+    data: Data,
+    out: Annotated[
+        Path, Option(metavar="FILE", help="A file ending in .csv, .csv.gz or .parquet, or - for standard output.")
+    ],
+    keep: Annotated[str | None, Option(help="Input columns to copy to the output, as a comma list.")] = None,
+    as_json: AsJson = False,
+    **options: Any,
+) -> None:
+    """Write each row's click probability. DATA may be -, for standard input."""
+    from ..train import api, scoring
+
+    if as_json and str(out) == "-":
+        raise ValueError("--json and --out - cannot share standard output. Leave one out.")
+    with ProgressBar() as progress:
+        result = scoring.predict(api.make_scoring(run, data, options), out, api.column_names(keep), progress)
+    if str(out) != "-":
+        _show_scores(result, as_json)

@@ -1,24 +1,33 @@
-"""What every file format gives the trainer."""
+"""What every data format gives the trainer."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+import re
+import unicodedata
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
+
+from .reading import Reading
 
 LABEL_NAMES = ("label", "click", "clicked")
 CRITEO_DENSE = [f"I{number}" for number in range(1, 14)]
 CRITEO_SPARSE = [f"C{number}" for number in range(1, 27)]
 MAX_COLUMNS = 4096
 UNNAMED = "(unnamed {})"  # a column with an empty name, such as the index that pandas writes
+RULES = 2  # the version of the value rules that new runs get
+RECBOLE_TYPE = re.compile(r":((?:token|float)(?:_seq)?)$")  # as in the header user_id:token
 
 
 class DataError(ValueError):
-    """An input file cannot be read as a click log."""
+    """An input cannot be read as a click log."""
+
+
+class EmptyFileError(DataError):
+    """A file has neither rows nor a header."""
 
 
 @dataclass(frozen=True)
 class Form:
-    """What is known of a text file before it is opened."""
+    """What is known of a file before it is opened."""
 
     labels: Sequence[str] = ()  # besides the usual names
     columns: Sequence[str] = ()  # of a file with no header
@@ -26,6 +35,17 @@ class Form:
     has_header: bool | None = None
     fields: int | None = None  # of libsvm and libffm
     optional: Sequence[str] | None = None  # the `columns` that a header may lack, besides labels. None: any of them
+    reading: Reading = field(default_factory=Reading)
+    rules: int = RULES
+
+    @property
+    def needed(self) -> list[str]:
+        """The `columns` that a file must have."""
+        if self.optional is None:
+            return []
+        unnamed = map(UNNAMED.format, range(1, len(self.columns) + 1))
+        spare = set(map(folded, [*self.optional, *unnamed, *(self.labels or LABEL_NAMES)]))
+        return [name for name in self.columns if folded(name) not in spare]
 
 
 @dataclass(frozen=True)
@@ -34,6 +54,17 @@ class Chunk:
 
     columns: Any  # an Arrow table
     place: Callable[[int], str]  # names a row's file and line, for messages
+    decimal_comma: bool = False  # of the numbers that it holds as text
+
+    def bad_value(self, name: str, row: int, problem: str) -> DataError:
+        value = self.columns[name][int(row)].as_py()
+        shown = "empty" if value in (None, "") else repr(value)[:60]
+        return DataError(f"{self.place(int(row))}: {name} is {shown}, {problem}.")
+
+    def refuse(self, name: str, is_bad: Any, problem: str) -> None:
+        """Raise if any row is marked in this NumPy array."""
+        if is_bad.any():
+            raise self.bad_value(name, int(is_bad.argmax()), problem)
 
 
 class Piece(NamedTuple):
@@ -47,31 +78,61 @@ class Named(Protocol):
     """Anything that has columns."""
 
     @property
-    def path(self) -> Path | str:
+    def path(self) -> object:
         """Names it in messages."""
 
     @property
     def names(self) -> list[str]: ...
 
 
-class Source(Protocol):
-    """One open file, in any format."""
+class Source:
+    """One open file or frame. Each format has a subclass."""
 
-    path: Path
-    names: list[str]
+    path: Any
+    names: list[str]  # a struct's fields are among them, as `device.os`
     form: Form  # opens other files of the same kind
+    structs: Collection[str] = ()  # can be read whole too
+    declared_types: Mapping[str, str] = {}  # RecBole's
+    partitions: Collection[str] = ()  # the `names` that come from folders such as day=3
+    is_schemaless: bool = False  # its types may change from piece to piece, and any column may be asked for
 
-    def count_rows(self) -> int: ...
+    def count_rows(self) -> int | None:
+        """Return None if it can be read only once."""
+        raise NotImplementedError
 
-    def pieces(self, columns: Sequence[str], numeric: Collection[str] = ()) -> Iterator[Piece]:
-        """Stream the named columns, as spelled in `names`. The `numeric` ones may come as numbers instead of text."""
+    def pieces(self, columns: Sequence[str], numeric: Collection[str] = (), skip: int = 0) -> Iterator[Piece]:
+        """Stream the named columns, as spelled in `names`. The `numeric` ones may come as numbers instead of text.
+
+        Pieces that lie within the first `skip` rows will not be parsed.
+        """
+        raise NotImplementedError
+
+    def add_columns(self, names: Sequence[str], structs: Collection[str]) -> None:
+        """For a schemaless source. What is null in one record may be a struct in another."""
+        self.structs = {*self.structs, *structs}
+        self.names = [name for name in dict.fromkeys([*self.names, *names]) if name not in self.structs]
+        check_names(self.path, self.names)
+
+    def warnings(self) -> list[str]:
+        """Say what was left out, as far as it has been read."""
+        return []
 
 
-def check_names(path: Path, names: list[str]) -> None:
+def folded(name: str) -> str:
+    """Return what all spellings of a column's name have in common."""
+    return RECBOLE_TYPE.sub("", unicodedata.normalize("NFC", name.strip()).casefold())
+
+
+def natural_order(name: str) -> list[Any]:
+    """A sort key under which numbers sort as numbers."""
+    return [int(part) if number % 2 else part for number, part in enumerate(re.split(r"(\d+)", name))]
+
+
+def check_names(path: object, names: list[str]) -> None:
     if len(names) > MAX_COLUMNS:
         raise DataError(f"{path} has {len(names):,} columns, and the limit is {MAX_COLUMNS:,}.")
     seen = set()
     for name in names:
-        if name.casefold() in seen:
+        if folded(name) in seen:
             raise DataError(f"{path} has two columns named {name!r}. Rename or remove one.")
-        seen.add(name.casefold())
+        seen.add(folded(name))

@@ -1,20 +1,18 @@
 """Several files, read as one run of rows."""
 
 import dataclasses
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
-from pathlib import Path
 from typing import TypeVar
 
-import pyarrow as pa
-
-from .chunks import Piece
+from .chunks import DataError, Piece, Source
 from .examples import Examples, TargetReader, convert, find_columns
+from .kept import KeptColumns
 from .schema import Schema
-from .sources import find_column, open_source
-from .watching import WatchedSource
+from .sources import Input, listed, open_sources
 
 T = TypeVar("T")
 _PARSERS = 2
@@ -22,58 +20,62 @@ _PARSERS = 2
 
 class Dataset:
     def __init__(
-        self, sources: Sequence[WatchedSource], schema: Schema, read_targets: TargetReader | None,
-        training: bool = False, keep: Sequence[str] = (),
+        self, sources: Sequence[Source], schema: Schema, read_targets: TargetReader | None, training: bool = False,
+        keep: Sequence[str] = (),
     ) -> None:  # fmt: skip
         """Without `read_targets`, the files need no labels. `keep` names raw columns to pass along."""
-        self.sources, self._schema, self._read_targets = sources, schema, read_targets
-        self._spellings = [find_columns(source, schema, training, read_targets is not None) for source in sources]
-        self._kept = [{name: find_column(source, name) for name in keep} for source in sources]
-        self._counts = [source.count_rows() for source in sources]
-        self.rows = sum(self._counts)
-        if not self.rows:
-            raise ValueError(f"{', '.join(str(source.path) for source in sources)} has no rows.")
+        self._schema, self._read_targets = schema, read_targets
+        counted = [(source, count) for source in sources if (count := source.count_rows()) != 0]
+        if not counted:
+            raise DataError(f"{listed(sources)} has no rows.")
+        self.sources, self._counts = [source for source, _ in counted], [count for _, count in counted]
+        self._spellings = [find_columns(source, schema, training, read_targets is not None) for source in self.sources]
+        self._kept = KeptColumns(self.sources, keep, can_look_ahead=None not in self._counts)
+        self.rows = sum(count or 0 for count in self._counts)  # standard input is not counted
 
     @classmethod
     def open(
-        cls, files: Sequence[Path], schema: Schema, read_targets: TargetReader | None, training: bool = False,
-        keep: Sequence[str] = (),
-    ) -> "Dataset":  # fmt: skip
+        cls, inputs: Sequence[Input], schema: Schema, read_targets: TargetReader | None, training: bool = False
+    ) -> "Dataset":
         """Open files whose columns are known from a run."""
-        return cls([open_source(path, schema.form) for path in files], schema, read_targets, training, keep)
+        return cls(open_sources(inputs, schema.form), schema, read_targets, training)
 
-    def lacking(self, column: str) -> list[Path]:
+    def lacking(self, column: str) -> list[object]:
         """Return the files that do not have an optional column."""
         return [source.path for source, own in zip(self.sources, self._spellings, strict=True) if column not in own]
 
-    def read(self, start: int = 0, stop: int | None = None) -> Iterator[Examples]:
-        """Yield these rows in order. Text before them is not parsed."""
-        kept_types = None
-        for examples in _in_parallel(self._jobs(start, self.rows if stop is None else stop)):
+    def warnings(self) -> list[str]:
+        """Say what the first few files left out, as far as they have been read."""
+        return [warning for source in self.sources for warning in source.warnings()][:5]
+
+    def read(self, start: int = 0, stop: int = sys.maxsize) -> Iterator[Examples]:
+        """Yield these rows in order. Those before them are not parsed."""
+        for examples in _in_parallel(self._jobs(start, stop)):
             if examples.kept is not None:
-                kept_types = kept_types or examples.kept.schema
-                examples = dataclasses.replace(examples, kept=examples.kept.cast(kept_types))
+                examples = dataclasses.replace(examples, kept=self._kept.in_common_types(examples.kept))
             yield examples
 
     def _jobs(self, start: int, stop: int) -> Iterator[Callable[[], Examples]]:
-        at = 0
-        for source, spelling, kept, count in zip(self.sources, self._spellings, self._kept, self._counts, strict=True):
-            end = at + count
-            numeric = {spelling[name] for name in self._schema.dense if name != self._schema.group} - {*kept.values()}
+        at, schema = 0, self._schema
+        for source, spelling, count in zip(self.sources, self._spellings, self._counts, strict=True):
+            if count is not None and at + count <= start:
+                at += count
+                continue
+            kept = self._kept.spelling_in(source)
+            numeric = {spelling[name] for name in schema.dense if name != schema.group and name not in schema.vectors}
             columns = list(dict.fromkeys([*spelling.values(), *kept.values()]))
-            for piece in source.pieces(columns, numeric) if start < end and at < stop else ():
+            for piece in source.pieces(columns, numeric - {*kept.values()}, skip=start - at):
                 if at + piece.rows > start:
                     yield partial(self._convert, piece, spelling, kept, slice(max(start - at, 0), stop - at))
                 at += piece.rows
                 if at >= stop:
                     return
-            at = end
 
     def _convert(self, piece: Piece, spelling: dict[str, str], kept: dict[str, str], rows: slice) -> Examples:
         chunk = piece.parse()
         examples = convert(chunk, self._schema, spelling, self._read_targets)
         if kept:
-            copied = pa.table({name: chunk.columns[own] for name, own in kept.items()})
+            copied = chunk.columns.select(list(kept.values())).rename_columns(list(kept))
             examples = dataclasses.replace(examples, kept=copied)
         return examples[rows] if rows.start or rows.stop < piece.rows else examples
 

@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from ..embedding.keys import hash_keys
 from . import values
-from .chunks import Chunk, Named
+from .chunks import Chunk, Named, folded
 from .schema import Schema
 from .sources import find_column
 
-TargetReader = Callable[[Chunk, str, str | None], np.ndarray]  # takes a label's column, and its positive value
+TargetReader = Callable[[Chunk, str, values.Positive], np.ndarray]  # takes a label's column
 
 
 class Bags(NamedTuple):
@@ -46,7 +47,8 @@ class Bags(NamedTuple):
 
 @dataclass(frozen=True)
 class Examples:
-    dense: np.ndarray  # (n, dense columns) float32, scaled
+    dense: np.ndarray  # (n, dense values) float32, scaled
+    missing: np.ndarray  # which of those were missing, and are 0
     ids: np.ndarray  # (n, id columns) int64
     labels: np.ndarray  # (n, labels) float32
     weights: np.ndarray  # (n, 1) float32
@@ -72,34 +74,35 @@ class Examples:
 
     @property
     def _arrays(self) -> tuple[np.ndarray, ...]:
-        return self.dense, self.ids, self.labels, self.weights, self.groups
+        return self.dense, self.missing, self.ids, self.labels, self.weights, self.groups
 
     @functools.cached_property
     def _bag_offsets(self) -> np.ndarray:
         return self.bags.offsets
 
     def __getitem__(self, rows: slice | np.ndarray) -> "Examples":
-        dense, ids, labels, weights, groups = (
+        dense, missing, ids, labels, weights, groups = (
             array[rows] if isinstance(rows, slice) else array.take(rows, 0) for array in self._arrays
         )
         kept = None if self.kept is None else self.kept[rows]
-        return Examples(dense, ids, labels, weights, groups, self.bags.take(rows, self._bag_offsets), kept)
+        return Examples(dense, missing, ids, labels, weights, groups, self.bags.take(rows, self._bag_offsets), kept)
 
     @classmethod
     def join(cls, parts: Sequence["Examples"]) -> "Examples":
         if len(parts) == 1:
             return parts[0]
-        dense, ids, labels, weights, groups = map(np.concatenate, zip(*(part._arrays for part in parts), strict=True))
+        arrays = zip(*(part._arrays for part in parts), strict=True)
+        dense, missing, ids, labels, weights, groups = map(np.concatenate, arrays)
         bags = Bags(*map(np.concatenate, zip(*(part.bags for part in parts), strict=True)))
         kept = None if parts[0].kept is None else pa.concat_tables(part.kept for part in parts)
-        return cls(dense, ids, labels, weights, groups, bags, kept)
+        return cls(dense, missing, ids, labels, weights, groups, bags, kept)
 
 
 def find_columns(source: Named, schema: Schema, training: bool, labelled: bool = True) -> dict[str, str]:
     """Map each column that is needed to its spelling in this file. Outside training, weights are optional."""
-    wanted = [*schema.dense, *schema.sparse, *schema.bags]
+    wanted = schema.inputs
     wanted += [*schema.labels, *filter(None, [schema.group])] if labelled else []
-    if schema.weight and labelled and (training or schema.weight.casefold() in map(str.casefold, source.names)):
+    if schema.weight and labelled and (training or folded(schema.weight) in map(folded, source.names)):
         wanted.append(schema.weight)
     return {name: find_column(source, name) for name in wanted}
 
@@ -117,24 +120,52 @@ def convert(chunk: Chunk, schema: Schema, spelling: dict[str, str], read_targets
     weights = []
     if labels and schema.weight:
         weights.append(values.weights(chunk, spelling[schema.weight]) if schema.weight in spelling else np.ones(size))
-    groups = [values.keys(chunk, spelling[schema.group], schema.group)] if labels and schema.group else []
-    dense = [
-        values.scaled(chunk, spelling[name], schema.dense_transform, mean, deviation, name in schema.counts)
-        for name, mean, deviation in zip(schema.dense, schema.means, schema.deviations, strict=True)
-    ]
-    ids = [values.keys(chunk, spelling[name], schema.feature_of(name)) for name in schema.sparse]
-    bags = Bags(np.empty((size, 0), np.int64), np.empty(0, np.int64), np.empty(0, np.float32))
-    if schema.bags:
-        columns = (
-            values.bag(chunk, spelling[name], schema.feature_of(name), schema.dense_transform) for name in schema.bags
-        )
-        by_column = Bags(*map(np.concatenate, zip(*columns, strict=True)))
-        bags = by_column.pick(np.arange(len(schema.bags) * size).reshape(-1, size).T.copy())
+    groups = [values.keys(chunk, spelling[schema.group], schema.group, schema.rules)] if labels and schema.group else []
+    ids = [values.keys(chunk, spelling[name], schema.feature_of(name), schema.rules) for name in schema.sparse]
+    if schema.time:
+        ids += time_keys(chunk, spelling[schema.time], schema)
     return Examples(
-        _side_by_side(dense, size, np.float32),
+        *_dense(chunk, schema, spelling),
         _side_by_side(ids, size, np.int64),
         _side_by_side(labels, size, np.float32),
         _side_by_side(weights, size, np.float32),
         _side_by_side(groups, size, np.int64),
-        bags,
+        _bags(chunk, schema, spelling),
     )
+
+
+def _dense(chunk: Chunk, schema: Schema, spelling: dict[str, str]) -> tuple[np.ndarray, np.ndarray]:
+    """Return the scaled values, and which are missing."""
+    dense = np.empty((len(schema.means), len(chunk.columns)), np.float32)
+    means, deviations = (np.array(numbers)[:, None] for numbers in (schema.means, schema.deviations))
+    for name, place in schema.dense_places.items():
+        own = spelling[name]
+        if name in schema.vectors:
+            raw = values.vectors(chunk, own, schema.vectors[name], schema.reading.list_separator).T
+        else:
+            raw = values.numbers(chunk, own)[None]
+        if name in schema.counts:
+            problem = "but it held whole numbers in training. If the point separates thousands, remove it"
+            chunk.refuse(own, (raw > np.floor(raw)).any(0), problem)
+        scaled = (values.transformed(raw, schema.dense_transform) - means[place]) / deviations[place]
+        chunk.refuse(own, (np.abs(scaled) > values.LARGEST).any(0), values.TOO_LARGE)
+        dense[place] = scaled
+    dense = dense.T.copy()
+    missing = np.isnan(dense)
+    dense[missing] = 0
+    return dense, missing
+
+
+def time_keys(chunk: Chunk, name: str, schema: Schema) -> list[np.ndarray]:
+    instants = values.instants(chunk, name)
+    parts = zip(schema.time_parts, instants.hours_and_weekdays(schema.time_zone), strict=True)
+    return [hash_keys(part, pa.array(numbers, mask=~instants.valid)) for part, numbers in parts]
+
+
+def _bags(chunk: Chunk, schema: Schema, spelling: dict[str, str]) -> Bags:
+    size, rules = len(chunk.columns), (schema.dense_transform, schema.reading.list_separator, schema.rules)
+    if not schema.bags:
+        return Bags(np.empty((size, 0), np.int64), np.empty(0, np.int64), np.empty(0, np.float32))
+    columns = (values.bag(chunk, spelling[name], schema.feature_of(name), *rules) for name in schema.bags)
+    by_column = Bags(*map(np.concatenate, zip(*columns, strict=True)))
+    return by_column.pick(np.arange(len(schema.bags) * size).reshape(-1, size).T.copy())

@@ -22,14 +22,15 @@ class Roles:
 
     label: Sequence[str] = option(
         (),
-        "The column to predict. Its values are 0/1, -1/1 or true/false, unless the positive one is named.",
+        "The column to predict. Its values are 0/1, -1/1 or true/false, unless the positive ones are named.",
         shown_default="label, click or clicked",
         metavar="NAME[=POSITIVE]",
     )
-    dense: Sequence[str] = option((), "Columns to read as numbers.")
+    dense: Sequence[str] = option((), "Columns to read as numbers, or as vectors of them.")
     sparse: Sequence[str] = option((), "Columns to read as ids.")
     multi: Sequence[str] = option((), "Columns of lists, as in a|b|c, whose rows are averaged.")
     ignore: Sequence[str] = option((), "Columns to leave out.")
+    time: str | None = option(None, "The column of each event's time, which gives its hour and weekday.")
     weight: str | None = option(None, "The column of each row's weight in the loss and in the metrics.")
     group: str | None = option(None, "Also report the AUC within each value of this column.")
     share: Sequence[str] = option((), "The values of A use the rows of B.", metavar="A=B")
@@ -47,9 +48,12 @@ class Roles:
         check_options(self)
 
     @property
-    def positives(self) -> dict[str, str | None]:
-        parts = (entry.partition("=") for entry in self.label)
-        return {name.strip(): value.strip() if equals else None for name, equals, value in parts}
+    def positives(self) -> dict[str, list[str] | None]:
+        positives: dict[str, list[str] | None] = {}
+        for name, equals, value in (entry.partition("=") for entry in self.label):
+            earlier = positives.get(name.strip())
+            positives[name.strip()] = [*(earlier or ()), value.strip()] if equals else earlier
+        return positives
 
     @property
     def shared(self) -> dict[str, str]:
@@ -61,6 +65,6 @@ class Roles:
 
     @property
     def form(self) -> Form:
-        known = [*self.dense, *self.sparse, *self.multi, *self.ignore]
+        known = [*self.dense, *self.sparse, *self.multi, *self.ignore, *filter(None, [self.time])]
         has_header = False if self.no_header else None
         return Form(list(self.positives), self.names, known, has_header, self.fields, self.ignore)

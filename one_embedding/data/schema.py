@@ -1,13 +1,17 @@
 """Which columns a model reads, and how."""
 
+import dataclasses
+import itertools
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from ..embedding.keys import hash_keys
-from .chunks import Form
+from .chunks import RULES, Form
+from .reading import Reading
 from .roles import TRANSFORMS
 
 _SHARED_VALUE = "\0rare"
@@ -17,11 +21,11 @@ _SHARED_VALUE = "\0rare"
 class Schema:
     """Frozen in a run."""
 
-    labels: Mapping[str, str | None]  # each with its positive value, if it is not 1 or true
+    labels: Mapping[str, str | list[str] | None]  # each with its positive values, if they are not 1 and true
     dense: list[str]
     sparse: list[str]
     bags: list[str]
-    means: list[float]
+    means: list[float]  # of each dense value, of which a vector has several
     deviations: list[float]
     dense_transform: str = "log"
     counts: Sequence[str] = ()  # Criteo's dense columns, where they held whole numbers only
@@ -32,17 +36,48 @@ class Schema:
     file_columns: Sequence[str] = ()
     fields: int | None = None
     omits_rare_history: bool = False  # if not, as in format version 1, such an entry reads the column's shared row
+    rules: int = 1  # the version of the value rules
+    reading: Reading = field(default_factory=Reading)
+    vectors: Mapping[str, int] = field(default_factory=dict)  # the dense columns that are lists, with their lengths
+    time: str | None = None
+    time_zone: str | None = None  # of that column in training. None if its values each had their own
+
+    @property
+    def inputs(self) -> list[str]:
+        """The columns that a prediction needs."""
+        return [*self.dense, *self.sparse, *self.bags, *filter(None, [self.time])]
+
+    @property
+    def time_parts(self) -> list[str]:
+        return [f"{self.time}:hour", f"{self.time}:weekday"] if self.time else []
+
+    @property
+    def ids(self) -> list[str]:
+        """The fields that have one key in each row."""
+        return [*self.sparse, *self.time_parts]
+
+    @property
+    def dense_places(self) -> dict[str, slice]:
+        """Where each dense column's values lie among all."""
+        ends = itertools.accumulate((self.vectors.get(name, 1) for name in self.dense), initial=0)
+        return dict(zip(self.dense, itertools.starmap(slice, itertools.pairwise(ends)), strict=True))
 
     @property
     def form(self) -> Form:
-        features = {*self.dense, *self.sparse, *self.bags}
-        optional = [name for name in self.file_columns if name not in features]
-        return Form(list(self.labels), self.file_columns, (), None, self.fields, optional)
+        inputs = set(self.inputs)
+        optional = [name for name in self.file_columns if name not in inputs]
+        known = [*inputs.difference(self.file_columns), *filter(None, [self.weight, self.group])]
+        return Form(list(self.labels), self.file_columns, known, None, self.fields, optional, self.reading, self.rules)
+
+    def with_reading(self, given: Mapping[str, Any]) -> "Schema":
+        return dataclasses.replace(self, reading=dataclasses.replace(self.reading, **given))
 
     def is_valid(self) -> bool:
         return (
             len(self.labels) > 0
-            and len(self.dense) == len(self.means) == len(self.deviations)
+            and 1 <= self.rules <= RULES
+            and all(length > 0 for length in self.vectors.values())
+            and sum(self.vectors.get(name, 1) for name in self.dense) == len(self.means) == len(self.deviations)
             and all(abs(number) <= sys.float_info.max for number in (*self.means, *self.deviations))
             and all(self.deviations)
             and self.dense_transform in TRANSFORMS
@@ -57,6 +92,8 @@ class Schema:
         return np.array([hash_keys(column, [_SHARED_VALUE])[0] for column in columns], np.int64)
 
     def describe(self) -> str:
-        roles = {"label": self.labels, "dense": self.dense, "ids": self.sparse, "bags": self.bags}
-        roles |= {"weight": [self.weight] if self.weight else [], "group": [self.group] if self.group else []}
+        dense = [f"{name} ({self.vectors[name]} values)" if name in self.vectors else name for name in self.dense]
+        roles = {"label": self.labels, "dense": dense, "ids": self.sparse, "bags": self.bags}
+        single = {"time": self.time, "weight": self.weight, "group": self.group}
+        roles |= {role: [name] for role, name in single.items() if name}
         return "\n".join(f"{role}: {', '.join(names)}" for role, names in roles.items() if names)

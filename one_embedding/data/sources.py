@@ -1,51 +1,107 @@
-"""Opening input files, and finding columns in them."""
+"""Finding and opening inputs, and finding columns in them."""
 
+import contextlib
+import dataclasses
 import difflib
 import glob
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from .chunks import DataError, Form, Named
-from .formats import FORMATS
-from .watching import WatchedSource
+from .chunks import DataError, EmptyFileError, Form, Named, Source, folded, natural_order
+from .files import DataFile
+from .formats import open_format
+from .frames import Frame
+from .standard_input import StandardInput
+
+Data = Sequence[Path] | Frame  # as a user names it
+Input = DataFile | Frame
+STANDARD_STREAM = Path("-")
+_MARKERS = ("_SUCCESS", "_committed_", "_started_", "_metadata", "_common_metadata", "_temporary", "_delta_log")
+
+
+def _in_order(paths: Iterable[Path]) -> list[Path]:
+    return sorted(paths, key=lambda path: ([natural_order(part) for part in path.parts], path))
 
 
 def _files_at(path: Path) -> list[Path]:
+    if path.name.startswith(_MARKERS) or path.suffix == ".crc":  # Spark and its kin leave these beside the data
+        return []
     if path.is_file():
         return [path]
-    if path.is_dir():  # Spark and its kin leave markers and checksums beside the data
+    if path.is_dir():
         if path.is_symlink() and path.resolve() in (parent.resolve() for parent in path.absolute().parents):
             raise DataError(f"{path} links to a folder that holds it. Remove the link, or name the files.")
-        visible = (child for child in sorted(path.iterdir()) if not child.name.startswith((".", "_")))
-        return [file for child in visible for file in _files_at(child)]
+        visible = (child for child in path.iterdir() if not child.name.startswith((".", "_")))
+        return [file for child in _in_order(visible) for file in _files_at(child)]
     if path.exists():
         raise DataError(f"{path} is not a regular file. The data is read more than once, so it cannot be a pipe.")
     if path.is_symlink():
         raise DataError(f"{path} is a broken link: it points to {path.readlink()}. Mend or remove it.")
-    return [file for match in sorted(glob.glob(str(path), recursive=True)) for file in _files_at(Path(match))]
+    return [file for match in _in_order(map(Path, glob.glob(str(path), recursive=True))) for file in _files_at(match)]
 
 
-def data_files(paths: Iterable[Path]) -> list[Path]:
+def find_inputs(data: Data) -> list[Input]:
     """Expand folders and globs, each in order of name."""
+    if isinstance(data, Frame):
+        return [data]
     files = []
-    for path in paths:
-        if not (found := list(dict.fromkeys(_files_at(path)))):
+    for path in data:
+        if path == STANDARD_STREAM and not path.exists():
+            raise DataError("Only `predict` reads standard input, and then nothing else. Name the data files.")
+        found = list(dict.fromkeys(_files_at(path)))
+        if not found and not (path.exists() and path.name.startswith(("_", "."))):
             raise DataError(f"{path} {'holds no files' if path.exists() else 'does not exist'}. Name the data files.")
         files += found
     if not files:
         raise DataError("No data files were named.")
-    return files
+    return [DataFile(path) for path in files]
 
 
-def open_source(path: Path, form: Form) -> WatchedSource:
-    return WatchedSource(path, lambda: next(kind(path, form) for kind in FORMATS if kind.recognises(path)))
+def open_sources(inputs: Sequence[Input], form: Form, like_first: bool = False) -> list[Source]:
+    """Empty files are skipped. With `like_first`, the first one gives its columns to those that have no header."""
+    sources: list[Source] = []
+    for one in inputs:
+        with contextlib.suppress(EmptyFileError):
+            sources.append(one.open(form))
+        if like_first and len(sources) == 1:
+            form = dataclasses.replace(sources[0].form, has_header=form.has_header)
+    if not sources:
+        raise DataError(f"{listed(inputs)} has no rows.")
+    if len(schemaless := [source for source in sources if source.is_schemaless]) > 1:  # writers leave out null keys
+        names = dict.fromkeys(name for one in schemaless for name in one.names if name not in one.partitions)
+        structs = {name for one in schemaless for name in one.structs}
+        for source in schemaless:
+            present = set(map(folded, source.names))
+            source.add_columns([name for name in names if folded(name) not in present], structs)
+    return sources
+
+
+def open_standard_input(form: Form) -> Source:
+    return open_format(StandardInput(), form)
+
+
+def listed(inputs: Sequence[Input | Source]) -> str:
+    return ", ".join(str(one.path) for one in inputs[:3]) + (", ..." if len(inputs) > 3 else "")
 
 
 def find_column(source: Named, name: str) -> str:
     """Return a column's name as this file spells it."""
-    spellings = {own.casefold(): own for own in source.names}
-    if name.casefold() not in spellings:
-        nearest = difflib.get_close_matches(name.casefold(), spellings, n=1, cutoff=0)
+    if name in source.names:
+        return name
+    spellings = {folded(own): own for own in source.names}
+    if folded(name) not in spellings:
+        nearest = difflib.get_close_matches(folded(name), spellings, n=1, cutoff=0)
         hint = f" The nearest is {spellings[nearest[0]]!r}." if nearest else ""
         raise DataError(f"{source.path} has no column {name!r}.{hint}")
-    return spellings[name.casefold()]
+    return spellings[folded(name)]
+
+
+def find_struct(source: Source, name: str) -> str | None:
+    return next((own for own in source.structs if folded(own) == folded(name)), None)
+
+
+def find_fields(source: Source, name: str) -> list[str]:
+    """Return the columns that a name stands for: itself, or a struct's fields."""
+    if (struct := find_struct(source, name)) is None:
+        return [find_column(source, name)]
+    return [own for own in source.names if own.startswith(f"{struct}.")]

@@ -1,75 +1,70 @@
-"""From a column's raw values to numbers, labels and keys. A bad value is reported with its place."""
+"""From a column's raw values to numbers, labels, times and keys. A bad value is reported with its place."""
 
-import bisect
-from collections.abc import Callable
+import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..embedding.keys import as_texts, hash_keys, hash_texts
-from .chunks import Chunk, DataError
+from ..embedding.keys import as_texts, missing_key
+from . import lists, times
+from .chunks import RULES, Chunk, DataError
+from .columns import first_failure, is_list, is_text, matches, plain
+from .ids import hash_ids
 
-_MISSING = pa.array(["", "?", "na", "n/a", "null", "none"])
-_LABEL_TEXTS = pa.array(["0", "1", "-1", "+1", "false", "true"])  # negative and positive in turn
+Positive = str | Sequence[str] | None  # the values of a label that count as 1, if those are not 1 and true
+_MISSING_WORDS = ["", "?", "na", "n/a", "#n/a", "<na>", "null", "none", "\\n", "nan", "nat"]
+_WORDS = pa.array(["false", "true", *_MISSING_WORDS])
+_NUMBERS_OF_WORDS = pa.array(["0", "1", *["nan"] * len(_MISSING_WORDS)])
+MISSING_NUMBER = rf"(?i)^\s*({'|'.join(map(re.escape, _MISSING_WORDS))})\s*$"
 _LABEL_KINDS = "0 or 1, -1 or 1, or true or false. For other values, name the positive one: --label NAME=VALUE"
-_LARGEST = float(np.finfo(np.float32).max)
+_WITH_DECIMAL_COMMA = r"^\s*(-?\d+),(\d+([eE][-+]?\d+)?)\s*$"
+LARGEST = float(np.finfo(np.float32).max)
+TOO_LARGE = "which is too large without --dense-transform log"
 
 
-def _bad_value(chunk: Chunk, name: str, row: int, problem: str) -> DataError:
-    value = chunk.columns[name][int(row)].as_py()
-    shown = "empty" if value in (None, "") else repr(value)[:60]
-    return DataError(f"{chunk.place(int(row))}: {name} is {shown}, {problem}.")
-
-
-def _first_failure(column: Any, convert: Callable[[Any], object]) -> int:
-    def fails_within(rows: int) -> bool:
-        try:
-            convert(column[: rows + 1])
-        except ValueError:
-            return True
-        return False
-
-    return bisect.bisect_left(range(len(column)), True, key=fails_within)
-
-
-def is_text(column: Any) -> bool:
-    return not is_list(column) and any(kind in str(column.type) for kind in ("string", "binary"))
-
-
-def is_list(column: Any) -> bool:
-    return hasattr(column.type, "value_field")
-
-
-def _trimmed(column: Any) -> Any:
-    return pc.ascii_trim_whitespace(column.cast(pa.string()))
-
-
-def parse_numbers(column: Any) -> np.ndarray:
+def parse_numbers(column: Any, decimal_comma: bool = False) -> np.ndarray:
     """Return float64 values, with NaN for the missing. Raises a ValueError for text that is no number."""
-    if is_text(column):
-        column = _trimmed(column)
-        column = pc.if_else(pc.is_in(pc.ascii_lower(column), _MISSING), None, column)
+    column = plain(column)
+    if pa.types.is_decimal(column.type):  # the direct cast is not correctly rounded
+        column = column.cast(pa.string())
+    elif is_text(column):
+        column = pc.ascii_trim_whitespace(column.cast(pa.string()))
+        column = pc.coalesce(_NUMBERS_OF_WORDS.take(pc.index_in(pc.ascii_lower(column), _WORDS)), column)
+        if decimal_comma:
+            if matches(column, r"\.").any():
+                raise ValueError("a point may separate thousands")
+            column = pc.replace_substring(column, ",", ".")
     return column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
 
 
 def numbers(chunk: Chunk, name: str, expected: str = "a number") -> np.ndarray:
     column = chunk.columns[name]
     try:
-        values = parse_numbers(column)
+        values = parse_numbers(column, chunk.decimal_comma)
     except ValueError:
-        raise _bad_value(chunk, name, _first_failure(column, parse_numbers), f"but must be {expected}") from None
+        row = first_failure(len(column), lambda rows: parse_numbers(column[:rows], chunk.decimal_comma))
+        if chunk.decimal_comma and "." in str(column[row]):
+            expected += ". Under --decimal-comma it cannot have a point: remove that, or pass --no-decimal-comma"
+        elif not chunk.decimal_comma and matches(plain(column[row : row + 1]), _WITH_DECIMAL_COMMA).any():
+            expected += ". If that is a decimal comma, pass --decimal-comma"
+        raise chunk.bad_value(name, row, f"but must be {expected}") from None
     except NotImplementedError:
-        raise _bad_value(chunk, name, 0, f"of type {column.type}, but must be {expected}") from None
-    if (infinite := np.isinf(values)).any():
-        raise _bad_value(chunk, name, int(infinite.argmax()), "but must be finite")
+        hint = ". Name a time with --time" if times.is_instant(column) else ""
+        raise chunk.bad_value(name, 0, f"of type {column.type}, but must be {expected}{hint}") from None
+    chunk.refuse(name, np.isinf(values), "but must be finite")
     return values
 
 
-def _refuse(chunk: Chunk, name: str, bad: np.ndarray, problem: str) -> None:
-    if bad.any():
-        raise _bad_value(chunk, name, int(bad.argmax()), problem)
+def vectors(chunk: Chunk, name: str, length: int, separator: str) -> np.ndarray:
+    """Return `(rows, length)` numbers. An empty list is missing."""
+    entries = lists.entries(chunk, name, separator)
+    chunk.refuse(name, (entries.lengths != length) & (entries.lengths > 0), f"but must be a list of {length} numbers")
+    values = np.full((len(entries.lengths), length), np.nan)
+    values[entries.lengths > 0] = numbers(entries.chunk, name).reshape(-1, length)
+    return values
 
 
 def transformed(values: np.ndarray, transform: str) -> np.ndarray:
@@ -77,52 +72,48 @@ def transformed(values: np.ndarray, transform: str) -> np.ndarray:
     return np.copysign(np.log1p(np.abs(values)), values) if transform == "log" else values
 
 
-def scaled(chunk: Chunk, name: str, transform: str, mean: float, deviation: float, whole: bool) -> np.ndarray:
-    values = numbers(chunk, name)
-    if whole:
-        problem = "but it held whole numbers in training. If the point separates thousands, remove it"
-        _refuse(chunk, name, values > np.floor(values), problem)
-    result = (transformed(values, transform) - mean) / deviation
-    _refuse(chunk, name, np.abs(result) > _LARGEST, "which is too large without --dense-transform log")
-    result[np.isnan(result)] = 0
-    return result
-
-
-def labels(chunk: Chunk, name: str, positive: str | None) -> np.ndarray:
+def labels(chunk: Chunk, name: str, positive: Positive) -> np.ndarray:
     if positive is not None:
-        found, (wanted, empty) = keys(chunk, name, ""), hash_texts("", as_texts(name, pa.array([positive, ""])), True)
-        _refuse(chunk, name, found == empty, "but a label cannot be missing")
-        return found == wanted
-    column = chunk.columns[name]
-    if is_text(column):
-        known = pc.index_in(pc.ascii_lower(_trimmed(column)), _LABEL_TEXTS)
-        if not known.null_count:
-            return known.to_numpy() % 2 == 1
-        as_digits = pc.coalesce(pc.take(pa.array(["0", "1"] * (len(_LABEL_TEXTS) // 2)), known), _trimmed(column))
-        chunk = Chunk(pa.table({name: as_digits}), chunk.place)
+        found = keys(chunk, name, "")
+        chunk.refuse(name, found == missing_key(""), "but a label cannot be missing")
+        wanted = pa.array([positive] if isinstance(positive, str) else positive)
+        return np.isin(found, hash_ids("", name, wanted, RULES))
     values = numbers(chunk, name, _LABEL_KINDS)
-    _refuse(chunk, name, (values != 0) & (np.abs(values) != 1), f"but must be {_LABEL_KINDS}")
+    chunk.refuse(name, (values != 0) & (np.abs(values) != 1), f"but must be {_LABEL_KINDS}")
     return values == 1
 
 
 def weights(chunk: Chunk, name: str) -> np.ndarray:
     values = numbers(chunk, name)
-    _refuse(chunk, name, ~((values >= 0) & (values <= _LARGEST)), "but a weight must be a number of at least 0")
+    chunk.refuse(name, ~((values >= 0) & (values <= LARGEST)), "but a weight must be a number of at least 0")
     return values
 
 
-def _hashed(column: Any, name: str, feature: str, place: Callable[[int], str]) -> np.ndarray:
-    try:
-        return hash_texts(feature, as_texts(name, column), trim=True)
-    except ValueError as error:
-        raise DataError(f"{place(_first_failure(column, lambda part: as_texts(name, part)))}: {error}") from None
-    except (TypeError, NotImplementedError) as error:
-        raise DataError(f"{place(0)}: {error} Leave the column out with --ignore.") from None
+def instants(chunk: Chunk, name: str) -> times.Instants:
+    column, expected = plain(chunk.columns[name]), "a time: ISO text, as in 2024-03-04 18:30, or an epoch number"
+    if times.is_instant(column):
+        return times.of_timestamps(column)
+    if not is_text(column):
+        return times.of_numbers(numbers(chunk, name, expected))
+    texts = pc.ascii_trim_whitespace(column.cast(pa.string()))
+    written = times.of_texts(texts)
+    others = Chunk(pa.table({name: pc.if_else(written.valid, None, texts)}), chunk.place, chunk.decimal_comma)
+    counted = times.of_numbers(numbers(others, name, expected))
+    return times.Instants(*(np.where(written.valid, a, b) for a, b in zip(written, counted, strict=True)))
 
 
-def keys(chunk: Chunk, name: str, feature: str) -> np.ndarray:
+def keys(chunk: Chunk, name: str, feature: str, rules: int = RULES) -> np.ndarray:
     """Hash the column `name` as the model's `feature`, which may be spelled in another case."""
-    return _hashed(chunk.columns[name], name, feature, chunk.place)
+    column = chunk.columns[name]
+    if chunk.decimal_comma and is_text(column):
+        column = pc.replace_substring_regex(column, _WITH_DECIMAL_COMMA, r"\1.\2")
+    try:
+        return hash_ids(feature, name, column, rules)
+    except ValueError as error:
+        row = first_failure(len(column), lambda rows: hash_ids(feature, name, column[:rows], rules))
+        raise DataError(f"{chunk.place(row)}: {error}") from None
+    except (TypeError, NotImplementedError) as error:
+        raise DataError(f"{chunk.place(0)}: {error} Leave the column out with --ignore.") from None
 
 
 def _tamed(scales: np.ndarray) -> np.ndarray:
@@ -130,20 +121,25 @@ def _tamed(scales: np.ndarray) -> np.ndarray:
     return np.clip(scales, -1, 1) * (1 + np.log(np.maximum(np.abs(scales), 1)))
 
 
-def bag(chunk: Chunk, name: str, feature: str, transform: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def bag(
+    chunk: Chunk, name: str, feature: str, transform: str, separator: str, rules: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return each row's length, and the keys and scales of all entries. Weighted bags sum, and the others average."""
-    column = chunk.columns[name].combine_chunks()
-    lists = column if is_list(column) else pc.split_pattern(as_texts(name, column), "|")
-    entries, scales = lists.flatten(), None
-    rows = np.repeat(np.arange(len(lists)), pc.list_value_length(lists).fill_null(0).to_numpy())
-    if pa.types.is_struct(entries.type) and entries.type.names == ["id", "weight"]:
-        entries, scales = entries.field("id"), np.asarray(entries.field("weight").fill_null(1), np.float32)
+    column, scales = chunk.columns[name], None
+    if rules == 1 and not is_list(column):
+        entries, rows, _ = lists.of_lists(chunk, name, pc.split_pattern(as_texts(name, column), separator))
+    else:
+        entries, rows, _ = lists.entries(chunk, name, separator)
+    pairs = plain(entries.columns[name]) if pa.types.is_struct(entries.columns[name].type) else None
+    if pairs is not None and sorted(pairs.type.names) == ["id", "weight"]:
+        ids, given = (pc.struct_field(pairs, part) for part in ("id", "weight"))
+        scales = np.asarray(given.cast(pa.float64(), safe=False).fill_null(1).cast(pa.float32()))
         if len(bad := np.flatnonzero(~np.isfinite(scales))):
-            raise _bad_value(chunk, name, rows[bad[0]], "but its weights must be finite")
-        scales = _tamed(scales) if transform == "log" else scales
-    hashed = _hashed(entries, name, feature, lambda entry: chunk.place(rows[entry]))
-    present = hashed != hash_keys(feature, [""])[0]
-    lengths = np.bincount(rows[present], minlength=len(lists))
+            raise chunk.bad_value(name, rows[bad[0]], "but its weights must be finite")
+        entries, scales = Chunk(pa.table({name: ids}), entries.place), _tamed(scales) if transform == "log" else scales
+    hashed = keys(entries, name, feature, rules)
+    present = hashed != missing_key(feature)
+    lengths = np.bincount(rows[present], minlength=len(column))
     return (
         lengths,
         hashed[present],

@@ -28,7 +28,7 @@ from ..train.options import Machine
 from ..train.run import SNAPSHOT, FinishedRun, Run, is_run
 from ..train.scorer import Scorer
 from ..transport.group import ALONE
-from .requests import examples_of
+from .requests import examples_of, keys_of
 
 
 def model_of(folder: Path) -> ServedModel:
@@ -88,8 +88,8 @@ class Model:
     def predict(self, columns: Any) -> np.ndarray:
         """Return each row's click probability: `(rows,)`, or with several labels `(rows, labels)`.
 
-        `columns` maps names to equally long sequences of raw values, as a dict, a DataFrame or an Arrow table does. All
-        of one call is scored by one version of an export.
+        `columns` holds raw values: a pandas or polars frame, an Arrow table, a list of records, or a dict of columns,
+        in which a single value stands for every row. All of one call is scored by one version of an export.
         """
         scorer = self._current()
         schema = scorer.run.schema
@@ -98,6 +98,11 @@ class Model:
             np.concatenate([np.empty((0, len(schema.labels)), np.float32), *outputs])
         )
         return predictions[:, 0] if len(schema.labels) == 1 else predictions
+
+    @delaying_forks()
+    def keys(self, column: str, values: Any) -> np.ndarray:
+        """Return the int64 keys that this model gives these values of an id column, or these entries of a bag."""
+        return keys_of(column, values, self._current().run.schema)
 
 
 @contextlib.contextmanager

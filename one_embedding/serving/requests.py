@@ -1,51 +1,84 @@
 """From a request's raw values to examples."""
 
-import functools
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
-from ..data.chunks import Chunk, DataError
-from ..data.examples import Examples, convert, find_columns
+from ..data import values
+from ..data.chunks import Chunk, DataError, check_names, folded
+from ..data.columns import is_list, is_text, matches, plain
+from ..data.examples import Examples, convert, find_columns, time_keys
+from ..data.frames import Frame, as_array, columns_of
 from ..data.schema import Schema
-from ..train.scorer import BATCH_ROWS
 
 
-class _Request(NamedTuple):
-    path: str
-    names: list[str]
+def _is_single(value: Any) -> bool:
+    return isinstance(value, str | bytes) or not hasattr(value, "__iter__") or getattr(value, "ndim", 1) == 0
 
 
-def examples_of(columns: Any, schema: Schema) -> Iterator[Examples]:
-    """`columns` maps names to sequences of raw values, as a dict, a DataFrame or an Arrow table does."""
-    names = columns.column_names if hasattr(columns, "column_names") else list(columns)
-    spelling = find_columns(_Request("The input", list(map(str, names))), schema, training=False, labelled=False)
-    table = _table(columns, list(dict.fromkeys(spelling.values())))
-    return (convert(chunk, schema, spelling, read_targets=None) for chunk in _chunks(table))
+def _needed(columns: Mapping[str, Any], inputs: Mapping[str, str], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield the columns that the model reads, under its own names, and the structs that hold some."""
+    for name, column in columns.items():
+        path = folded(f"{prefix}{name}")
+        if path in inputs:
+            yield inputs[path], column
+        elif any(own.startswith(f"{path}.") for own in inputs):
+            if isinstance(column, Mapping):
+                yield from _needed(column, inputs, f"{path}.")
+            else:
+                yield path, column
 
 
-def _chunks(table: pa.Table) -> Iterator[Chunk]:
-    def place(start: int, row: int) -> str:
-        return f"The input, row {start + row + 1}"
+def _is_one_list(name: str, array: Any, schema: Schema, has_singles: bool, has_rows: bool) -> bool:
+    """Tell one row's list from a column that has a value for each row."""
+    if is_list(array) or (name not in schema.vectors and name not in schema.bags):
+        return False
+    if is_text(array) and matches(array, rf"^\s*\[|{re.escape(schema.reading.list_separator)}").any():
+        return False
+    if name in schema.vectors:
+        return len(array) == schema.vectors[name] > 1 and array.null_count < len(array)
+    return has_singles and (name in schema.histories or not has_rows)
 
-    for start in range(0, len(table), BATCH_ROWS):
-        yield Chunk(table.slice(start, BATCH_ROWS), functools.partial(place, start))
+
+def _with_singles_repeated(columns: dict[str, Any], schema: Schema) -> dict[str, Any]:
+    singles = {name for name, column in columns.items() if _is_single(column)}
+    arrays = {name: as_array(name, [column] if name in singles else column) for name, column in columns.items()}
+    lists = {*schema.bags, *schema.vectors}
+    has_singles, has_rows = bool(singles), bool(arrays.keys() - singles - lists)
+    for name in lists & arrays.keys() - singles:
+        array = arrays[name]
+        if _is_one_list(name, array, schema, has_singles, has_rows):
+            arrays[name] = pa.ListArray.from_arrays([0, len(array)], plain(array))
+        if len(arrays[name]) == 1:
+            singles.add(name)
+    rows = next((len(array) for name, array in arrays.items() if name not in singles), 1)
+    first = np.zeros(rows, np.int64)
+    return {name: array.take(first) if name in singles else array for name, array in arrays.items()}
 
 
-def _table(columns: Any, names: list[str]) -> pa.Table:
-    arrays = {}
-    for name in names:
-        values = columns[name]
-        try:
-            if isinstance(values, str | bytes):
-                raise TypeError("it is one value")
-            is_arrow = isinstance(values, pa.Array | pa.ChunkedArray)
-            arrays[name] = values if is_arrow else pa.array(values, from_pandas=True)
-        except (TypeError, OverflowError, pa.ArrowException) as error:
-            raise DataError(f"The column {name!r} must be a sequence of values of one type: {error}") from error
-    if len(sizes := {len(array): name for name, array in arrays.items()}) > 1:
-        raise DataError(
-            f"The columns differ in length: {', '.join(f'{name} has {size}' for size, name in sizes.items())}."
-        )
-    return pa.table(arrays)
+def examples_of(data: Any, schema: Schema) -> Iterator[Examples]:
+    """Take what `Model.predict` takes."""
+    if isinstance(data, list | tuple) and not data:
+        return
+    given, inputs = columns_of(data), {folded(name): name for name in schema.inputs}
+    pairs = list(_needed(given, inputs))
+    if len(columns := dict(pairs)) < len(pairs):
+        check_names("The input", [name for name, _ in pairs])
+    frame = Frame(_with_singles_repeated(columns, schema) if isinstance(data, Mapping) else columns)
+    frame.names += [name for name in given if folded(name) not in inputs and folded(name) not in columns]  # for hints
+    spelling = find_columns(frame, schema, training=False, labelled=False)
+    for piece in frame.pieces(list(spelling.values())):
+        yield convert(piece.parse(), schema, spelling, read_targets=None)
+
+
+def keys_of(column: str, raw: Any, schema: Schema) -> np.ndarray:
+    names = {folded(name): name for name in (*schema.ids, *schema.bags)}
+    if (name := names.get(folded(column))) is None:
+        raise DataError(f"The model has no id column {column!r}. It has {', '.join(names.values())}.")
+    chunk = Chunk(pa.table({name: as_array(name, raw)}), lambda row: f"Value {row + 1}")
+    if name in schema.time_parts:
+        return time_keys(chunk, name, schema)[schema.time_parts.index(name)]
+    return values.keys(chunk, name, schema.feature_of(name), schema.rules)

@@ -59,7 +59,7 @@ class Admitter:
 
     def _count(self, examples: Examples) -> None:
         schema, own = self._schema, own_share(examples, self._group)
-        owned_ids = [name not in schema.features for name in schema.sparse]
+        owned_ids = [name not in schema.features for name in schema.ids]
         owned_bags = np.array([name not in schema.features for name in schema.bags], np.bool_)
         keys = [own.ids[:, owned_ids].reshape(-1), own.bags.keys[owned_bags[own.bags.columns]]]
         self._rows.count(self._on_device(np.concatenate(keys)))

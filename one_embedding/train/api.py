@@ -9,6 +9,9 @@ from typing import Any
 from .._io.files import PathLike
 from .._io.progress import Progress
 from .._options import Option, options_of
+from ..data import sources
+from ..data.frames import Frame, columns_of, is_frame
+from ..data.reading import Reading
 from ..data.roles import Roles
 from ..transport.world import WORLD
 from . import job, scoring
@@ -16,11 +19,13 @@ from .models import Network
 from .options import SECTIONS, Control, Machine, Settings
 from .planning import Job
 
-Data = PathLike | Sequence[PathLike]
+Data = PathLike | Sequence[PathLike] | Any  # or a pandas or polars frame, an Arrow table, a dict of columns or records
 _OPTIONS = [declared for section in SECTIONS.values() for declared in options_of(section)]
 
 
-def _paths(data: Data) -> list[Path]:
+def _data(data: Data) -> sources.Data:
+    if is_frame(data):
+        return Frame(columns_of(data))
     return [Path(data)] if isinstance(data, str | os.PathLike) else [Path(path) for path in data]
 
 
@@ -34,7 +39,7 @@ def _converted(declared: Option, value: Any) -> Any:
     if declared.is_comma_list:
         return column_names(value)
     if declared.kind == Sequence[Path]:
-        return _paths(value)
+        return _data(value)
     return Path(value) if declared.kind is Path else value
 
 
@@ -47,14 +52,25 @@ def make_job(data: Data, out: PathLike, options: dict[str, Any], network: Networ
     def given_of(section: type) -> dict[str, Any]:
         return {own.name: _converted(own, given[own.name]) for own in options_of(section) if own.name in given}
 
-    sections = given_of(Settings), Roles(**given_of(Roles)), Machine(**given_of(Machine)), Control(**given_of(Control))
-    return Job(_paths(data), Path(out), WORLD, *sections, network)
+    control = given_of(Control)
+    return Job(
+        _data(data), Path(out), WORLD, given_of(Settings), given_of(Reading), Roles(**given_of(Roles)),
+        Machine(**given_of(Machine)), control.pop("eval", ()), Control(**control), network,
+    )  # fmt: skip
+
+
+def make_scoring(run: PathLike, data: Data, options: dict[str, Any], network: Network | None = None) -> scoring.Scoring:
+    """Sort the options of `eval` and `predict`."""
+    given = {name: value for name, value in options.items() if value is not None}
+    reading = {own.name: given.pop(own.name) for own in options_of(Reading) if own.name in given}
+    return scoring.Scoring(Path(run), _data(data), Machine(**given), WORLD, reading, network)
 
 
 def fit(data: Data, out: PathLike, *, network: Network | None = None, **options: Any) -> dict[str, Any]:
     """Do what `one-embedding train` does, and return its results. The options are its flags, with underscores.
 
-    `network` is a module class of your own, which is made from a `Shape` and turns `Features` into logits.
+    `data` and `eval` are paths, or a pandas or polars frame or an Arrow table. `network` is a module class of your own,
+    which is made from a `Shape` and turns `Features` into logits.
     """
     return job.train(make_job(data, out, options, network), Progress())
 
@@ -72,17 +88,22 @@ _show_options_of_fit()
 
 
 def evaluate(
-    run: PathLike, data: Data, *, network: Network | None = None, cache_mb: float = 256, device: str = "cpu"
-) -> dict[str, Any]:
-    """Do what `one-embedding eval` does. A run of your own module needs that class again."""
-    machine = Machine(cache_mb=cache_mb, device=device)
-    return scoring.evaluate(Path(run), _paths(data), machine, WORLD, Progress(), network)
+    run: PathLike, data: Data, *, network: Network | None = None, cache_mb: float = 256, device: str = "cpu",
+    separator: str | None = None, encoding: str | None = None, decimal_comma: bool | None = None,
+    list_separator: str | None = None,
+) -> dict[str, Any]:  # fmt: skip
+    """Do what `one-embedding eval` does, on paths or a frame. A run of your own module needs that class again."""
+    options = {"cache_mb": cache_mb, "device": device, "separator": separator, "encoding": encoding}
+    options |= {"decimal_comma": decimal_comma, "list_separator": list_separator}
+    return scoring.evaluate(make_scoring(run, data, options, network), Progress())
 
 
 def predict(
     run: PathLike, data: Data, out: PathLike, *, keep: str | Sequence[str] = (), network: Network | None = None,
-    cache_mb: float = 256, device: str = "cpu",
+    cache_mb: float = 256, device: str = "cpu", separator: str | None = None, encoding: str | None = None,
+    decimal_comma: bool | None = None, list_separator: str | None = None,
 ) -> dict[str, Any]:  # fmt: skip
-    """Do what `one-embedding predict` does."""
-    machine = Machine(cache_mb=cache_mb, device=device)
-    return scoring.predict(Path(run), _paths(data), Path(out), column_names(keep), machine, WORLD, Progress(), network)
+    """Do what `one-embedding predict` does, on paths or a frame."""
+    options = {"cache_mb": cache_mb, "device": device, "separator": separator, "encoding": encoding}
+    options |= {"decimal_comma": decimal_comma, "list_separator": list_separator}
+    return scoring.predict(make_scoring(run, data, options, network), Path(out), column_names(keep), Progress())

@@ -11,9 +11,9 @@ from ..export.request import ExportRequest
 from ..export.runs import RUN_TABLE
 from ..transport.group import Group
 from .job import train
-from .options import Control, Machine
+from .options import Machine
 from .planning import Job
-from .scoring import evaluate, predict
+from .scoring import Scoring, evaluate, predict
 
 
 def synthesize(out: Path, rows: int, seed: int, progress: Progress) -> dict[str, Any]:
@@ -32,13 +32,14 @@ def demo(folder: Path, rows: int, machine: Machine, group: Group, progress: Prog
     train_log, test_log, run = folder / "train.parquet", folder / "test.parquet", folder / "run"
     group.on_one_rank("the demo", lambda: synthesize(train_log, rows, 0, progress))
     group.on_one_rank("the demo", lambda: synthesize(test_log, max(rows // 5, 1), 1, progress))
-    results = train(Job([train_log], run, group, {"epochs": 1}, machine=machine, control=Control([test_log])), progress)
-    del results["run"]
+    results = train(Job([train_log], run, group, {"epochs": 1}, machine=machine, eval_data=[test_log]), progress)
+    del results["run"], results["columns"]
     progress.note("Reloading the saved model.")
-    reloaded = evaluate(run, [test_log], machine, group, progress)
+    scoring = Scoring(run, [test_log], machine, group)
+    reloaded = evaluate(scoring, progress)
     if reloaded["logloss"] != results["logloss"]:
         raise RuntimeError(f"The reloaded model's loss is {reloaded['logloss']}, not {results['logloss']}.")
-    predict(run, [test_log], folder / "predictions.csv", ["label"], machine, group, progress)
+    predict(scoring, folder / "predictions.csv", ["label"], progress)
     exported = group.on_one_rank(
         "the demo", lambda: export(ExportRequest(run / RUN_TABLE, folder / "embeddings.parquet"), progress)
     )

@@ -20,7 +20,7 @@ class EarlyStopping:
     def validate(self, rows: Iterator[Examples], is_last: bool) -> None:
         state = self._state
         with state.timed("validating"):
-            by_label, _ = self._scorer.figures(rows)
+            by_label = self._scorer.figures(rows)
         value, state.validation_due = state.record("valid", by_label)[self._watched] or 0.0, False
         if state.best_scores is None or value < (summary(state.best_scores)[self._watched] or 0.0):
             state.best_step, state.best_epochs, state.best_scores = state.step, state.epochs_done, by_label

@@ -2,17 +2,18 @@
 
 import contextlib
 import dataclasses
-import functools
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from .._io.progress import Progress
 from .._options import flag
 from ..core.generator import manual_seed
+from ..data.reading import Reading
 from ..embedding.lookups import LiveRows
 from ..export.runs import RUN_TABLE
 from . import planning, report
+from .census import spread_rows
 from .figures import summary
 from .interrupts import Interrupted, Interrupts
 from .learner import Learner
@@ -36,10 +37,11 @@ def train(job: Job, progress: Progress) -> dict[str, Any]:
     group.check_same("their options", _options(job))
     folder = RunFolder(job.out, job.control.overwrite, job.control.resume, group)
     with folder.claimed(), contextlib.ExitStack() as open_table:
+        stored_runs = folder.runs_to_resume()
         with group.together("planning"):
-            plan = planning.plan(job, progress)
+            plan = planning.plan(job, stored_runs, progress)
         group.check_same("their files", _inputs(plan))
-        run = folder.begin(plan.run, functools.partial(planning.resumed, job, plan.run))
+        run = folder.begin(plan.run, plan.is_resumed)
         if run.results is None:
             trainer = _make_trainer(job, plan, run, open_table, progress)
             scorer, first_step = trainer.scorer, trainer.state.step
@@ -61,8 +63,8 @@ def _options(job: Job) -> dict[str, Any]:
     """Return what all ranks must be given alike. Their paths to the inputs may differ."""
     control = {name: value for name, value in vars(job.control).items() if name not in ("eval", "init_from")}
     machine = {**vars(job.machine), "device": job.machine.device.partition(":")[0]}
-    options = {**vars(Settings(**job.given)), **vars(job.roles), **machine, **control, "out": job.out.resolve()}
-    return {flag(name): value for name, value in options.items()}
+    options = {**vars(Settings(**job.given)), **vars(job.roles), **vars(Reading(**job.reading)), **machine, **control}
+    return {flag(name): value for name, value in {**options, "out": job.out.resolve()}.items()}
 
 
 def _inputs(plan: Plan) -> dict[str, Any]:
@@ -90,6 +92,8 @@ def _make_trainer(job: Job, plan: Plan, run: Run, stack: contextlib.ExitStack, p
     if plan.earlier is not None:
         learner.load_dense_state(plan.earlier.dense)
         learner.rows.load(plan.earlier.snapshot)
+        drift = trainer.scorer.drift_of(spread_rows(plan.sample), plan.earlier.run.profile)
+        trainer.state.warnings += _noted(drift.warnings(" of the new data"), progress)
     else:
         model.prior.copy_(run.task.prior(plan.sample))
     trainer.count_values()
@@ -101,18 +105,25 @@ def _train_and_commit(job: Job, plan: Plan, run: Run, trainer: Trainer, folder: 
     learner = trainer.learner
     with Interrupts() as interrupts:
         trainer.train(interrupts)
-        late_warnings = list(_late_warnings(job, plan, trainer))
-        for warning in late_warnings:
-            progress.note(warning)
+        if run.version >= 3:
+            seen = trainer.scorer.drift_of(spread_rows(plan.sample[: trainer.train_rows]), None)
+            run = dataclasses.replace(run, profile=trainer.census.profile(seen.shares()))
+        warnings = [*trainer.state.warnings, *_noted(_late_warnings(job, plan, run, trainer), progress)]
         with trainer.state.timed("saving"):
             rows = learner.rows.snapshot()
         records = report.records_of(trainer.state, trainer.census.result(learner.admitter.count_rows), trainer.tiers)
-        run = dataclasses.replace(run, results=_results(trainer, run, [*plan.warnings, *late_warnings]))
+        run = dataclasses.replace(run, results=_results(trainer, run, warnings))
         run = folder.commit(run, rows, learner.dense_state(), records)
     signals = job.group.all_gather_object("ending the run", interrupts.received)
     if number := next(filter(None, signals), None):
         raise Interrupted(number, f"Stopped after training. The model is saved in {run.folder}.")
     return run
+
+
+def _noted(warnings: Iterable[str], progress: Progress) -> list[str]:
+    for warning in (warnings := list(warnings)):
+        progress.note(f"Warning: {warning}")
+    return warnings
 
 
 def _results(trainer: Trainer, run: Run, warnings: list[str]) -> dict[str, Any]:
@@ -137,28 +148,33 @@ def _evaluated(job: Job, plan: Plan, run: Run, scorer: Scorer | None, folder: Ru
     assert plan.eval_dataset is not None and run.results is not None
     began = time.perf_counter()
     scorer = scorer or Scorer.of_run(FinishedRun.open(run.folder), job.machine, job.network, job.group, progress)
-    figures, by_label = measure(scorer, plan.eval_dataset, progress)
+    figures, by_label = measure(scorer, run, plan.eval_dataset, progress)
     records = job.group.on_one_rank("reading the report", lambda: report.read_records(run.folder))
     records = report.with_time(report.with_scores(records, by_label), "evaluating", time.perf_counter() - began)
     kept = {
         name: value for name, value in run.results.items() if name in _TRAINING_RESULTS or name.startswith("valid_")
     }
+    if "warnings" in figures:
+        figures["eval_warnings"] = figures.pop("warnings")
     evaluated = dataclasses.replace(run, results={**figures, **kept})
     folder.update_results(evaluated, records)
     return evaluated
 
 
-def _late_warnings(job: Job, plan: Plan, trainer: Trainer) -> Iterator[str]:
+def _late_warnings(job: Job, plan: Plan, run: Run, trainer: Trainer) -> Iterator[str]:
     """Yield the warnings that only a finished run can give."""
-    schema, sources = plan.run.schema, plan.dataset.sources
+    schema = run.schema
+    yield from plan.dataset.warnings()
+    if run.profile is not None and (validation := trainer.first_validation_rows()) is not None:
+        yield from trainer.scorer.drift_of(validation, run.profile).warnings(" of the validation rows")
     for label, total in zip(schema.labels, trainer.state.label_sums or [0] * len(schema.labels), strict=True):
         yield from plan.run.task.warn_of_targets(label, total, trainer.train_rows)
-    for name, keys in zip([*schema.sparse, *schema.bags], plan.sample.keys_by_column(), strict=True):
+    for name, keys in zip([*schema.ids, *schema.bags], plan.sample.keys_by_column(), strict=True):
         if name in schema.features and len(keys) and trainer.learner.admitter.count_rows(keys) < len(keys) / 2:
             yield (
                 f"Most values of {name!r} got no row, since only their occurrences in {schema.features[name]!r} "
                 "count towards one. --admit-after 1 gives every value a row."
             )
     # A change that a read could have seen has stopped training. This is for one that came after the last read.
-    for path in job.group.on_one_rank("checking the data", lambda: [one.path for one in sources if one.has_changed()]):
+    for path in job.group.on_one_rank("checking the data", lambda: [f.path for f in plan.inputs if f.has_changed()]):
         yield f"{path} has changed or gone since it was read. The model is of its earlier contents."

@@ -1,4 +1,4 @@
-"""The options of `train`, each declared once. Those of the columns are in `data/roles.py`."""
+"""The options of `train`, each declared once. Those of the columns and of text files are in `data`."""
 
 import math
 from collections.abc import Sequence
@@ -10,6 +10,7 @@ import numpy as np
 
 from .._options import check_options, number, one_of, option, whole
 from ..core import devices
+from ..data.reading import Reading
 from ..data.roles import Roles
 from ..store.limits import MAX_ADMIT_AFTER, MAX_DIM, POLICIES, ROW_DTYPES
 
@@ -157,4 +158,6 @@ class Control:
 
 
 # By their titles in `--help`.
-SECTIONS: dict[str, Any] = {"Run": Control, "Columns (comma lists)": Roles, "Model": Settings, "Machine": Machine}
+SECTIONS: dict[str, Any] = {
+    "Run": Control, "Columns (comma lists)": Roles, "Text files": Reading, "Model": Settings, "Machine": Machine,
+}  # fmt: skip

@@ -42,7 +42,7 @@ class Outputs(NamedTuple):
 
 def shape_of(network: Network, schema: Schema, dim: int, dropout: float) -> Shape:
     histories = len(schema.histories) if getattr(network, "uses_histories", False) else 0
-    return Shape(len(schema.dense), len(schema.sparse) + len(schema.bags), dim, len(schema.labels), histories, dropout)
+    return Shape(len(schema.means), len(schema.ids) + len(schema.bags), dim, len(schema.labels), histories, dropout)
 
 
 def column_dims(network: Network, dim: int) -> list[int]:
@@ -64,7 +64,7 @@ class RankingModel(nn.Module):
         shape = shape_of(network, schema, settings.dim, settings.dropout)
         self.network, self.rows_at_once = network(shape), rows_at_once(network, shape)
         self.register_buffer("prior", zeros(len(schema.labels)))  # the task's constant, added to every output
-        self.register_buffer("_shared_keys", from_numpy(schema.shared_keys(schema.sparse)), persistent=False)
+        self.register_buffer("_shared_keys", from_numpy(schema.shared_keys(schema.ids)), persistent=False)
         self._bag_shared_keys = schema.shared_keys(schema.bags)
 
     def _send(self, array: np.ndarray) -> Tensor:

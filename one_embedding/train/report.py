@@ -32,6 +32,8 @@ def _hit_rate(tier: dict[str, Any]) -> float | None:
 
 def _flat(results: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for name, value in results.items():
+        if name == "columns":
+            continue
         if isinstance(value, dict):
             yield from _flat(value, f"{prefix}{name} ")
         elif not isinstance(value, list):

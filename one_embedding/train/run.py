@@ -7,6 +7,8 @@ from typing import Any, get_type_hints
 
 from .._io import documents
 from .._io.errors import DamagedFileError
+from ..data.drift import Profile, fits
+from ..data.reading import Reading
 from ..data.roles import Roles
 from ..data.schema import Schema
 from ..export.runs import RUN_INDEX, RUN_TABLE, current_run
@@ -19,11 +21,16 @@ from .options import CUSTOM, Settings
 from .ranking_model import RankingModel, column_dims
 from .tasks import Task, task_for
 
-VERSION = 2
+VERSION = 3
 SNAPSHOT = "final"
 DENSE, CHECKPOINT = "dense", "checkpoint"
 _KIND = "one-embedding run"
-_SCHEMA = get_type_hints(Schema)
+_SCHEMA = {**get_type_hints(Schema), "reading": get_type_hints(Reading)}
+# The members that each version added, by section. A run is written back in its own version, which has none of them.
+_ADDED = {
+    2: {"": ["sized_by_data"], "schema": ["omits_rare_history"]},
+    3: {"": ["profile"], "schema": ["rules", "reading", "vectors", "time", "time_zone"], "roles": ["time"]},
+}
 
 
 def is_run(folder: Path) -> bool:
@@ -40,6 +47,8 @@ class Run:
     started_from: str | None = None  # the snapshot id of an earlier run's table
     results: dict[str, Any] | None = None  # None until it has finished
     sized_by_data: list[str] | None = None  # the settings that the data's size decided; version 1 does not say
+    profile: Profile | None = None  # of the training data, once it has finished
+    version: int = VERSION  # of the format
 
     @functools.cached_property
     def task(self) -> Task:
@@ -48,19 +57,16 @@ class Run:
     def was_sized_by_data(self, setting: str) -> bool:
         return self.sized_by_data is None or setting in self.sized_by_data
 
-    @property
-    def version(self) -> int:
-        """The first version of the format that can describe this run."""
-        return VERSION if self.sized_by_data is not None or self.schema.omits_rare_history else 1
-
     def write(self) -> None:
         documents.write_document(self.folder / RUN_INDEX, _KIND, self.version, self.described())
 
     def described(self) -> dict[str, Any]:
         body = asdict(self)
-        del body["folder"]
-        if self.version == 1:
-            del body["sized_by_data"], body["schema"]["omits_rare_history"]
+        del body["folder"], body["version"]
+        for version in range(self.version + 1, VERSION + 1):
+            for section, names in _ADDED[version].items():
+                for name in names:
+                    del (body[section] if section else body)[name]
         # As pairs, since the order of the labels is that of the model's outputs.
         body["schema"] |= {name: list(body["schema"][name].items()) for name in ("labels", "histories")}
         return body
@@ -80,10 +86,13 @@ class Run:
             schema = {**schema, **{name: dict(schema[name]) for name in ("labels", "histories")}}
             documents.check_members(folder, schema, {name: _SCHEMA[name] for name in schema})
             documents.check_members(folder, {"sized_by_data": None, **body}, {"sized_by_data": list[str] | None})
+            schema["reading"] = Reading(**schema.get("reading", {}))
+            body["version"] = max((number for number, added in _ADDED.items() if added[""][0] in body), default=1)
             run = cls(folder, Settings(**body.pop("settings")), Roles(**body.pop("roles")), Schema(**schema), **body)
         except (KeyError, TypeError, ValueError) as error:
             raise DamagedFileError(f"{folder} is damaged: its model's description is malformed ({error}).") from error
-        if None in (run.settings.model, run.settings.dim) or not run.schema.is_valid():
+        is_possible = run.schema.is_valid() and fits(run.profile, run.schema)
+        if None in (run.settings.model, run.settings.dim) or not is_possible:
             raise DamagedFileError(f"{folder} is damaged: its model's description is impossible.")
         return run
 

@@ -25,7 +25,7 @@ import dataclasses
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -44,7 +44,6 @@ from .run import CHECKPOINT, DENSE, SNAPSHOT, FinishedRun, Run, is_run
 
 _ATTEMPT = re.compile(r"\.attempt-(\d+)")
 _REPORTS = (report.LINES, report.PAGE)
-Resumer = Callable[[Run], Run | str]  # gives a stored run as it is to go on, or the reason why it cannot
 
 
 def _has_checkpoint(folder: Path) -> bool:
@@ -88,33 +87,33 @@ class RunFolder:
     def _holds_work(self) -> bool:
         return _is_finished(self._out) or _has_checkpoint(self._out)
 
-    def begin(self, planned: Run, resumed: Resumer) -> Run:
+    def runs_to_resume(self) -> list[Run]:
+        """Return the stored runs that this command may go on with, the latest first."""
+        return self._group.on_one_rank("reading the run", self._runs_to_resume)
+
+    def _runs_to_resume(self) -> list[Run]:
+        if not (self._resume and self._holds_work()):
+            return []
+        if not self._overwrite:
+            return [Run.read(self._out)]
+        self._take_in_outside_attempt()
+        return [Run.read(folder) for folder in [*reversed(self._attempts()), self._out]]
+
+    def begin(self, planned: Run, is_resumed: bool) -> Run:
         """Return the run to train, in the folder to train it in. If it has results, there is nothing left to train."""
-        run = self._group.on_one_rank("beginning the run", lambda: self._begin(planned, resumed))
+        run = self._group.on_one_rank("beginning the run", lambda: self._begin(planned, is_resumed))
         with self._group.together("finding the run"):
             if not is_run(run.folder):
                 raise FileNotFoundError(f"Not every rank can see {run.folder}. Put --out on a shared file system.")
         return run
 
-    def _begin(self, planned: Run, resumed: Resumer) -> Run:
-        run = self._find_resumable(resumed) if self._resume and self._holds_work() else None
-        if run is None:
-            run = dataclasses.replace(planned, folder=self._new_attempt() if self._holds_work() else self._out)
+    def _begin(self, run: Run, is_resumed: bool) -> Run:
+        if not is_resumed:
+            run = dataclasses.replace(run, folder=self._new_attempt() if self._holds_work() else self._out)
             make_folder(run.folder)
         if run.results is None:
             run.write()
         return run
-
-    def _find_resumable(self, resumed: Resumer) -> Run | None:
-        if not self._overwrite:
-            if isinstance(run := resumed(Run.read(self._out)), str):
-                raise ValueError(f"Cannot resume {self._out}: {run}. Start afresh with --overwrite.")
-            return run
-        self._take_in_outside_attempt()
-        for folder in [*reversed(self._attempts()), self._out]:
-            if isinstance(run := resumed(Run.read(folder)), Run):
-                return run
-        return None
 
     def _attempts(self) -> list[Path]:
         """Return the attempts' folders, oldest first."""

@@ -10,6 +10,7 @@ from .._io.progress import Progress
 from ..core.devices import device
 from ..core.grad_mode import no_grad
 from ..data.batches import in_background, rebatched
+from ..data.drift import Drift, Profile
 from ..data.examples import Examples
 from ..embedding.frozen import FrozenEmbedding
 from ..embedding.lookups import RowLookup
@@ -26,35 +27,21 @@ BATCH_ROWS = 4096  # fixed, since a product's last bits depend on its shape
 class Scored(NamedTuple):
     examples: Examples
     outputs: np.ndarray
-    unknown: np.ndarray  # how many of each row's values have no row in the table
+    unknown: np.ndarray  # how many of each row's values have no row in the table, by id column and then by bag column
 
 
 def _weights(examples: Examples) -> Any:
     return examples.weights[:, 0].astype(np.float64) if examples.weights.size else 1.0
 
 
-class UnknownShare:
-    """The share of values that have no row. A row of the data counts as often as its weight says."""
-
-    def __init__(self) -> None:
-        self._unknown = self._values = 0.0
-
-    def add(self, batch: Scored) -> None:
-        weights = _weights(batch.examples)
-        self._unknown += float((batch.unknown * weights).sum())
-        self._values += float((batch.examples.ids_by_row * weights).sum())
-
-    def result(self) -> float:
-        return self._unknown / self._values if self._values else 0.0
-
-
-def _unknown_by_row(batch: Examples, outputs: Outputs) -> np.ndarray:
-    unknown = np.zeros(len(batch))
+def _count_unknown(batch: Examples, outputs: Outputs) -> np.ndarray:
+    lengths, id_count = batch.bags.lengths, batch.ids.shape[1]
+    unknown = np.zeros((len(batch), id_count + lengths.shape[1]), np.int32)
     if outputs.ids_known is not None:
-        unknown += (~outputs.ids_known.numpy()).sum(1)
+        unknown[:, :id_count] = ~outputs.ids_known.numpy()
     if outputs.bag_keys_known is not None:
-        rows = np.repeat(np.arange(len(batch)), batch.bags.lengths.sum(1))
-        unknown += np.bincount(rows[~outputs.bag_keys_known.numpy()], minlength=len(batch))
+        bags = np.repeat(np.arange(lengths.size), lengths.reshape(-1))[~outputs.bag_keys_known.numpy()]
+        unknown[:, id_count:] = np.bincount(bags, minlength=lengths.size).reshape(lengths.shape)
     return unknown
 
 
@@ -82,7 +69,7 @@ class Scorer:
         while turn := list(itertools.islice(batches, self._group.size)):
             own = turn[rank] if rank < len(turn) else turn[0][:1]  # a spare rank must still serve its rows
             outputs = self._model(self._model.inputs(own), self._rows)
-            results = self._group.all_gather_object("scoring", (outputs.values.numpy(), _unknown_by_row(own, outputs)))
+            results = self._group.all_gather_object("scoring", (outputs.values.numpy(), _count_unknown(own, outputs)))
             for batch, (values, unknown) in zip(turn, results, strict=False):
                 if not np.isfinite(values).all():
                     raise FloatingPointError(
@@ -97,13 +84,22 @@ class Scorer:
             progress.advance(len(batch.examples), f"{rows:,} rows")
             yield batch
 
-    def figures(self, stream: Iterator[Examples], progress: Progress | None = None) -> tuple[dict[str, Figures], float]:
-        """Return each label's figures, and the share of unknown values."""
-        metrics, unknown = {label: self.run.task.new_metrics() for label in self.run.schema.labels}, UnknownShare()
+    def figures(
+        self, stream: Iterator[Examples], progress: Progress | None = None, drift: Drift | None = None
+    ) -> dict[str, Figures]:
+        """Return each label's figures. The rows are also added to `drift`."""
+        metrics = {label: self.run.task.new_metrics() for label in self.run.schema.labels}
         for batch in self.score_while_reading(stream, progress or Progress()):
             examples = batch.examples
             groups = examples.groups[:, 0] if examples.groups.size else None
             for number, own in enumerate(metrics.values()):
                 own.add(batch.outputs[:, number], examples.labels[:, number], _weights(examples), groups)
-            unknown.add(batch)
-        return {label: own.result() for label, own in metrics.items()}, unknown.result()
+            if drift is not None:
+                drift.add(examples, batch.unknown)
+        return {label: own.result() for label, own in metrics.items()}
+
+    def drift_of(self, examples: Examples, profile: Profile | None) -> Drift:
+        drift = Drift(self.run.schema, profile)
+        for batch in self.score([examples]):
+            drift.add(batch.examples, batch.unknown)
+        return drift

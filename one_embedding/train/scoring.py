@@ -1,7 +1,9 @@
 """The commands `eval` and `predict`."""
 
+import dataclasses
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -9,69 +11,96 @@ import pyarrow as pa
 
 from .._io.progress import Progress
 from ..data.dataset import Dataset
+from ..data.drift import Drift
 from ..data.output import PREDICTION_FORMATS, write_tables
-from ..data.sources import data_files
+from ..data.sources import STANDARD_STREAM, Data, find_inputs, open_sources, open_standard_input
 from ..transport.group import Group
 from .figures import summary
 from .models import Network
 from .options import Machine
 from .run import FinishedRun, Run
-from .scorer import Scorer, UnknownShare
+from .scorer import Scorer
 
 
-def measure(scorer: Scorer, dataset: Dataset, progress: Progress) -> tuple[dict[str, Any], dict[str, Any]]:
+@dataclass(frozen=True)
+class Scoring:
+    """What `eval` and `predict` are both given."""
+
+    folder: Path
+    data: Data
+    machine: Machine
+    group: Group
+    reading: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # only the options that were given
+    network: Network | None = None
+
+
+def _data_results(drift: Drift, warnings: list[str], progress: Progress) -> dict[str, Any]:
+    for warning in warnings:
+        progress.note(f"Warning: {warning}")
+    results = {"rows": drift.rows, "unknown_share": drift.unknown_share(), "columns": drift.shares()}
+    return {**results, "warnings": warnings} if warnings else results
+
+
+def measure(scorer: Scorer, run: Run, dataset: Dataset, progress: Progress) -> tuple[dict[str, Any], dict[str, Any]]:
     """Return the results to show, and each label's figures."""
-    weight = scorer.run.schema.weight
-    if weight and (unweighted := dataset.lacking(weight)):
-        progress.note(f"{unweighted[0]} has no column {weight!r}, so each of its rows counts once.")
+    if run.schema.weight and (unweighted := dataset.lacking(run.schema.weight)):
+        progress.note(f"{unweighted[0]} has no column {run.schema.weight!r}, so each of its rows counts once.")
     progress.start("evaluating", dataset.rows)
-    by_label, unknown_share = scorer.figures(dataset.read(), progress)
+    drift = Drift(run.schema, run.profile)
+    by_label = scorer.figures(dataset.read(), progress, drift)
     for label, figures in by_label.items():
-        for note in scorer.run.task.explain_figures(label, figures):
+        for note in run.task.explain_figures(label, figures):
             progress.note(note)
-    return {**summary(by_label), "rows": dataset.rows, "unknown_share": unknown_share}, by_label
+    warnings = [*dataset.warnings(), *drift.warnings()]
+    return {**summary(by_label), **_data_results(drift, warnings, progress)}, by_label
 
 
-def _check_same_work(run: Run, dataset: Dataset, group: Group) -> None:
-    group.check_same("what they score", {"the run's results": run.results, "the number of rows": dataset.rows})
+def _scorer(task: Scoring, finished: FinishedRun, dataset: Dataset, progress: Progress) -> Scorer:
+    work = {"the run's results": finished.run.results, "the number of rows": dataset.rows}
+    task.group.check_same("what they score", work)
+    return Scorer.of_run(finished, task.machine, task.network, task.group, progress)
 
 
-def evaluate(
-    folder: Path, paths: Sequence[Path], machine: Machine, group: Group, progress: Progress,
-    network: Network | None = None,
-) -> dict[str, Any]:  # fmt: skip
-    finished = FinishedRun.open(folder)
-    dataset = Dataset.open(data_files(paths), finished.run.schema, finished.run.task.read_targets)
-    _check_same_work(finished.run, dataset, group)
-    return measure(Scorer.of_run(finished, machine, network, group, progress), dataset, progress)[0]
+def evaluate(task: Scoring, progress: Progress) -> dict[str, Any]:
+    finished = FinishedRun.open(task.folder)
+    run = finished.run
+    dataset = Dataset.open(find_inputs(task.data), run.schema.with_reading(task.reading), run.task.read_targets)
+    return measure(_scorer(task, finished, dataset, progress), run, dataset, progress)[0]
 
 
-def predict(
-    folder: Path, paths: Sequence[Path], out: Path, keep: Sequence[str], machine: Machine, group: Group,
-    progress: Progress, network: Network | None = None,
-) -> dict[str, Any]:  # fmt: skip
-    """Write each row's prediction, in order, after the columns in `keep`."""
-    finished, files = FinishedRun.open(folder), data_files(paths)
-    run, unknown = finished.run, UnknownShare()
-    if out.exists() and any(map(out.samefile, files)):
+def _rows_to_predict(task: Scoring, run: Run, out: Path, keep: Sequence[str]) -> Dataset:
+    schema = run.schema.with_reading(task.reading)
+    if task.data == [STANDARD_STREAM]:
+        if task.group.size > 1:
+            raise ValueError("Only one process can read standard input. Name a file, or run without mpiexec.")
+        return Dataset([open_standard_input(schema.form)], schema, read_targets=None, keep=keep)
+    inputs = find_inputs(task.data)
+    if out.exists() and any(isinstance(one.path, Path) and out.samefile(one.path) for one in inputs):
         raise ValueError(f"--out {out} is one of the inputs. Write the predictions to another file.")
+    return Dataset(open_sources(inputs, schema.form), schema, read_targets=None, keep=keep)
+
+
+def predict(task: Scoring, out: Path, keep: Sequence[str], progress: Progress) -> dict[str, Any]:
+    """Write each row's prediction, in order, after the columns in `keep`."""
+    finished = FinishedRun.open(task.folder)
+    run, drift = finished.run, Drift(finished.run.schema, finished.run.profile)
     names = [f"prediction_{label}" for label in run.schema.labels] if len(run.schema.labels) > 1 else ["prediction"]
     if clashes := [name for name in keep if name in names]:
         raise ValueError(f"--keep cannot copy a column named {clashes[0]!r}: the output has its own.")
-    dataset = Dataset.open(files, run.schema, read_targets=None, keep=keep)
-    scorer = Scorer.of_run(finished, machine, network, group, progress)
-    _check_same_work(run, dataset, group)
+    dataset = _rows_to_predict(task, run, out, keep)
+    scorer = _scorer(task, finished, dataset, progress)
 
     def tables() -> Iterator[Any]:
         for batch in scorer.score_while_reading(dataset.read(), progress):
-            unknown.add(batch)
+            drift.add(batch.examples, batch.unknown)
             predictions = dict(zip(names, run.task.predictions(batch.outputs).T, strict=True))
             yield pa.table({**{name: batch.examples.kept[name] for name in keep}, **predictions})
 
     progress.start("predicting", dataset.rows)
-    if group.rank == 0:
-        write_tables(out, PREDICTION_FORMATS, tables())
+    warnings = []
+    if task.group.rank == 0:
+        warnings = write_tables(out, PREDICTION_FORMATS, tables())
     else:
         deque(tables(), maxlen=0)
-    group.exchange_counts("predicting")  # no rank returns before the file is there
-    return {"rows": dataset.rows, "unknown_share": unknown.result(), "out": str(out)}
+    warnings = task.group.all_gather_object("predicting", warnings)[0]  # and no rank returns before the file is there
+    return {**_data_results(drift, [*dataset.warnings(), *drift.warnings(), *warnings], progress), "out": str(out)}

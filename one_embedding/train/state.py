@@ -27,6 +27,7 @@ class TrainState:
     best_scores: dict[str, Any] | None = None  # by label
     history: list[dict[str, Any]] = field(default_factory=list)
     seconds: dict[str, float] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)  # from before the first step
     ids_per_row: float = 1  # in the first rows. It sizes the windows, so it must not change during a run
 
     @property

@@ -17,7 +17,7 @@ from ..data.batches import in_background
 from ..data.epochs import Batch, BatchSource, Epochs
 from ..data.examples import Examples
 from ..transport.group import Group
-from .census import Census
+from .census import Census, spread_rows
 from .checkpoint import Checkpoint
 from .curves import TrainingCurve
 from .early_stopping import EarlyStopping
@@ -47,10 +47,11 @@ class Trainer:
     def __init__(self, job: Job, plan: Plan, run: Run, learner: Learner, progress: Progress) -> None:
         self._job, self._run, self._dataset, self._group, self._progress = job, run, plan.dataset, job.group, progress
         self.learner, self.census = learner, Census(run.schema)
-        self.state = TrainState(ids_per_row=plan.sample.id_count / len(plan.sample))
+        self.state = TrainState(warnings=list(plan.warnings), ids_per_row=plan.sample.id_count / len(plan.sample))
         self.train_rows = plan.dataset.rows - run.settings.valid_rows(plan.dataset.rows)
         self.scorer = Scorer(run, learner.model, learner.rows, job.group)
         self.tiers: list[dict[str, Any]] = []
+        self._validation_rows: Examples | None = None
         self._probe, self._checkpoint = plan.sample[:_PROBE_ROWS], Checkpoint(run, job.group)
         self._curve = TrainingCurve(run, self.state, job.group)
         self._stopping = EarlyStopping(run, learner, self.scorer, self.state)
@@ -62,21 +63,32 @@ class Trainer:
             self.learner.load_state(contents["current"])
             self.state.restore(contents["standing"])
             self.census.smallest, self._stopping.best = contents["census"], contents["best"]
+            self.census.extremes = contents.get("extremes", {})
         return contents is not None
 
     def _save_checkpoint(self) -> None:
         self._curve.catch_up()
         with self.state.timed("saving"):
             position = {"standing": self.state.stored(), "census": self.census.smallest}
-            contents = {**position, "best": self._stopping.best, "current": self.learner.state()}
+            contents = {
+                **position,
+                "extremes": self.census.extremes,
+                "best": self._stopping.best,
+                "current": self.learner.state(),
+            }
             self._checkpoint.save(contents, self._probe_value() > self._run.task.worst_sane_value(self._probe))
 
     def _probe_value(self) -> float:
         try:
-            by_label, _ = self.scorer.figures(iter([self._probe]))
+            by_label = self.scorer.figures(iter([self._probe]))
         except FloatingPointError:
             return math.inf
         return summary(by_label)[self._run.task.watched] or 0.0
+
+    def first_validation_rows(self) -> Examples | None:
+        if self._validation_rows is None and self.train_rows < self._dataset.rows:  # resumed after the last validation
+            self._validation_rows = spread_rows(next(self._dataset.read(self.train_rows)))
+        return self._validation_rows
 
     def count_values(self) -> None:
         def training_rows() -> Iterator[Examples]:
@@ -174,6 +186,8 @@ class Trainer:
     def _validate_if_due(self, interrupts: Interrupts, is_last: bool = False) -> None:
         def validation_rows() -> Iterator[Examples]:
             for examples in self._dataset.read(self.train_rows):
+                if self._validation_rows is None:
+                    self._validation_rows = spread_rows(examples)
                 if interrupts.received is not None and self._group.size == 1:  # several must agree, between steps
                     raise Interrupted(interrupts.received)
                 yield examples

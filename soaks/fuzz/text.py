@@ -6,6 +6,7 @@ import numpy as np
 
 from one_embedding.data import inference, sources, values
 from one_embedding.data.dataset import Dataset
+from one_embedding.data.reading import Reading
 from one_embedding.data.roles import Roles
 
 from .mutations import changed_bytes
@@ -40,17 +41,20 @@ def _plain_rows(data, fields):
             yield label, bags
 
 
+def _open(path):
+    return sources.open_sources(sources.find_inputs([path]), Roles().form)
+
+
 def _rows(path):
-    source = sources.open_source(path, Roles().form)
+    source = _open(path)[0]
     rows = [row for piece in source.pieces(source.names) for row in piece.parse().columns.to_pylist()]
     return source.form.fields, "label" in source.names, [(row.pop("label", None), [*row.values()]) for row in rows]
 
 
 def _examples(path):
-    files = [sources.open_source(path, Roles().form)]
-    return list(
-        Dataset(files, inference.infer_schema(files, Roles(), values.labels)[0], values.labels, training=True).read()
-    )
+    files = _open(path)
+    schema = inference.infer_schema(files, Roles(), Reading(), values.labels)[0]
+    return list(Dataset(files, schema, values.labels, training=True).read())
 
 
 def _case(random, scratch, ending):

@@ -24,7 +24,8 @@ def test_a_moved_run_scores_the_same_in_a_new_process(command, trained, logs, tm
     assert (report["train_rows"], report["rows"]) == (20_000, 5000)
     assert report["auc"] > 0.68
     scores = command.in_new_process("eval", shutil.copytree(run, tmp_path / "moved"), logs[1])
-    assert scores == {name: report[name] for name in ("auc", "logloss", "calibration", "rows", "unknown_share")}
+    names = "auc", "logloss", "calibration", "rows", "unknown_share", "columns"
+    assert scores == {name: report[name] for name in names}
 
 
 @pytest.mark.parametrize("optimizer", OPTIMIZERS)

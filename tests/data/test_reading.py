@@ -12,8 +12,9 @@ from one_embedding.data.batches import shuffled_batches
 from one_embedding.data.dataset import Dataset
 from one_embedding.data.examples import Examples
 from one_embedding.data.inference import infer_schema
+from one_embedding.data.reading import Reading
 from one_embedding.data.roles import Roles
-from one_embedding.data.sources import data_files, open_source
+from one_embedding.data.sources import find_inputs, open_sources
 from one_embedding.train.demo import synthesize
 from tests.support import assert_close, assert_equal, oe
 
@@ -21,8 +22,8 @@ CLEAN = b"label,price,user\n1,0.5,7e091613\n0,,a\n0,-3,260\n1,9,\n"
 
 
 def open_log(path, **roles):
-    sources = [open_source(file, Roles(**roles).form) for file in data_files([path])]
-    schema, _, warnings = infer_schema(sources, Roles(**roles), values.labels)
+    sources = open_sources(find_inputs([path]), Roles(**roles).form)
+    schema, _, warnings = infer_schema(sources, Roles(**roles), Reading(), values.labels)
     return schema, Dataset(sources, schema, values.labels, training=True), warnings
 
 
@@ -86,7 +87,7 @@ PAIRS = b"label,user,item\n1,u1,it1\n0,u2,it2\n"
 def read_for_a_run(file, data, trained_on=PAIRS, **roles):
     """Return the ids that `predict` reads, column by column in order of name."""
     schema = open_log(file(trained_on, "train.csv"), **roles)[0]
-    return Examples.join(list(Dataset.open([file(data)], schema, read_targets=None).read())).ids
+    return Examples.join(list(Dataset.open(find_inputs([file(data)]), schema, read_targets=None).read())).ids
 
 
 def ids_of(users, items):
@@ -114,8 +115,8 @@ def test_a_header_with_renamed_columns_is_refused(data, separator, file):
 def test_a_refusal_names_every_missing_column_that_is_needed(file):
     form = dataclasses.replace(Roles(names=["label", "a", "b", "c", "d"]).form, optional=["c"])
     with pytest.raises(ValueError, match=r"has no column 'a', 'd'\. .* line 2"):
-        open_source(file(b"Title\nB,x,y,z\n1,2,3,4\n"), form)
-    assert open_source(file(b"D,b,a,x\n1,2,3,4\n"), form).names == ["D", "b", "a", "x"]
+        open_sources(find_inputs([file(b"Title\nB,x,y,z\n1,2,3,4\n")]), form)
+    assert open_sources(find_inputs([file(b"D,b,a,x\n1,2,3,4\n")]), form)[0].names == ["D", "b", "a", "x"]
 
 
 def test_a_header_must_have_the_columns_of_the_run_and_of_names(file):
@@ -289,8 +290,8 @@ def test_suspect_columns_are_warned_about(file):
     warnings = open_log(file("\n".join(["label,rating,dwell,id,tags,fine", *lines]).encode()))[2]
     assert [" ".join(warning.split()[:2]) for warning in warnings] == [
         "'dwell' gives",
-        "'id' is",
         "'rating' gives",
+        "'id' is",
         "'tags' seems",
     ]
 

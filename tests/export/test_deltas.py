@@ -11,7 +11,7 @@ import pytest
 
 import one_embedding as flow
 from one_embedding import train
-from one_embedding.export import deltas
+from one_embedding.export import deltas, index
 from one_embedding.export.version import Version
 from tests.support import assert_equal, flip_bit, ids, oe, step
 from tests.train.test_real_work import make_log
@@ -88,7 +88,7 @@ def test_raw_values_are_scored_as_predict_scores_them(command, runs, tmp_path):
     for change, message in [
         ({"age": ["old"] * 1500}, "row 1: age is 'old'"),
         ({"age": [1]}, "differ in length"),
-        ({"user": "abc"}, "'user' must be a sequence"),
+        ({"user": {"a", "b"}}, "'user' must be a sequence"),
     ]:
         with pytest.raises(ValueError, match=message):
             model.predict(columns | change)
@@ -143,6 +143,18 @@ while 10 not in seen:
         seen.add(version)
 print(len(seen))
 """
+
+
+def test_an_export_is_recognised_while_its_index_moves_into_place(tmp_path, monkeypatch):
+    (tmp_path / index.INCOMING).mkdir()
+    (tmp_path / index.INCOMING / index.INDEX).touch()
+
+    def find_and_then_move(folder, find=index.index_of):
+        (found := find(folder)).rename(folder / index.INDEX)
+        return found
+
+    monkeypatch.setattr(index, "index_of", find_and_then_move)
+    assert index.is_export(tmp_path)
 
 
 def test_a_reader_in_another_process_sees_only_whole_versions(command, make_table, tmp_path):

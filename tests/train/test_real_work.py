@@ -302,7 +302,8 @@ def test_a_file_of_counts_gives_the_figures_of_its_expanded_form(command, tmp_pa
     log, run = tmp_path / "counts.parquet", tmp_path / "run"
     report = command("train", log, "--eval", log, "--out", run, *options, "--model", "lr", "--epochs", 1)
     expected = command("eval", run, tmp_path / "expanded.parquet")
-    del expected["rows"]
+    columns, _ = expected.pop("columns"), expected.pop("rows")
     mixed = command("eval", run, tmp_path / "head.parquet", tmp_path / "rest.parquet")
     for found in (report, command("eval", run, log), mixed):
         assert {name: found[name] for name in expected} == pytest.approx(expected, rel=1e-5)
+        assert found["columns"] == {name: pytest.approx(shares) for name, shares in columns.items()}

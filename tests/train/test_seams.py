@@ -2,11 +2,11 @@
 
 import dataclasses
 import inspect
+import tomllib
 from typing import ClassVar
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.feather
 import pytest
 import typer
 import typer.testing
@@ -16,7 +16,7 @@ from one_embedding import train
 from one_embedding._options import check_options, option, options_of, whole
 from one_embedding.cli.options import with_options
 from one_embedding.data import formats, values
-from one_embedding.data.chunks import Chunk, Piece
+from one_embedding.data.chunks import Chunk, Piece, Source
 from one_embedding.embedding.stores import ENGINES
 from one_embedding.train import options, tasks
 from one_embedding.train.models import MODELS
@@ -84,28 +84,29 @@ def test_a_registered_task_trains_stops_reports_and_serves(tmp_path, monkeypatch
     assert "Squared error" in report and "Calibration" not in report
 
 
-class FeatherSource:
+class TomlSource(Source):
+    endings = frozenset({".toml"})
+
     def __init__(self, path, form):
-        self.path, self.form, self._table = path, form, pyarrow.feather.read_table(path)
+        self.path, self.form, self._table = path, form, pa.table(tomllib.loads(path.read_text()))
         self.names = self._table.column_names
 
     @staticmethod
-    def recognises(path):
-        return path.suffix == ".feather"
+    def recognises(first_line):
+        return False
 
     def count_rows(self):
         return len(self._table)
 
-    def pieces(self, columns, numeric=()):
+    def pieces(self, columns, numeric=(), skip=0):
         yield Piece(len(self._table), lambda: Chunk(self._table.select(columns), lambda row: f"row {row}"))
 
 
-def test_a_registered_data_format_trains_and_scores(tmp_path, request):
-    formats.FORMATS.insert(0, FeatherSource)
-    request.addfinalizer(lambda: formats.FORMATS.remove(FeatherSource))
-    pyarrow.feather.write_feather(pa.table({"label": [1, 0] * 300, "item": [3, 4] * 300}), tmp_path / "log.feather")
-    train.fit(tmp_path / "log.feather", tmp_path / "run", model="lr")
-    assert train.evaluate(tmp_path / "run", tmp_path / "log.feather")["auc"] == 1
+def test_a_registered_data_format_trains_and_scores(tmp_path, monkeypatch):
+    monkeypatch.setattr(formats, "TEXT_FORMATS", [TomlSource, *formats.TEXT_FORMATS])
+    (tmp_path / "log.toml").write_text(f"label = {[1, 0] * 300}\nitem = {[3, 4] * 300}")
+    train.fit(tmp_path / "log.toml", tmp_path / "run", model="lr")
+    assert train.evaluate(tmp_path / "run", tmp_path / "log.toml")["auc"] == 1
 
 
 def test_one_declaration_gives_a_flag_its_help_and_its_check(monkeypatch):

@@ -20,7 +20,7 @@ def examples_with(lengths):
     rows, keys = len(lengths), np.arange(sum(lengths))
     nothing = np.empty((rows, 0), np.float32)
     bags = Bags(np.array(lengths)[:, None], keys, np.ones(len(keys), np.float32))
-    return Examples(nothing, np.arange(rows)[:, None], nothing, nothing, nothing, bags)
+    return Examples(nothing, nothing, np.arange(rows)[:, None], nothing, nothing, nothing, bags)
 
 
 @pytest.mark.parametrize("chunk", [1, 2, 3, 20])

@@ -1,240 +1,195 @@
-"""CSV and TSV. A row is one line. Tabs go without quoting, as in Criteo's files, unless the first line is quoted."""
+"""CSV and TSV."""
 
+import codecs
 import contextlib
 import csv
 import dataclasses
 import functools
 import itertools
 import re
-from collections.abc import Collection, Iterator, Sequence
-from pathlib import Path
+import statistics
+from collections.abc import Collection, Generator, Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from ..chunks import CRITEO_DENSE, CRITEO_SPARSE, LABEL_NAMES, UNNAMED, Chunk, DataError, Form, Piece, check_names
-from .lines import BLOCK_BYTES, Block, blocks, first_block
+from ...kernels import backend
+from ...kernels.codes import Blankness
+from ..chunks import RECBOLE_TYPE, UNNAMED, Chunk, DataError, Form, Piece, Source, check_names, folded
+from ..columns import matches
+from .headers import NUMBER_OR_TRUTH, find_header, names_without_header
+from .lines import MAX_RECORD_BYTES, Block, File, count_records, cut_blocks, first_block, first_of
 
 _SEPARATORS = {"\t": "tab", ",": "comma", ";": "semicolon", "|": "bar"}
 _HEAD_LINES = 20
-_TITLE_FIELDS = 2  # a line above the header with more values than this may be data
-_CRITEO = ["label", *CRITEO_DENSE, *CRITEO_SPARSE]
-_NUMBER_OR_TRUTH = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|true|false")
-_KINDS_OF_CHARACTER = (r"\d", r"[^\W\d_]", r"\s", r"[^\w\s]|_")
-
-Cells = list[str]  # a line's fields, trimmed and in lower case
 
 
-def _separator(lines: list[str]) -> str:
+def _guess_separator(path: File, lines: list[str], form: Form) -> str:
     """Choose the one that cuts the most lines alike, which commas or bars inside values do not."""
 
     def evenness(separator: str) -> tuple[int, int]:
         counts = [len(next(csv.reader([line[:100_000].replace("\r", "")], delimiter=separator))) for line in lines]
         return max(((counts.count(count), count) for count in counts if count > 1), default=(0, 0))
 
+    inputs = [folded(name) for name in (*form.needed, *form.known)]
+    if form.rules > 1 and inputs == [folded(lines[0].strip('"'))]:  # a single column
+        return "," if ".csv" in path.suffixes else "\t"
     return max(_SEPARATORS, key=evenness)
 
 
-def _folded(names: Sequence[str]) -> Cells:
-    return [name.strip().casefold() for name in names]
+class DelimitedSource(Source):
+    """Blocks with quotes are first rewritten as strict CSV. Under rules of version 1, Arrow reads them as they are."""
 
-
-def _labels(form: Form) -> set[str]:
-    return set(_folded(form.labels or LABEL_NAMES))
-
-
-def _layouts(form: Form) -> dict[int, Cells]:
-    """Return the columns of a row that has no header, by its width: with the labels, and without."""
-    columns = _folded(form.columns)
-    features = [name for name in columns if name not in _labels(form)]
-    return {len(features): features, len(columns): columns}
-
-
-def _kinds(cell: str) -> set[str]:
-    return {kind for kind in _KINDS_OF_CHARACTER if re.search(kind, cell)}
-
-
-def _could_be_data(line: Cells, header: Cells, below: list[Cells], form: Form) -> bool:
-    """Tell a row from a title, for a line above the header, by comparing it with the rows below."""
-    names = header if len(line) == len(header) else _layouts(form).get(len(line))
-    if names is None or not any(line):
-        return False
-    for name, cell in zip(names, line, strict=True):
-        if not cell or _NUMBER_OR_TRUTH.fullmatch(cell) or name not in header:
-            continue
-        seen = [_kinds(row[header.index(name)]) for row in below if len(row) == len(header)]
-        if not any(seen):
-            continue
-        if len(line) != len(header):  # as most titles are, so it must look just like a row
-            fits = _kinds(cell) in seen
-        elif name in _labels(form) or len(line) == 1 or not all(line):  # a spreadsheet pads a title with empty cells
-            fits = _kinds(cell) <= set().union(*seen)
-        else:
-            fits = True  # any text may be an id
-        if not fits:
-            return False
-    return True
-
-
-def _clear_header(rows: list[Cells], form: Form) -> int | None:
-    """Find a line that is mostly known names, or that has some and cannot be a row."""
-    labels = set(_folded([*form.labels, *LABEL_NAMES]))
-    known = labels | set(_folded([*form.columns, *form.known, *_CRITEO]))
-    row_widths = len(form.columns), len(form.columns) - max(len(form.labels), 1)
-    for number, (row, following) in enumerate(itertools.pairwise([*rows, rows[-1]])):
-        cells = [cell for cell in row if cell]
-        matches, names_a_label = sum(cell in known for cell in cells), not labels.isdisjoint(cells)
-        looks_right = 2 * matches > len(cells) if len(row) in row_widths else names_a_label or matches > 1
-        if looks_right and (len(cells) > _TITLE_FIELDS or len(following) == len(row)):
-            return number
-        if len(cells) > _TITLE_FIELDS:
-            return number if matches > 1 and names_a_label else None
-    return None
-
-
-def _partial_header(rows: list[Cells], form: Form) -> int | None:
-    """Find a first line, titles apart, that names any of the expected columns. Its others may have been renamed."""
-    columns = _folded(form.columns)
-    names = {name for name in columns if not _NUMBER_OR_TRUTH.fullmatch(name)}
-    for number, (row, following) in enumerate(itertools.pairwise([*rows, rows[-1]])):
-        is_long = sum(map(bool, row)) > _TITLE_FIELDS
-        if not names.isdisjoint(row) and (is_long or len(following) == len(row)):
-            # A label's value in the label's place shows a row, in which another value happens to be a name.
-            has_label = len(row) == len(columns) and any(
-                name in _labels(form) and _NUMBER_OR_TRUTH.fullmatch(cell)
-                for name, cell in zip(columns, row, strict=True)
-            )
-            if has_label or any(_could_be_data(above, row, rows[number + 1 :], form) for above in rows[:number]):
-                return None
-            return number
-        if is_long:
-            return None
-    return None
-
-
-def _check_columns(path: Path, line: int, names: list[str], form: Form) -> None:
-    if form.optional is None:
-        return
-    unnamed = map(UNNAMED.format, range(1, len(form.columns) + 1))
-    settled = {*_folded([*names, *form.optional, *unnamed]), *_labels(form)}
-    missing = [name for name in form.columns if name.strip().casefold() not in settled]
-    if missing:
-        raise DataError(
-            f"{path} has no column {', '.join(map(repr, missing))}. Add or rename them in its header, on line {line}. "
-            "If that line is a row, put a header above it."
-        )
-
-
-class DelimitedSource:
-    def __init__(self, path: Path, form: Form) -> None:
-        self.path, head = path, first_block(path)
-        lines = list(itertools.islice(head.lines(), _HEAD_LINES))
-        self._separator = _separator(lines)
-        self._quoted = self._separator != "\t" or all(part[:1] == '"' for part in lines[0].split("\t") if part)
-        try:
-            self._header_line, self.names = self._header(head, lines, form)
-        except csv.Error as error:
-            raise DataError(f"{head.place(0)} or soon after: this cannot be split into fields ({error}).") from error
+    def __init__(self, path: File, form: Form) -> None:
+        self.path, self.form, self._empty_rows = path, form, 0
+        lines = list(itertools.islice(first_block(path, form.reading.encoding).lines(), _HEAD_LINES))
+        self._separator = form.reading.separator or _guess_separator(path, lines, form)
+        self._separator_name = _SEPARATORS.get(self._separator, repr(self._separator))
+        self._delimiter = self._separator if len(self._separator.encode()) == 1 else "\t"  # what Arrow is given
+        self._tabs = statistics.mode([line.count("\t") for line in lines if "\t" in line] or [0])  # in a row
+        is_all_quoted = all(part[:1] == '"' for part in lines[0].split("\t") if part)
+        self._has_quoting = form.rules > 1 or self._separator != "\t" or is_all_quoted
+        self._read_header(first_of(path, self._filled_blocks()))
         check_names(path, self.names)
         self.form = dataclasses.replace(form, columns=self.names, has_header=None)
 
-    def _header(self, head: Block, lines: list[str], form: Form) -> tuple[int, list[str]]:
-        """Return the header's line number, or 0, and the names of the columns."""
-        header = None if form.has_header is False else self._find_header(head, lines, form)
+    def _read_header(self, head: Block) -> None:
+        rows = []
+        try:
+            for line in itertools.islice(head.lines(), _HEAD_LINES):
+                rows.append(self._split(line))
+        except csv.Error as error:  # a later bad line is reported when it is read
+            if not rows:
+                raise DataError(f"{head.place(0)}: this cannot be split into fields ({error}).") from error
+        header = None if self.form.has_header is False else find_header(head, rows, self.form)
+        self._first_row = rows[0 if header is None else min(header + 1, len(rows) - 1)]
         if header is None:
-            return 0, self._names_without_header(head, len(self._split(lines[0])), form)
-        cells, line = enumerate(self._split(lines[header]), 1), int(head.numbers[header])
-        names = [cell.strip() or UNNAMED.format(number) for number, cell in cells]
-        _check_columns(self.path, line, names, form)
-        return line, names
+            self._header_line, self._header = 0, b""
+            self.names = names_without_header(head, len(rows[0]), self._separator_name, self.form)
+            return
+        self._header_line, self._header = int(head.numbers[header]), head.record(header)
+        self.names = [cell.strip() or UNNAMED.format(number) for number, cell in enumerate(rows[header], 1)]
+        if all(types := [RECBOLE_TYPE.search(name) for name in self.names]):
+            self.declared_types = {found.string[: found.start()]: found[1] for found in filter(None, types)}
+            self.names = [RECBOLE_TYPE.sub("", name) for name in self.names]
+        present = set(map(folded, self.names))
+        if missing := [name for name in self.form.needed if folded(name) not in present]:
+            raise DataError(
+                f"{self.path} has no column {', '.join(map(repr, missing))}. Add or rename them in its header, on line "
+                f"{self._header_line}. If that line is a row, put a header above it."
+            )
 
-    def _split(self, line: str, strict: bool = False) -> list[str]:
-        if not self._quoted or '"' not in line:
-            return line.split(self._separator)
-        return next(csv.reader([line], delimiter=self._separator, strict=strict))
+    def _split(self, record: str, strict: bool = False) -> list[str]:
+        if not self._has_quoting or '"' not in record:
+            return record.split(self._delimiter)
+        return next(csv.reader([record], delimiter=self._delimiter, strict=strict))
 
-    def _find_header(self, head: Block, lines: list[str], form: Form) -> int | None:
-        rows = [_folded(self._split(lines[0]))]
-        with contextlib.suppress(csv.Error):  # a bad line is reported when it is read, with its own number
-            for line in lines[1:]:
-                rows.append(_folded(self._split(line)))
-        header = _clear_header(rows, form)
-        if header is None:
-            return _partial_header(rows, form)
-        for number, row in enumerate(rows[:header]):
-            if _could_be_data(row, rows[header], rows[header + 1 :], form):
-                raise DataError(
-                    f"{head.place(number)}: this could be a row, but it is above the header on line "
-                    f"{head.numbers[header]}. Move the header to the top, or remove this line if it is a title."
-                )
-        return header
-
-    def _names_without_header(self, head: Block, count: int, form: Form) -> list[str]:
-        if form.has_header is False and not form.columns and count != len(_CRITEO):
-            return ["label" if number == 1 and not form.labels else f"col{number}" for number in range(1, count + 1)]
-        columns, labels = list(form.columns or _CRITEO), _labels(form)
-        for names in (columns, [name for name in columns if name.casefold() not in labels]):
-            if len(names) == count:
-                return names
-        expected = (
-            f"the {len(columns)} columns named" if form.columns else "Criteo's 40 (a label, 13 numbers and 26 ids)"
+    def _cut(self, lines: Block, is_last: bool) -> tuple[Block, int]:
+        if self._separator == self._delimiter and (self.form.rules == 1 or b'"' not in lines.text):
+            return lines, len(lines.text)
+        data, separator = (np.frombuffer(text, np.uint8) for text in (lines.text, self._separator.encode()))
+        out, ends, firsts = np.empty(3 * len(data) + 2, np.uint8), np.empty_like(lines.ends), np.empty_like(lines.ends)
+        count, used, is_unclosed = backend("cpu").requote(
+            data, separator, ord(self._delimiter), self._tabs, MAX_RECORD_BYTES, is_last, out, ends, firsts
         )
-        raise DataError(
-            f"{head.place(0)}: found {count} {_SEPARATORS[self._separator]}-separated field(s), and no header that "
-            f"names the label ({', '.join(form.labels or LABEL_NAMES)}). Expected {expected}. Name the label with "
-            "--label, or the columns with --names."
-        )
+        if is_unclosed:
+            raise DataError(
+                f"{lines.place(int(lines.ends.searchsorted(used, 'right')))}: a quote is not closed, within the "
+                f"{MAX_RECORD_BYTES >> 20} MiB that a record may have. Put the value in quotes, and double its own."
+            )
+        text = out[: ends[count - 1] if count else 0].tobytes()
+        return Block(self.path, text, ends[:count], lines.numbers[firsts[:count]]), used
 
-    def _blocks(self) -> Iterator[Block]:
-        return (rest for block in blocks(self.path) if len((rest := block.after_line(self._header_line)).numbers))
+    def _filled_blocks(self, after_line: int = 0) -> Generator[Block, None, None]:
+        empty_rows = 0
+        for block in cut_blocks(self.path, self.form.reading.encoding, self._cut):
+            blankness, is_below = block.blankness(self._delimiter), block.numbers > after_line
+            is_filled = blankness != Blankness.SPACES if self.form.rules == 1 else blankness == Blankness.NONE
+            if after_line:
+                could_be_row = (blankness == Blankness.SEPARATORS) | (len(self.names) == 1)
+                empty_rows += int((could_be_row & is_below & ~is_filled).sum())
+                self._empty_rows = max(self._empty_rows, empty_rows)
+            if len((block := block.where(is_filled & is_below)).ends):
+                yield block
 
-    @staticmethod
-    def recognises(path: Path) -> bool:
-        """Any text may be this, so it is asked last."""
-        return True
+    def count_rows(self) -> int | None:
+        return count_records(self.path, self._filled_blocks(self._header_line))
 
-    def count_rows(self) -> int:
-        return sum(len(block.numbers) for block in self._blocks())
+    def pieces(self, columns: Sequence[str], numeric: Collection[str] = (), skip: int = 0) -> Iterator[Piece]:
+        for block in self._filled_blocks(self._header_line):
+            yield Piece(len(block.ends), functools.partial(self._parse, block, columns, numeric))
 
-    def pieces(self, columns: Sequence[str], numeric: Collection[str] = ()) -> Iterator[Piece]:
-        for block in self._blocks():
-            yield Piece(len(block.numbers), functools.partial(self._parse, block, columns, numeric))
+    def warnings(self) -> list[str]:
+        return [f"{self.path} has {self._empty_rows:,} empty row(s), which are skipped."] if self._empty_rows else []
 
-    def _read(self, block: Block, types: dict[str, Any]) -> Any:
+    def _read(self, block: Block, types: dict[str, Any]) -> Chunk:
         # An unclosed quote swallows the lines after it, so one more line is added and all must come back.
-        extra = self._separator.encode() * (len(self.names) - 1) + b"\n" if self._quoted and b'"' in block.text else b""
+        has_quotes, decimal_comma = self._has_quoting and b'"' in block.text, self.form.reading.decimal_comma
+        extra = b'""' + self._delimiter.encode() * (len(self.names) - 1) + b"\n" if has_quotes else b""
         table = pyarrow.csv.read_csv(
             pa.BufferReader(block.text + extra),
-            pyarrow.csv.ReadOptions(column_names=self.names, use_threads=False, block_size=4 * BLOCK_BYTES),
-            pyarrow.csv.ParseOptions(delimiter=self._separator, quote_char=self._quoted and '"'),
-            pyarrow.csv.ConvertOptions(column_types=types, include_columns=list(types), null_values=[""]),
+            pyarrow.csv.ReadOptions(column_names=self.names, use_threads=False, block_size=len(block.text + extra) + 1),
+            pyarrow.csv.ParseOptions(
+                delimiter=self._delimiter, quote_char=has_quotes and '"', newlines_in_values=has_quotes
+            ),
+            pyarrow.csv.ConvertOptions(
+                column_types=types,
+                include_columns=list(types),
+                null_values=["", r"\N"],
+                decimal_point="," if decimal_comma else ".",
+            ),
         )
-        if len(table) != len(block.numbers) + bool(extra):
+        if len(table) != len(block.ends) + bool(extra):
             raise pa.ArrowInvalid("a quote or a carriage return changes where its lines end")
-        return table[: len(block.numbers)]
+        return Chunk(table[: len(block.ends)], block.place, decimal_comma)
 
     def _parse(self, block: Block, columns: Sequence[str], numeric: Collection[str]) -> Chunk:
+        self._refuse_second_header(block)
+        self._refuse_rows_in_quotes(block)
         with contextlib.suppress(pa.ArrowInvalid):  # as text, a bad number can be traced to its line
-            return Chunk(
-                self._read(block, {n: pa.float64() if n in numeric else pa.string() for n in columns}), block.place
-            )
+            return self._read(block, {name: pa.float64() if name in numeric else pa.string() for name in columns})
         try:
-            return Chunk(self._read(block, dict.fromkeys(columns, pa.string())), block.place)
+            return self._read(block, dict.fromkeys(columns, pa.string()))
         except pa.ArrowInvalid as error:
-            self._check_lines(block)
+            self._refuse_bad_records(block)
             raise DataError(f"{block.place(0)} or after: {error}.") from error
 
-    def _check_lines(self, block: Block) -> None:
-        for row, line in enumerate(block.lines()):
+    def _refuse_second_header(self, block: Block) -> None:
+        if len(self.names) > 1 and self._header and self._header in block.text:
+            pattern = b"(?m)^(%s)?%s\r?$" % (codecs.BOM_UTF8, re.escape(self._header))
+            if found := re.search(pattern, block.text):
+                place = block.place(int(block.ends.searchsorted(found.start(), "right")))
+                raise DataError(f"{place}: the header is repeated. Remove it, or give the parts as separate files.")
+
+    def _refuse_rows_in_quotes(self, block: Block) -> None:
+        """Two stray quotes make one valid value of the rows between them. Its first two lines then look like rows."""
+        if b'"' not in block.text or block.text.count(b"\n") == len(block.ends):
+            return
+        delimiter = re.escape(self._delimiter)
+
+        def pattern_like(cell: str) -> str:
+            if NUMBER_OR_TRUTH.fullmatch(cell.strip().lower()):
+                return rf'(?i:[-+. "\de]*|{NUMBER_OR_TRUTH.pattern}|\\N|NA)'
+            start = "" if cell.startswith(" ") else rf"[^ {delimiter}\n]"  # prose has a space after a comma
+            return rf'(?:"[^"\n]*"|{start}[^{delimiter}\n]*|)'
+
+        row = delimiter.join(map(pattern_like, self._first_row))
+        if (is_suspect := matches(block.records(), rf"^{row}\r?\n\s*{row}\r?\n")).any():
+            raise DataError(
+                f"{block.place(int(is_suspect.argmax()))}: a quote is not closed on this line, and encloses what looks "
+                "like rows. Remove it. If they are one value, save the data as Parquet or JSON lines."
+            )
+
+    def _refuse_bad_records(self, block: Block) -> None:
+        for row, record in enumerate(block.lines()):
             try:
-                found = len(self._split(line, strict=True))
+                found = len(self._split(record, strict=True))
             except csv.Error as error:
-                raise DataError(
-                    f"{block.place(row)}: a quote is not closed ({error}). A value cannot span lines."
-                ) from error
+                raise DataError(f"{block.place(row)}: a quote is not closed ({error}).") from error
             if found != len(self.names):
-                kind = _SEPARATORS[self._separator]
                 raise DataError(
-                    f"{block.place(row)}: expected {len(self.names)} {kind}-separated fields, but found {found}."
+                    f"{block.place(row)}: expected {len(self.names)} {self._separator_name}-separated fields, but "
+                    f"found {found}."
                 )

@@ -1,93 +1,137 @@
-"""Text files as blocks of whole lines, each of which knows its number."""
+"""Text files as blocks of whole records, each of which knows its line."""
 
 import codecs
 import contextlib
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from ..chunks import DataError
+from ...kernels import backend
+from ...kernels.codes import Blankness
+from ..chunks import DataError, EmptyFileError
+from ..standard_input import StandardInput
 
-BLOCK_BYTES = MAX_LINE_BYTES = 2 << 20  # equal, so that only a block's first line can be too long
+BLOCK_BYTES = MAX_RECORD_BYTES = 2 << 20  # equal, so that only a block's first record can be too long
 CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
-_MAY_BEGIN_A_BLANK_LINE = np.frombuffer(b"\n\r ", np.uint8)
+File = Path | StandardInput
+_NAME_THE_ENCODING = "Name its encoding with --encoding, such as utf-8, utf-16 or cp1252"
 
 
 class Block(NamedTuple):
-    path: Path
-    text: bytes  # lines that are not blank, each with its newline
-    numbers: np.ndarray
+    path: File
+    text: bytes
+    ends: np.ndarray  # of each record, after its newline
+    numbers: np.ndarray  # of each record's first line
 
     def place(self, row: int) -> str:
         return f"{self.path}, line {self.numbers[row]}"
 
+    def record(self, row: int) -> bytes:
+        return self.text[self.ends[row - 1] if row else 0 : self.ends[row] - 1].removesuffix(b"\r")
+
     def lines(self) -> Iterator[str]:
-        for row, line in enumerate(self.text.split(b"\n")[:-1]):
+        for row in range(len(self.ends)):
             with contextlib.suppress(UnicodeDecodeError):
-                if b"\0" not in line:
-                    yield line.decode().removesuffix("\r")
+                if b"\0" not in (record := self.record(row)):
+                    yield record.decode()
                     continue
             raise DataError(
-                f"{self.place(row)}: this is not UTF-8 text. Save the file as UTF-8; if it is compressed, "
+                f"{self.place(row)}: this is not UTF-8 text. {_NAME_THE_ENCODING}. If the file is compressed, "
                 f"end its name in {', '.join(CODECS)}."
             )
 
+    def records(self) -> Any:
+        """Return an Arrow array of bytes. Each record has its line ending."""
+        buffers = [None, pa.py_buffer(np.concatenate([[0], self.ends])), pa.py_buffer(self.text)]
+        return pa.LargeBinaryArray.from_buffers(pa.large_binary(), len(self.ends), buffers)
+
     def column(self) -> Any:
-        """Return all lines as an Arrow array. They may end in a carriage return."""
+        """Return the same as text."""
         if b"\0" not in self.text:
             with contextlib.suppress(pa.ArrowInvalid):
-                return pc.split_pattern(pa.array([self.text[:-1]]).cast(pa.string()), "\n").flatten()
+                return self.records().cast(pa.string())
         return pa.array(self.lines())  # which raises, and names the line
 
-    def after_line(self, number: int) -> "Block":
-        skipped = int(np.searchsorted(self.numbers, number, "right"))
-        return Block(self.path, self.text.split(b"\n", skipped)[-1], self.numbers[skipped:]) if skipped else self
+    def where(self, is_kept: np.ndarray) -> "Block":
+        if is_kept.all():
+            return self
+        lengths = np.diff(self.ends, prepend=0)
+        text = np.frombuffer(self.text, np.uint8)[np.repeat(is_kept, lengths)].tobytes()
+        return Block(self.path, text, lengths[is_kept].cumsum(), self.numbers[is_kept])
+
+    def blankness(self, separator: str = "\0") -> np.ndarray:
+        found = np.empty(len(self.ends), np.uint8)
+        backend("cpu").find_blank_records(np.frombuffer(self.text, np.uint8), self.ends, ord(separator), found)
+        return found
 
 
-def _without_blanks(path: Path, text: bytes, first_line: int) -> tuple[Block, int]:
-    data = np.frombuffer(text, np.uint8)
-    ends = np.flatnonzero(data == ord("\n")) + 1
-    starts, numbers = np.concatenate([[0], ends[:-1]]), np.arange(first_line, first_line + len(ends))
-    suspects = np.flatnonzero(np.isin(data[starts], _MAY_BEGIN_A_BLANK_LINE))
-    if blank := [line for line in suspects if not text[starts[line] : ends[line]].strip(b" \r\n")]:
-        kept = np.isin(np.arange(len(ends)), blank, invert=True)
-        text, numbers = data[np.repeat(kept, ends - starts)].tobytes(), numbers[kept]
-    return Block(path, text, numbers), len(ends)
+# Is given a block of lines, and whether it is the last. Returns its whole records, and the bytes that they took.
+Cutter = Callable[[Block, bool], tuple[Block, int]]
 
 
-def blocks(path: Path) -> Generator[Block, None, None]:
+def _decoded(path: File, encoding: str) -> Generator[bytes, None, None]:
+    with path.open("rb") as file, pa.input_stream(file, CODECS.get(path.suffix.lower())) as stream:
+        reads = iter(lambda: stream.read(BLOCK_BYTES), b"")
+        if codecs.lookup(encoding).name == "utf-8":
+            yield from reads
+            return
+        for text in codecs.iterdecode(reads, encoding):
+            data = text.encode()
+            yield from (data[start : start + BLOCK_BYTES] for start in range(0, len(data), BLOCK_BYTES))
+
+
+def cut_blocks(path: File, encoding: str, cut: Cutter | None = None) -> Generator[Block, None, None]:
+    """Yield all records, blank ones too. With no `cut`, a record is a line."""
     line, rest = 1, None
-    with pa.OSFile(str(path)) as file, pa.input_stream(file, CODECS.get(path.suffix.lower())) as stream:
+    with contextlib.closing(_decoded(path, encoding)) as stream:
         while True:
             try:
-                more = stream.read(BLOCK_BYTES)
+                more = next(stream, b"")
             except OSError as error:
                 raise DataError(f"{path} is damaged or cut short after line {line - 1}: {error}.") from error
+            except UnicodeError as error:
+                raise DataError(f"{path} is not {encoding} text: {error}. {_NAME_THE_ENCODING}.") from error
             if rest is None:
                 ends_in_returns = b"\n" not in more  # as on old Macs
             text = more.removeprefix(codecs.BOM_UTF8) if rest is None else rest + more
             text = text.replace(b"\r", b"\n") if ends_in_returns else text
-            if len(text) > MAX_LINE_BYTES and text.find(b"\n", 0, MAX_LINE_BYTES + 1) < 0:
-                raise DataError(f"{path}, line {line}: a line is limited to {MAX_LINE_BYTES >> 20} MiB.")
             text += b"" if more or not text else b"\n"
-            end = text.rfind(b"\n") + 1
-            rest = text[end:]
-            if end:
-                block, count = _without_blanks(path, text[:end], line)
-                line += count
-                if len(block.numbers):
-                    yield block
+            ends = np.flatnonzero(np.frombuffer(text, np.uint8) == ord("\n")) + 1
+            if np.diff(ends, prepend=0, append=len(text) + 1).max() > MAX_RECORD_BYTES + 1:
+                line += text.count(b"\n", 0, max(len(rest or b"") - 1, 0))
+                raise DataError(f"{path}, line {line}: a line is limited to {MAX_RECORD_BYTES >> 20} MiB.")
+            used = int(ends[-1]) if len(ends) else 0
+            block = Block(path, text[:used], ends, np.arange(line, line + len(ends)))
+            if cut is not None and used:
+                block, used = cut(block, not more)
+            line, rest = line + int(ends.searchsorted(used, "right")), text[used:]
+            if used:
+                yield block
             if not more:
                 return
 
 
-def first_block(path: Path) -> Block:
-    with contextlib.closing(blocks(path)) as stream:
+def blocks(path: File, encoding: str) -> Generator[Block, None, None]:
+    """Yield the lines that are not blank."""
+    for block in cut_blocks(path, encoding):
+        if len((kept := block.where(block.blankness() != Blankness.SPACES)).ends):
+            yield kept
+
+
+def first_of(path: File, stream: Generator[Block, None, None]) -> Block:
+    with contextlib.closing(stream):
         block = next(stream, None)
     if block is None:
-        raise DataError(f"{path} has no rows.")
+        raise EmptyFileError(f"{path} has no rows.")
     return block
+
+
+def first_block(path: File, encoding: str) -> Block:
+    return first_of(path, blocks(path, encoding))
+
+
+def count_records(path: File, stream: Iterator[Block]) -> int | None:
+    return None if isinstance(path, StandardInput) else sum(len(block.ends) for block in stream)

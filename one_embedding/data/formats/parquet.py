@@ -2,13 +2,15 @@
 
 import functools
 from collections.abc import Collection, Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
 from ..._io.parquet import open_file
-from ..chunks import Chunk, DataError, Form, Piece, check_names
+from ..chunks import Chunk, DataError, Form, Piece, Source, check_names
+from ..columns import names_and_structs, select
+from ..standard_input import StandardInput
+from .lines import File
 
 _MAGIC = b"PAR1"
 _CHUNK_ROWS, _CHUNK_VALUES = 16384, 1 << 21
@@ -20,35 +22,45 @@ def _chunk_rows(group: Any) -> int:
     return max(min(_CHUNK_ROWS, _CHUNK_VALUES * group.num_rows // max(values, 1)), 1)
 
 
-class ParquetSource:
-    def __init__(self, path: Path, form: Form) -> None:
+class ParquetSource(Source):
+    def __init__(self, path: File, form: Form) -> None:
+        if isinstance(path, StandardInput):
+            raise DataError("Parquet is read from its end, so it cannot come from standard input. Name the file.")
         self.path, self.form = path, form
         with open_file(path) as file:
-            # pandas stores an unnamed index as a column, which is no feature.
-            self.names = [name for name in file.schema_arrow.names if name and not name.startswith("__index_level_")]
+            names, self.structs = names_and_structs(file.schema_arrow)
             self._rows = int(file.metadata.num_rows)
+        # pandas stores an unnamed index as a column, which is no feature.
+        self.names = [name for name in names if name and not name.startswith("__index_level_")]
         check_names(path, self.names)
 
     @staticmethod
-    def recognises(path: Path) -> bool:
+    def recognises(path: File) -> bool:
         with path.open("rb") as file:
             return file.read(len(_MAGIC)) == _MAGIC or path.suffix.lower() == ".parquet"
 
     def count_rows(self) -> int:
         return self._rows
 
-    def pieces(self, columns: Sequence[str], numeric: Collection[str] = ()) -> Iterator[Piece]:
+    def pieces(self, columns: Sequence[str], numeric: Collection[str] = (), skip: int = 0) -> Iterator[Piece]:
         first = 0
         with open_file(self.path) as file:
             try:
-                for group in range(file.num_row_groups):
-                    size = _chunk_rows(file.metadata.row_group(group))
-                    for batch in file.iter_batches(size, [group], list(columns), use_threads=False):
-                        place = functools.partial(self._place, first)
-                        yield Piece(len(batch), functools.partial(Chunk, pa.table(batch), place))
+                for number in range(file.num_row_groups):
+                    group = file.metadata.row_group(number)
+                    if first + group.num_rows <= skip:
+                        yield Piece(group.num_rows, _skipped)
+                        first += group.num_rows
+                        continue
+                    for batch in file.iter_batches(_chunk_rows(group), [number], list(columns), use_threads=False):
+                        yield Piece(len(batch), functools.partial(self._chunk, batch, columns, first))
                         first += len(batch)
             except (pa.ArrowException, OSError) as error:
                 raise DataError(f"{self.path} is damaged after row {first}: {error}") from error
 
-    def _place(self, first: int, row: int) -> str:
-        return f"{self.path}, row {first + row + 1}"
+    def _chunk(self, batch: Any, columns: Sequence[str], first: int) -> Chunk:
+        return Chunk(select(pa.table(batch), columns), lambda row: f"{self.path}, row {first + row + 1}")
+
+
+def _skipped() -> Chunk:
+    raise LookupError("This row group was skipped.")

@@ -4,17 +4,15 @@ import dataclasses
 import functools
 import re
 from collections.abc import Collection, Iterator, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..chunks import MAX_COLUMNS, Chunk, DataError, Form, Piece, check_names
-from .lines import Block, blocks, first_block
+from ..chunks import MAX_COLUMNS, Chunk, DataError, Form, Piece, Source, check_names
+from .lines import Block, File, blocks, count_records, first_block
 
-_ENDINGS = {".libsvm", ".svm", ".libffm", ".ffm"}
 _NUMBER = r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?"  # digits match in one way only, or a long run of them would hang
 _LINE = re.compile(rf"\s*({_NUMBER} +)?(\d+:(\d+:)?{_NUMBER}\s+)+")
 
@@ -57,11 +55,13 @@ def _entries(block: Block) -> _Entries:
     return _Entries(labels, rows, fields, pc.list_element(parts, int(has_fields)), values, has_fields)
 
 
-class SparseTextSource:
+class SparseTextSource(Source):
     """libsvm rows of one constant length are fields by position. Otherwise, or with one field, a row is one bag."""
 
-    def __init__(self, path: Path, form: Form) -> None:
-        self.path, head = path, first_block(path)
+    endings = frozenset({".libsvm", ".svm", ".libffm", ".ffm"})
+
+    def __init__(self, path: File, form: Form) -> None:
+        self.path, head = path, first_block(path, form.reading.encoding)
         sample = _entries(head)
         lengths = np.bincount(sample.rows, minlength=len(head.numbers))
         even = sample.has_fields or lengths.min() == lengths.max() <= MAX_COLUMNS
@@ -74,14 +74,14 @@ class SparseTextSource:
         self.form = dataclasses.replace(form, fields=self._fields)
 
     @staticmethod
-    def recognises(path: Path) -> bool:
-        return not _ENDINGS.isdisjoint(map(str.lower, path.suffixes)) or looks_sparse(next(first_block(path).lines()))
+    def recognises(first_line: str) -> bool:
+        return looks_sparse(first_line)
 
-    def count_rows(self) -> int:
-        return sum(len(block.numbers) for block in blocks(self.path))
+    def count_rows(self) -> int | None:
+        return count_records(self.path, blocks(self.path, self.form.reading.encoding))
 
-    def pieces(self, columns: Sequence[str], numeric: Collection[str] = ()) -> Iterator[Piece]:
-        for block in blocks(self.path):
+    def pieces(self, columns: Sequence[str], numeric: Collection[str] = (), skip: int = 0) -> Iterator[Piece]:
+        for block in blocks(self.path, self.form.reading.encoding):
             yield Piece(len(block.numbers), functools.partial(self._parse, block, columns))
 
     def _fields_of(self, block: Block, entries: _Entries) -> np.ndarray:

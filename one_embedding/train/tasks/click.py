@@ -10,6 +10,7 @@ from ..._tensor import Tensor
 from ...data import values
 from ...data.chunks import Chunk
 from ...data.examples import Examples
+from ...data.values import Positive
 from ...ops.creation import from_numpy
 from ...ops.layers.loss import binary_cross_entropy_with_logits
 from .click_metrics import Scores
@@ -29,7 +30,7 @@ class ClickTask:
     def suits(settings: Any) -> bool:
         return True
 
-    def read_targets(self, chunk: Chunk, column: str, positive: str | None) -> np.ndarray:
+    def read_targets(self, chunk: Chunk, column: str, positive: Positive) -> np.ndarray:
         return values.labels(chunk, column, positive)
 
     def prior(self, sample: Examples) -> np.ndarray:

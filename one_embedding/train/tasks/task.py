@@ -8,6 +8,7 @@ import numpy as np
 from ..._tensor import Tensor
 from ...data.chunks import Chunk
 from ...data.examples import Examples
+from ...data.values import Positive
 
 Figures = dict[str, Any]
 
@@ -37,7 +38,7 @@ class Task(Protocol):
     def suits(settings: Any) -> bool:
         """Say whether a run with these settings is of this task."""
 
-    def read_targets(self, chunk: Chunk, column: str, positive: str | None) -> np.ndarray:
+    def read_targets(self, chunk: Chunk, column: str, positive: Positive) -> np.ndarray:
         """Return a label column as numbers, or raise with the place of a bad value."""
 
     def prior(self, sample: Examples) -> np.ndarray:
