@@ -1,7 +1,9 @@
 """What earlier releases stored opens whole, and predicts the same."""
 
+import dataclasses
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -10,7 +12,9 @@ import one_embedding as flow
 from one_embedding import train
 from one_embedding._io.progress import Progress
 from one_embedding.export import deltas, importing
+from one_embedding.train.learner import Learner
 from one_embedding.train.models import MODELS
+from one_embedding.train.run import Run
 from tests.released import files
 from tests.support import AVAILABLE_MAIN_STORES, STORES, assert_close, assert_equal, saved_rows
 
@@ -103,3 +107,24 @@ def test_each_model_reads_its_weights_as_it_did(expected):
         shapes, logits = files.model_output(name)
         assert shapes == expected[f"model/{name}/shapes"]
         assert_close(logits, expected[f"model/{name}/logits"], err_msg=name)
+
+
+def test_a_run_keeps_the_value_rules_of_its_release(stored):
+    train.fit(stored / "tuesday.csv", stored / "again", init_from=stored / "monday", **files.TRAINING)
+    expected = flow.hash_keys("user", ["1", "1.5"] if Run.read(stored / "monday").version >= 3 else ["True", "1.50"])
+    for name in ("monday", "serving", "again"):
+        assert_equal(flow.load_model(stored / name).keys("user", ["True", "1.50"]), expected)
+
+
+def test_a_run_of_an_older_format_resumes_in_its_own_order_of_files(tmp_path, monkeypatch):
+    for day in (2, 10):
+        files.write_log(tmp_path / f"day{day}.csv", day)
+    as_text, options = [tmp_path / "day10.csv", tmp_path / "day2.csv"], {**files.TRAINING, "checkpoint_every": 4}
+    train.fit(as_text, tmp_path / "whole", **options)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Learner, "check_finite", mock.Mock(side_effect=[None, KeyboardInterrupt]))
+        train.fit(as_text, tmp_path / "run", **options)
+    dataclasses.replace(Run.read(tmp_path / "run"), version=2).write()
+    assert train.fit(tmp_path / "day*.csv", tmp_path / "run", resume=True, **options)["resumed_from_step"] == 4
+    rows = files.columns(as_text[0])
+    assert_equal(*(flow.load_model(tmp_path / name).predict(rows) for name in ("run", "whole")))
