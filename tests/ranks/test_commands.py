@@ -48,6 +48,7 @@ def test_ranks_train_what_one_process_does(ranks, store, epochs, log, tmp_path):
     )
     for report in (found, expected):
         del report["seconds"], report["run"]
+    assert found.pop("columns") == expected.pop("columns")
     assert found == pytest.approx(expected, rel=1e-3)
     assert found["train_rows"] == 2701
     (rows, weights), (wanted, wanted_weights) = map(model_of, (tmp_path / "run", tmp_path / "alone"))
