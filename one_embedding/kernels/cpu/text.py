@@ -14,6 +14,7 @@ _LOWER_CASE = 0x20
 _TRUE, _FALSE, _NAN, _MIXED_NAN, _HIVE_NULL = (
     int.from_bytes(word, "big") for word in (b"true", b"false", b"nan", b"NaN", b"\\N")
 )
+_LONGEST_WORD = len("false")
 _EXACT_DIGITS = 15  # a float64 holds every integer of this many
 _MALFORMED, _NOT_CLOSED = -1, -2
 
@@ -75,25 +76,36 @@ def _punctuated(data: Array, start: int, end: int) -> tuple[int, int, int]:
     return first_digit if is_zero else start, point, Spelling.PLAIN.value
 
 
+@helper
+def _classified(data: Array, start: int, end: int) -> tuple[int, int, int]:
+    while start < end and _is_blank(data[start]):
+        start += 1
+    while start < end and _is_blank(data[end - 1]):
+        end -= 1
+    is_unicode = is_punctuated = False
+    for at in range(start, end):
+        is_unicode |= data[at] > 127
+        is_punctuated |= data[at] < _ZERO
+    if is_unicode:
+        return start, end, Spelling.UNICODE.value
+    if is_punctuated:
+        return _punctuated(data, start, end)
+    if end - start <= _LONGEST_WORD:
+        return _word(data, start, end)
+    return start, end, Spelling.PLAIN.value
+
+
 @kernel
 def classify_values(data: Array, bounds: Array, starts: Array, ends: Array, spellings: Array) -> None:
+    # Most columns hold only letters and digits. One pass over all bytes shows that far quicker than one for each value.
+    text, has_others = data[bounds[0] : bounds[len(starts)]], False
+    for at in range(len(text)):
+        has_others |= (text[at] < _ZERO) | (text[at] > 127)
     for i in range(len(starts)):
-        start, end, spelling = np.int64(bounds[i]), np.int64(bounds[i + 1]), Spelling.PLAIN.value
-        while start < end and _is_blank(data[start]):
-            start += 1
-        while start < end and _is_blank(data[end - 1]):
-            end -= 1
-        is_unicode = is_punctuated = False
-        for at in range(start, end):
-            is_unicode |= data[at] > 127
-            is_punctuated |= data[at] < _ZERO
-        if is_unicode:
-            spelling = Spelling.UNICODE.value
-        elif is_punctuated:
-            start, end, spelling = _punctuated(data, start, end)
-        elif end - start <= 5:
-            start, end, spelling = _word(data, start, end)
-        starts[i], ends[i], spellings[i] = start, end, spelling
+        starts[i], ends[i], spellings[i] = bounds[i], bounds[i + 1], Spelling.PLAIN.value
+    for i in range(len(starts)):
+        if has_others or 0 < ends[i] - starts[i] <= _LONGEST_WORD:
+            starts[i], ends[i], spellings[i] = _classified(data, np.int64(starts[i]), np.int64(ends[i]))
 
 
 @kernel
