@@ -15,7 +15,16 @@ def linear(w, name, x):
     return functional.linear(x, w[f"{name}.weight"], w.get(f"{name}.bias"))
 
 
+def normalised_mlp(w, name, x):
+    for layer in (key.removesuffix(".scale") for key in w if key.startswith(f"{name}.") and key.endswith(".scale")):
+        x = linear(w, f"{layer}.linear", x)
+        x = functional.batch_norm(x, None, None, w[f"{layer}.scale"], w[f"{layer}.shift"], training=True).relu()
+    return x
+
+
 def mlp(w, name, x, last_relu=False):
+    if any(key.startswith(f"{name}.") and key.endswith(".scale") for key in w):
+        return normalised_mlp(w, name, x) if last_relu else linear(w, f"{name}.1", normalised_mlp(w, f"{name}.0", x))
     layers = sum(key.startswith(f"{name}.weight_") for key in w)
     for layer in range(layers):
         x = functional.linear(x, w[f"{name}.weight_{layer}"], w[f"{name}.bias_{layer}"])
@@ -42,7 +51,7 @@ def dlrm(w, x):
 
 def dcn(w, x, matrix=False):
     first = crossed = flat(x)
-    for layer in range(2):
+    for layer in range(sum(key.startswith("biases.") for key in w)):
         h, bias = crossed @ w[f"weights.{layer}"].T, w[f"biases.{layer}"]
         crossed = crossed + (first * (h + bias) if matrix else first * h + bias)
     return linear(w, "out", torch.cat([crossed, mlp(w, "deep", first, last_relu=True)], 1))
@@ -50,7 +59,7 @@ def dcn(w, x, matrix=False):
 
 def xdeepfm(w, x):
     maps, pooled = x.embeddings, []
-    for layer in range(2):
+    for layer in range(sum(key.startswith("layers.") for key in w) // 2):
         mixing = w[f"layers.{layer}.weight"].unflatten(1, (maps.shape[1], -1))
         maps = torch.einsum("oij,bid,bjd->bod", mixing, maps, x.embeddings) + w[f"layers.{layer}.bias"][:, None]
         pooled.append(maps.sum(2))
@@ -69,6 +78,13 @@ def mmoe(w, x):
     return torch.cat([mlp(w, f"towers.{number}", mixture) for number, mixture in enumerate(mixtures)], 1)
 
 
+def final_mlp(w, x):
+    gates = (2 * mlp(w, f"{name}.gate", w[f"{name}.context"]).sigmoid() for name in ("first", "second"))
+    first, second = (mlp(w, f"{name}.deep", flat(x) * next(gates), last_relu=True) for name in ("first", "second"))
+    joint = functional.bilinear(first, second, torch.block_diag(*w["fusion"])[None])
+    return linear(w, "first.out", first) + linear(w, "second.out", second) + joint
+
+
 TWINS = {
     "lr": lr,
     "fm": lambda w, x: lr(w, x) + pairs(x.embeddings).sum(1, keepdim=True),
@@ -78,6 +94,7 @@ TWINS = {
     "dcn_v2": lambda w, x: dcn(w, x, matrix=True),
     "xdeepfm": xdeepfm,
     "pnn": lambda w, x: mlp(w, "deep", torch.cat([flat(x), pairs(x.embeddings)], 1)),
+    "final_mlp": final_mlp,
     "din": din,
     "mmoe": mmoe,
     "dlrm": dlrm,
@@ -88,10 +105,14 @@ def twin_weights(model):
     return {name: torch.tensor(value.numpy(), requires_grad=True) for name, value in model.named_parameters()}
 
 
-@pytest.mark.parametrize("dense", [0, 3])
+@pytest.mark.parametrize(
+    ("dense", "recipe"),
+    [(0, {}), (3, {}), (3, {"hidden": (12, 10, 8), "batch_norm": True, "cross_layers": 3})],
+    ids=["no numbers", "numbers", "normalised"],
+)
 @pytest.mark.parametrize("name", MODELS)
-def test_outputs_and_gradients_follow_the_twin(name, dense, device, rng):
-    model = MODELS[name](Shape(dense, fields=4, dim=5, labels=1 + (name == "mmoe"), histories=1)).to(device)
+def test_outputs_and_gradients_follow_the_twin(name, dense, recipe, device, rng):
+    model = MODELS[name](Shape(dense, fields=4, dim=5, labels=1 + (name == "mmoe"), histories=1, **recipe)).to(device)
     for parameter in model.parameters():
         flow.nn.init.normal_(parameter, std=min(0.15, parameter.shape[-1] ** -0.5 if parameter.numel() else 1))
     shapes = [(6, dense), (6, 4, 5), (6, 4), (6, 3, 5), (6, 3), (6, 5)]
@@ -134,3 +155,12 @@ def test_dlrm_follows_the_twin_step_by_step(name, options, device, make_table, r
     assert np.abs(read(table, keys) - first_rows).max() > 0.01
     for ours, theirs in zip([read(table, keys), *model.parameters()], [twin_rows, *w.values()], strict=True):
         np.testing.assert_allclose(ours, theirs.detach(), atol=1e-4)
+
+
+def test_a_normalised_model_scores_by_what_it_has_seen_from_its_first_step_on(rng):
+    model = MODELS["pnn"](Shape(0, 4, 5, batch_norm=True))
+    x = Features(flow.zeros(4000, 0), floats(0.001 * rng.standard_normal((4000, 4, 5))))
+    assert model.eval()(x).isfinite().all()
+    trained = model.train()(x).numpy()
+    np.testing.assert_allclose(model.eval()(x).numpy(), trained, atol=1e-3)
+    assert model.train()(Features(x.dense[:1], x.embeddings[:1])).item() == pytest.approx(trained[0, 0], abs=1e-3)

@@ -8,6 +8,7 @@ from .cross import DCN, DCNv2
 from .din import DIN
 from .dlrm import DLRM, PNN
 from .features import Shape
+from .final_mlp import FinalMLP
 from .linear import FM, DeepFM, LogisticRegression, WideAndDeep, XDeepFM
 from .mmoe import MMoE
 
@@ -21,6 +22,7 @@ MODELS: dict[str, Network] = {
     "dcn_v2": DCNv2,
     "xdeepfm": XDeepFM,
     "pnn": PNN,
+    "final_mlp": FinalMLP,
     "din": DIN,
     "mmoe": MMoE,
     "dlrm": DLRM,

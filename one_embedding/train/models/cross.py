@@ -5,26 +5,30 @@ from ..._tensor import Tensor
 from ...ops.creation import zeros
 from ...ops.joining import cat
 from ...ops.layers.interaction import fused_cross_feature_interaction
-from .features import Features, Footprint, Shape, mlp
+from .features import Features, Footprint, Shape
+from .mlp import hidden_layers, weight_count
 
 
 class DCN(nn.Module):
     """Wang et al., 2017: cross layers beside an MLP."""
 
     mode = "vector"
+    hidden, cross_layers = (256, 128), 2
 
-    def __init__(self, shape: Shape, depth: int = 2) -> None:
+    def __init__(self, shape: Shape) -> None:
         super().__init__()
+        hidden, depth = shape.hidden or self.hidden, shape.cross_layers or self.cross_layers
         rows = 1 if self.mode == "vector" else shape.flat
         self.weights = nn.ParameterList(nn.Linear(shape.flat, rows).weight for _ in range(depth))
         self.biases = nn.ParameterList(zeros(shape.flat) for _ in range(depth))
-        self.deep = mlp(shape.flat, [256], 128, shape, last_relu=True)
-        self.out = nn.Linear(shape.flat + 128, 1)
+        self.deep = hidden_layers(shape.flat, hidden, shape)
+        self.out = nn.Linear(shape.flat + hidden[-1], 1)
 
     @classmethod
     def footprint(cls, shape: Shape) -> Footprint:
         rows = 1 if cls.mode == "vector" else shape.flat
-        return Footprint(shape.flat * (2 * rows + 256), shape.flat)
+        crossing = shape.flat * rows * (shape.cross_layers or cls.cross_layers)
+        return Footprint(crossing + weight_count(shape.flat, shape.hidden or cls.hidden), shape.flat)
 
     def forward(self, x: Features) -> Tensor:
         first = crossed = x.flat()

@@ -1,26 +1,32 @@
 """Deep interest network (Zhou et al., 2018)."""
 
+import dataclasses
+
 from ... import nn
 from ..._tensor import Tensor
 from ...ops.joining import cat
-from .features import MAX_HISTORY, Features, Footprint, Shape, mlp
+from .features import MAX_HISTORY, Features, Footprint, Shape
+from .mlp import mlp, weight_count
 
 
 class DIN(nn.Module):
     """Each history is summed with weights that depend on the candidate item. They need not add up to 1."""
 
     uses_histories = True
+    hidden = (256, 128)
 
     def __init__(self, shape: Shape) -> None:
         super().__init__()
         if not shape.histories:
             raise ValueError("--model din needs a history. Name one with --history HISTORY_COLUMN:ITEM_COLUMN.")
-        self.attention = nn.ModuleList(mlp(4 * shape.dim, [32], 1, shape) for _ in range(shape.histories))
-        self.deep = mlp(shape.flat + shape.histories * shape.dim, [256, 128], 1, shape)
+        unnormalised = dataclasses.replace(shape, batch_norm=False)  # padding would count in the statistics
+        self.attention = nn.ModuleList(mlp(4 * shape.dim, [32], 1, unnormalised) for _ in range(shape.histories))
+        self.deep = mlp(shape.flat + shape.histories * shape.dim, shape.hidden or self.hidden, 1, shape)
 
     @classmethod
     def footprint(cls, shape: Shape) -> Footprint:
-        return Footprint(shape.flat * 256, max(shape.flat, 4 * shape.dim * MAX_HISTORY))
+        weights = weight_count(shape.flat, shape.hidden or cls.hidden)
+        return Footprint(weights, max(shape.flat, 4 * shape.dim * MAX_HISTORY))
 
     def forward(self, x: Features) -> Tensor:
         interests = []

@@ -1,24 +1,32 @@
 """Models that feed the dot products of all pairs of fields to an MLP."""
 
+import dataclasses
+
 from ... import nn
 from ..._tensor import Tensor
 from ...ops.layers.interaction import fused_dot_feature_interaction
-from .features import Features, Footprint, Shape, mlp
+from .features import Features, Footprint, Shape
+from .mlp import hidden_layers, mlp, weight_count
 
 
 class DLRM(nn.Module):
     """Naumov et al., 2019: an MLP turns the dense columns into one more embedding."""
 
+    hidden = (512, 256)
+
     def __init__(self, shape: Shape) -> None:
         super().__init__()
         fields = shape.fields + 1
-        self.bottom = mlp(shape.dense, [512, 256, 64], shape.dim, shape, last_relu=True)
-        self.top = mlp(shape.dim + fields * (fields - 1) // 2, [512, 256], 1, shape)
+        # With no numbers its input is the same in every row, and normalising would only amplify dropout's noise.
+        bottom = dataclasses.replace(shape, batch_norm=shape.batch_norm and shape.dense > 0)
+        self.bottom = hidden_layers(shape.dense, [*(shape.hidden or self.hidden), 64, shape.dim], bottom)
+        self.top = mlp(shape.dim + fields * (fields - 1) // 2, shape.hidden or self.hidden, 1, shape)
 
     @classmethod
     def footprint(cls, shape: Shape) -> Footprint:
         pairs = (shape.fields + 1) * shape.fields // 2
-        return Footprint((shape.dense + shape.dim + pairs) * 512, max(shape.flat, 2 * pairs))
+        weights = sum(weight_count(inputs, shape.hidden or cls.hidden) for inputs in (shape.dense, shape.dim + pairs))
+        return Footprint(weights, max(shape.flat, 2 * pairs))
 
     def forward(self, x: Features) -> Tensor:
         summary = self.bottom(x.dense)
@@ -28,14 +36,16 @@ class DLRM(nn.Module):
 class PNN(nn.Module):
     """Qu et al., 2016, with inner products: the MLP reads the embeddings too."""
 
+    hidden = (256, 128)
+
     def __init__(self, shape: Shape) -> None:
         super().__init__()
-        self.deep = mlp(shape.flat + shape.fields * (shape.fields - 1) // 2, [256, 128], 1, shape)
+        self.deep = mlp(shape.flat + shape.fields * (shape.fields - 1) // 2, shape.hidden or self.hidden, 1, shape)
 
     @classmethod
     def footprint(cls, shape: Shape) -> Footprint:
         pairs = shape.fields * (shape.fields - 1) // 2
-        return Footprint((shape.flat + pairs) * 256, shape.flat + 2 * pairs)
+        return Footprint(weight_count(shape.flat + pairs, shape.hidden or cls.hidden), shape.flat + 2 * pairs)
 
     def forward(self, x: Features) -> Tensor:
         return self.deep(fused_dot_feature_interaction([x.embeddings], output_concat=x.flat()))

@@ -1,9 +1,8 @@
 """What a model is built for, and what it gets."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
-from ... import nn
 from ..._tensor import Tensor
 from ...ops.joining import cat
 
@@ -14,12 +13,18 @@ MAX_HISTORY = 50  # the latest entries that attention reads
 class Shape:
     """A model class takes this as its one argument."""
 
-    dense: int  # columns; may be 0
-    fields: int  # id and bag columns
+    dense: int  # numbers; may be 0
+    fields: int  # embeddings
     dim: int
     labels: int = 1
     histories: int = 0
     dropout: float = 0.0
+    hidden: tuple[int, ...] | None = None  # None, here and in `cross_layers`, leaves it to the model
+    batch_norm: bool = False
+    cross_layers: int | None = None
+    dense_names: tuple[str, ...] = ()
+    field_names: tuple[str, ...] = ()
+    label_names: tuple[str, ...] = ()
 
     @property
     def flat(self) -> int:
@@ -40,21 +45,35 @@ class History(NamedTuple):
     item: Tensor  # (batch, dim): the candidate
 
 
-class Features(NamedTuple):
-    """A model takes this, and returns logits of shape `(batch, labels)`.
-
-    Its class may set `uses_weights` or `uses_histories` to get those, and clear `uses_embeddings`.
-    """
-
+class _Tensors(NamedTuple):
     dense: Tensor  # (batch, dense)
     embeddings: Tensor  # (batch, fields, dim)
     weights: Tensor | None = None  # (batch, fields): one more learnt number for each value
     histories: tuple[History, ...] = ()
 
+
+class Features(_Tensors):
+    """A model takes this, and returns logits of shape `(batch, labels)`.
+
+    Its class may set `uses_weights` or `uses_histories` to get those, and clear `uses_embeddings`.
+    """
+
+    # The names are not part of the tuple, so that it unpacks into its four tensors.
+    dense_names: tuple[str, ...] = ()
+    field_names: tuple[str, ...] = ()
+
+    def named(self, shape: Shape) -> Self:
+        """Take the columns' names from a shape."""
+        self.dense_names, self.field_names = shape.dense_names, shape.field_names
+        return self
+
+    def column(self, name: str) -> Tensor:
+        """Return a field's embedding, `(batch, dim)`, or a number, `(batch, 1)`."""
+        if name in self.field_names:
+            return self.embeddings[:, self.field_names.index(name)]
+        if name in self.dense_names:
+            return self.dense[:, self.dense_names.index(name), None]
+        raise KeyError(f"There is no column {name!r}, only {', '.join([*self.field_names, *self.dense_names])}.")
+
     def flat(self) -> Tensor:
         return cat([self.dense, self.embeddings.flatten(1)], 1)
-
-
-def mlp(inputs: int, hidden: list[int], outputs: int, shape: Shape, last_relu: bool = False) -> nn.FusedMLP:
-    dropout = [shape.dropout] * len(hidden)
-    return nn.FusedMLP(inputs, hidden, outputs, dropout, shape.dropout * last_relu, skip_final_activation=not last_relu)

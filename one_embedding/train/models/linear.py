@@ -6,7 +6,8 @@ from ... import nn
 from ..._tensor import Tensor
 from ...ops.joining import cat
 from ...ops.layers.interaction import fused_dot_feature_interaction
-from .features import Features, Footprint, Shape, mlp
+from .features import Features, Footprint, Shape
+from .mlp import mlp, weight_count
 
 
 class LogisticRegression(nn.Module):
@@ -41,14 +42,15 @@ class WideAndDeep(LogisticRegression):
     """Cheng et al., 2016: adds an MLP."""
 
     uses_embeddings = True
+    hidden = (256, 128)
 
     def __init__(self, shape: Shape) -> None:
         super().__init__(shape)
-        self.deep = mlp(shape.flat, [256, 128], 1, shape)
+        self.deep = mlp(shape.flat, shape.hidden or self.hidden, 1, shape)
 
     @classmethod
     def footprint(cls, shape: Shape) -> Footprint:
-        return Footprint(shape.flat * 256, shape.flat)
+        return Footprint(weight_count(shape.flat, shape.hidden or cls.hidden), shape.flat)
 
     def forward(self, x: Features) -> Tensor:
         return super().forward(x) + self.deep(x.flat())
@@ -64,8 +66,11 @@ class DeepFM(WideAndDeep):
 class XDeepFM(WideAndDeep):
     """Lian et al., 2018: each layer mixes the elementwise products of the last one's maps with the fields."""
 
-    def __init__(self, shape: Shape, maps: tuple[int, ...] = (16, 16)) -> None:
+    cross_layers = 2
+
+    def __init__(self, shape: Shape) -> None:
         super().__init__(shape)
+        maps = [16] * (shape.cross_layers or self.cross_layers)
         sizes = itertools.pairwise([shape.fields, *maps])
         self.layers = nn.ModuleList(nn.Linear(before * shape.fields, after) for before, after in sizes)
         self.out = nn.Linear(sum(maps), 1, bias=False)
@@ -73,7 +78,8 @@ class XDeepFM(WideAndDeep):
     @classmethod
     def footprint(cls, shape: Shape) -> Footprint:
         products = shape.fields * max(shape.fields, 16)
-        return Footprint(shape.flat * 256 + (products + shape.fields * 16) * 16, shape.dense + products * shape.dim)
+        mixing = (products + shape.fields * 16 * ((shape.cross_layers or cls.cross_layers) - 1)) * 16
+        return Footprint(super().footprint(shape).weights + mixing, shape.dense + products * shape.dim)
 
     def forward(self, x: Features) -> Tensor:
         fields = maps = x.embeddings.transpose(1, 2)

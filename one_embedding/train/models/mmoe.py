@@ -3,21 +3,26 @@
 from ... import nn
 from ..._tensor import Tensor
 from ...ops.joining import cat, stack
-from .features import Features, Footprint, Shape, mlp
+from .features import Features, Footprint, Shape
+from .mlp import hidden_layers, mlp, weight_count
 
 
 class MMoE(nn.Module):
     """Each label has its own mixture of the shared experts, and its own tower."""
 
+    hidden = (128, 64)
+
     def __init__(self, shape: Shape, experts: int = 3) -> None:
         super().__init__()
-        self.experts = nn.ModuleList(mlp(shape.flat, [128], 64, shape, last_relu=True) for _ in range(experts))
+        hidden = shape.hidden or self.hidden
+        self.experts = nn.ModuleList(hidden_layers(shape.flat, hidden, shape) for _ in range(experts))
         self.gates = nn.ModuleList(nn.Linear(shape.flat, experts) for _ in range(shape.labels))
-        self.towers = nn.ModuleList(mlp(64, [64], 1, shape) for _ in range(shape.labels))
+        self.towers = nn.ModuleList(mlp(hidden[-1], [64], 1, shape) for _ in range(shape.labels))
 
     @classmethod
     def footprint(cls, shape: Shape) -> Footprint:
-        return Footprint(shape.flat * 3 * (128 + shape.labels), shape.flat)
+        expert = weight_count(shape.flat, shape.hidden or cls.hidden)
+        return Footprint(3 * (expert + shape.flat * shape.labels), shape.flat)
 
     def forward(self, x: Features) -> Tensor:
         flat = x.flat()

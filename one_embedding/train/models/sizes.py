@@ -19,7 +19,7 @@ def footprint(network: Network, shape: Shape) -> Footprint:
 
 
 def rows_at_once(network: Network, shape: Shape) -> int:
-    return max(_FLOATS_AT_ONCE // footprint(network, shape).floats_per_row, 1)
+    return max(_FLOATS_AT_ONCE // max([footprint(network, shape).floats_per_row, *(shape.hidden or ())]), 1)
 
 
 def _memory_bytes(device: str) -> int:
