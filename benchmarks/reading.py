@@ -12,14 +12,18 @@ import pyarrow.csv
 
 from one_embedding import train
 from one_embedding._io.progress import Progress
-from one_embedding.data import batches, inference, sources, values
+from one_embedding.data import batches, inference, sources
 from one_embedding.data.dataset import Dataset
 from one_embedding.data.reading import Reading
 from one_embedding.data.roles import Roles
 from one_embedding.train.demo import synthesize
+from one_embedding.train.options import Settings
+from one_embedding.train.tasks.ranking import RankingTask
 
 from .harness import isolated, print_header, print_row
 from .memory import peak_bytes
+
+CLICKS = RankingTask.target_reader(Settings())
 
 
 def write_log(_, path, rows):
@@ -35,8 +39,8 @@ def bare_rate(path):
 
 def open_log(path):
     files = sources.open_sources(sources.find_inputs([path]), Roles().form)
-    schema = inference.infer_schema(files, Roles(), Reading(), values.labels)[0]
-    return Dataset(files, schema, values.labels, training=True)
+    schema = inference.infer_schema(files, Roles(), Reading(), CLICKS)[0]
+    return Dataset(files, schema, CLICKS, training=True)
 
 
 def our_rate(log):

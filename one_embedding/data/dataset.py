@@ -40,6 +40,10 @@ class Dataset:
         """Open files whose columns are known from a run."""
         return cls(open_sources(inputs, schema.form), schema, read_targets, training)
 
+    def row_counts(self) -> list[tuple[str, int]]:
+        """Return each file's path and rows."""
+        return [(str(source.path), count or 0) for source, count in zip(self.sources, self._counts, strict=True)]
+
     def lacking(self, column: str) -> list[object]:
         """Return the files that do not have an optional column."""
         return [source.path for source, own in zip(self.sources, self._spellings, strict=True) if column not in own]
@@ -78,6 +82,21 @@ class Dataset:
             copied = chunk.columns.select(list(kept.values())).rename_columns(list(kept))
             examples = dataclasses.replace(examples, kept=copied)
         return examples[rows] if rows.start or rows.stop < piece.rows else examples
+
+
+@dataclasses.dataclass(frozen=True)
+class Span:
+    """A dataset's rows from `start` to before `stop`."""
+
+    dataset: Dataset
+    start: int
+    stop: int
+
+    def __len__(self) -> int:
+        return self.stop - self.start
+
+    def read(self, skip: int = 0) -> Iterator[Examples]:
+        return self.dataset.read(self.start + skip, self.stop)
 
 
 def _in_parallel(jobs: Iterable[Callable[[], T]]) -> Iterator[T]:

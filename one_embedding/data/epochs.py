@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from .batches import rebatched, shuffled_batches, window_rows
-from .dataset import Dataset
+from .dataset import Span
 from .examples import Examples
 
 
@@ -45,10 +45,9 @@ class BatchSource(Protocol):
 
 @dataclass(frozen=True)
 class Epochs:
-    """Passes over a dataset's first `rows`. A window's shuffle is seeded by its position, so no generator is saved."""
+    """Passes over some rows. A window's shuffle is seeded by its position, so no generator is saved."""
 
-    dataset: Dataset
-    rows: int
+    rows: Span
     epochs: int
     batch_size: int
     ids_per_row: float
@@ -59,7 +58,7 @@ class Epochs:
         size = window_rows(self.batch_size, self.ids_per_row)
         for epoch in range(cursor.epoch, self.epochs):
             first = cursor.window if epoch == cursor.epoch else 0
-            for number, rows in enumerate(rebatched(self.dataset.read(first * size, self.rows), size, math.inf), first):
+            for number, rows in enumerate(rebatched(self.rows.read(first * size), size, math.inf), first):
                 batches = self._shuffled(rows, epoch, number, rows_before=number * size)
                 yield Window(rows, [batch for batch in batches if batch.cursor >= cursor])
 
@@ -68,4 +67,4 @@ class Epochs:
         shuffled = shuffled_batches(rows, self.batch_size, self.negative_rate, random)
         for index, (kept, dropped) in enumerate(shuffled):
             rows_done = rows_before + len(rows) * (index + 1) / len(shuffled)
-            yield Batch(Cursor(epoch, window, index), kept, dropped, epoch + rows_done / self.rows)
+            yield Batch(Cursor(epoch, window, index), kept, dropped, epoch + rows_done / len(self.rows))

@@ -14,7 +14,7 @@ from .chunks import Chunk, Named, folded
 from .schema import Schema
 from .sources import find_column
 
-TargetReader = Callable[[Chunk, str, values.Positive], np.ndarray]  # takes a label's column
+TargetReader = Callable[[Chunk, Sequence[values.Label]], list[np.ndarray]]
 
 
 class Bags(NamedTuple):
@@ -84,7 +84,9 @@ class Examples:
         dense, missing, ids, labels, weights, groups = (
             array[rows] if isinstance(rows, slice) else array.take(rows, 0) for array in self._arrays
         )
-        kept = None if self.kept is None else self.kept[rows]
+        kept = self.kept
+        if kept is not None:
+            kept = kept[rows] if isinstance(rows, slice) else kept.take(rows)
         return Examples(dense, missing, ids, labels, weights, groups, self.bags.take(rows, self._bag_offsets), kept)
 
     @classmethod
@@ -116,7 +118,7 @@ def convert(chunk: Chunk, schema: Schema, spelling: dict[str, str], read_targets
     size = len(chunk.columns)
     labels = []
     if read_targets is not None:
-        labels = [read_targets(chunk, spelling[name], positive) for name, positive in schema.labels.items()]
+        labels = read_targets(chunk, [values.Label(spelling[name], own) for name, own in schema.labels.items()])
     weights = []
     if labels and schema.weight:
         weights.append(values.weights(chunk, spelling[schema.weight]) if schema.weight in spelling else np.ones(size))

@@ -22,7 +22,7 @@ class Roles:
 
     label: Sequence[str] = option(
         (),
-        "The column to predict. Its values are 0/1, -1/1 or true/false, unless the positive ones are named.",
+        "The column to predict: 0 to 1, -1/1 or true/false, unless the positive values are named. See --loss.",
         shown_default="label, click or clicked",
         metavar="NAME[=POSITIVE]",
     )

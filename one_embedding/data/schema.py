@@ -41,6 +41,9 @@ class Schema:
     vectors: Mapping[str, int] = field(default_factory=dict)  # the dense columns that are lists, with their lengths
     time: str | None = None
     time_zone: str | None = None  # of that column in training. None if its values each had their own
+    bin_edges: Mapping[str, list[float]] = field(default_factory=dict)  # between the quantiles of scaled numbers
+    label_means: Sequence[float] = ()  # runs before format version 3 have none, and need none
+    label_deviations: Sequence[float] = ()
 
     @property
     def inputs(self) -> list[str]:
@@ -63,6 +66,15 @@ class Schema:
         return dict(zip(self.dense, itertools.starmap(slice, itertools.pairwise(ends)), strict=True))
 
     @property
+    def dense_names(self) -> list[str]:
+        """A name for each dense value."""
+        return [
+            f"{name}[{number}]" if name in self.vectors else name
+            for name in self.dense
+            for number in range(self.vectors.get(name, 1))
+        ]
+
+    @property
     def form(self) -> Form:
         inputs = set(self.inputs)
         optional = [name for name in self.file_columns if name not in inputs]
@@ -80,6 +92,10 @@ class Schema:
             and sum(self.vectors.get(name, 1) for name in self.dense) == len(self.means) == len(self.deviations)
             and all(abs(number) <= sys.float_info.max for number in (*self.means, *self.deviations))
             and all(self.deviations)
+            and len(self.label_means) == len(self.label_deviations) in (0, len(self.labels))
+            and all(abs(number) <= sys.float_info.max for number in (*self.label_means, *self.label_deviations))
+            and all(self.label_deviations)
+            and all(name in self.dense and name not in self.vectors for name in self.bin_edges)
             and self.dense_transform in TRANSFORMS
             and all(bag in self.bags and item in self.sparse for bag, item in self.histories.items())
         )

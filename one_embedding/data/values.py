@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -19,10 +19,18 @@ _MISSING_WORDS = ["", "?", "na", "n/a", "#n/a", "<na>", "null", "none", "\\n", "
 _WORDS = pa.array(["false", "true", *_MISSING_WORDS])
 _NUMBERS_OF_WORDS = pa.array(["0", "1", *["nan"] * len(_MISSING_WORDS)])
 MISSING_NUMBER = rf"(?i)^\s*({'|'.join(map(re.escape, _MISSING_WORDS))})\s*$"
-_LABEL_KINDS = "0 or 1, -1 or 1, or true or false. For other values, name the positive one: --label NAME=VALUE"
+_LABEL_KINDS = (
+    "0 or 1, -1 or 1, or true or false, or a chance between 0 and 1. For other values, name the positive one: "
+    "--label NAME=VALUE. To predict a number, pass --loss mse"
+)
 _WITH_DECIMAL_COMMA = r"^\s*(-?\d+),(\d+([eE][-+]?\d+)?)\s*$"
 LARGEST = float(np.finfo(np.float32).max)
 TOO_LARGE = "which is too large without --dense-transform log"
+
+
+class Label(NamedTuple):
+    column: str
+    positive: Positive
 
 
 def parse_numbers(column: Any, decimal_comma: bool = False) -> np.ndarray:
@@ -72,15 +80,27 @@ def transformed(values: np.ndarray, transform: str) -> np.ndarray:
     return np.copysign(np.log1p(np.abs(values)), values) if transform == "log" else values
 
 
-def labels(chunk: Chunk, name: str, positive: Positive) -> np.ndarray:
+def chances(chunk: Chunk, label: Label) -> np.ndarray:
+    """Read a label as values from 0 to 1."""
+    name, positive = label
     if positive is not None:
         found = keys(chunk, name, "")
         chunk.refuse(name, found == missing_key(""), "but a label cannot be missing")
         wanted = pa.array([positive] if isinstance(positive, str) else positive)
         return np.isin(found, hash_ids("", name, wanted, RULES))
     values = numbers(chunk, name, _LABEL_KINDS)
-    chunk.refuse(name, (values != 0) & (np.abs(values) != 1), f"but must be {_LABEL_KINDS}")
-    return values == 1
+    chunk.refuse(name, ~((values >= 0) & (values <= 1) | (values == -1)), f"but must be {_LABEL_KINDS}")
+    return np.maximum(values, 0)
+
+
+def amounts(chunk: Chunk, label: Label) -> np.ndarray:
+    """Read a label as any numbers."""
+    if label.positive is not None:
+        return chances(chunk, label)
+    values = numbers(chunk, label.column)
+    chunk.refuse(label.column, np.isnan(values), "but a label cannot be missing")
+    chunk.refuse(label.column, np.abs(values) > LARGEST, "which is too large for a label")
+    return values
 
 
 def weights(chunk: Chunk, name: str) -> np.ndarray:

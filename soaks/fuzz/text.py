@@ -4,15 +4,18 @@ import re
 
 import numpy as np
 
-from one_embedding.data import inference, sources, values
+from one_embedding.data import inference, sources
 from one_embedding.data.dataset import Dataset
 from one_embedding.data.reading import Reading
 from one_embedding.data.roles import Roles
+from one_embedding.train.options import Settings
+from one_embedding.train.tasks.ranking import RankingTask
 
 from .mutations import changed_bytes
 from .stored import REFUSED, attempt
 
 _MOST_LINES = 2000  # beyond which the plain reading would take most of a case's time
+CLICKS = RankingTask.target_reader(Settings())
 
 
 def _sample(random, with_fields):
@@ -53,8 +56,8 @@ def _rows(path):
 
 def _examples(path):
     files = _open(path)
-    schema = inference.infer_schema(files, Roles(), Reading(), values.labels)[0]
-    return list(Dataset(files, schema, values.labels, training=True).read())
+    schema = inference.infer_schema(files, Roles(), Reading(), CLICKS)[0]
+    return list(Dataset(files, schema, CLICKS, training=True).read())
 
 
 def _case(random, scratch, ending):

@@ -7,7 +7,6 @@ import pyarrow.parquet as pq
 import pytest
 
 from one_embedding._io.progress import Progress
-from one_embedding.data import values
 from one_embedding.data.batches import shuffled_batches
 from one_embedding.data.dataset import Dataset
 from one_embedding.data.examples import Examples
@@ -16,15 +15,18 @@ from one_embedding.data.reading import Reading
 from one_embedding.data.roles import Roles
 from one_embedding.data.sources import find_inputs, open_sources
 from one_embedding.train.demo import synthesize
+from one_embedding.train.options import Settings
+from one_embedding.train.tasks.ranking import RankingTask
 from tests.support import assert_close, assert_equal, oe
 
 CLEAN = b"label,price,user\n1,0.5,7e091613\n0,,a\n0,-3,260\n1,9,\n"
+CLICKS = RankingTask.target_reader(Settings())
 
 
 def open_log(path, **roles):
     sources = open_sources(find_inputs([path]), Roles(**roles).form)
-    schema, _, warnings = infer_schema(sources, Roles(**roles), Reading(), values.labels)
-    return schema, Dataset(sources, schema, values.labels, training=True), warnings
+    schema, _, warnings = infer_schema(sources, Roles(**roles), Reading(), CLICKS)
+    return schema, Dataset(sources, schema, CLICKS, training=True), warnings
 
 
 def load(path, **roles):

@@ -28,28 +28,29 @@ class SquaredErrors:
         self.total = self.weight = 0.0
 
     def add(self, outputs, targets, weights=1.0, groups=None):
-        self.total += float(np.sum(weights * (outputs - targets) ** 2))
-        self.weight += float(np.broadcast_to(weights, targets.shape).sum())
+        self.total += float(np.sum((outputs - targets) ** 2))
+        self.weight += len(targets)
 
     def result(self):
-        return {"mse": self.total / self.weight}
+        return {"label": {"mse": self.total / self.weight}}
 
 
 class Regression:
     """A toy. A real one would be chosen by an option, weigh its loss, and refuse missing targets."""
 
-    watched, new_metrics = "mse", SquaredErrors
+    new_metrics = SquaredErrors
     charts: ClassVar = {"mse": "Squared error"}
 
-    def __init__(self, settings):
+    def __init__(self, settings, schema, own_loss=None):
         pass
 
     @staticmethod
     def suits(settings):
         return True
 
-    def read_targets(self, chunk, column, positive):
-        return values.numbers(chunk, column)
+    @staticmethod
+    def target_reader(settings):
+        return lambda chunk, labels: [values.numbers(chunk, label.column) for label in labels]
 
     def prior(self, sample):
         return sample.labels.mean(0)
@@ -60,16 +61,24 @@ class Regression:
     def loss(self, outputs, targets, weights):
         return (outputs - targets).square().mean()
 
+    def lifts(self, counts, sums):
+        return [counts * 0]
+
     def predictions(self, outputs):
         return outputs
 
-    def worst_sane_value(self, examples):
-        return 2 * examples.labels.var()
+    def mean_loss(self, by_label):
+        return by_label["label"]["mse"]
 
-    def warn_of_targets(self, label, total, rows):
+    watched = mean_loss
+
+    def harm(self, before, after):
+        return "mse", self.mean_loss(after) - self.mean_loss(before)
+
+    def warn_of_targets(self, sums, rows):
         return iter(())
 
-    def explain_figures(self, label, figures):
+    def explain_figures(self, by_label):
         return iter(())
 
 

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from .click import ClickTask
+from .ranking import RankingTask
 from .task import Task
 
-TASKS: list[type[Task]] = [ClickTask]  # the first that suits a run's settings is its task
+TASKS: list[type[Task]] = [RankingTask]  # the first that suits a run's settings is its task
 
 
-def task_for(settings: Any) -> Task:
-    return next(task(settings) for task in TASKS if task.suits(settings))
+def task_for(settings: Any) -> type[Task]:
+    return next(task for task in TASKS if task.suits(settings))

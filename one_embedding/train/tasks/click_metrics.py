@@ -10,7 +10,7 @@ _EXACT_ROWS = 1 << 19  # beyond these, logits are rounded to a grid, which moves
 _GRID, _LARGEST_LOGIT = 4096, 24
 _CURVE_POINTS = 10
 _PARTS = 256
-_GROUPED = np.dtype([("group", "i8"), ("logit", "f4"), ("label", "?"), ("weight", "f4")])
+_GROUPED = np.dtype([("group", "i8"), ("logit", "f4"), ("label", "f4"), ("weight", "f4")])
 
 
 def _sigmoid(logits: np.ndarray) -> np.ndarray:
@@ -103,7 +103,7 @@ class GroupedScores:
         new_group = np.concatenate([[True], rows["group"][1:] != rows["group"][:-1]])
         new_level = new_group | np.concatenate([[True], rows["logit"][1:] != rows["logit"][:-1]])
         level, group = new_level.cumsum() - 1, (new_group.cumsum() - 1)[new_level]  # of each row, and of each level
-        positive, negative = (np.bincount(level, rows["weight"] * kind) for kind in (rows["label"], ~rows["label"]))
+        positive, negative = (np.bincount(level, rows["weight"] * kind) for kind in (rows["label"], 1 - rows["label"]))
         clicks, others = np.bincount(group, positive), np.bincount(group, negative)
         beaten = negative.cumsum() - negative / 2 - (others.cumsum() - others)[group]  # negatives below, in its group
         wins, pairs, sizes = np.bincount(group, positive * beaten), clicks * others, clicks + others

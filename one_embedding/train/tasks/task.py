@@ -1,45 +1,45 @@
 """What the trainer needs to know about the thing that is predicted."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any, ClassVar, Protocol
+from collections.abc import Callable, Iterator
+from typing import Any, Protocol
 
 import numpy as np
 
 from ..._tensor import Tensor
-from ...data.chunks import Chunk
-from ...data.examples import Examples
-from ...data.values import Positive
+from ...data.examples import Examples, TargetReader
+from ...data.schema import Schema
 
-Figures = dict[str, Any]
+Figures = dict[str, Any]  # numbers, or None for one that is undefined. A `curve` of predicted and observed is optional
+ByLabel = dict[str, Figures]
+OwnLoss = Callable[[Tensor, Tensor], Tensor]  # of outputs and labels: a mean, or a value for each
 
 
 class Metrics(Protocol):
-    """One label's figures, gathered in bounded memory."""
+    """Figures, gathered in bounded memory."""
 
     def add(
         self, outputs: np.ndarray, targets: np.ndarray, weights: Any = 1.0, groups: np.ndarray | None = None
     ) -> None:
-        """Take a batch: one value for each row, where `weights` may also be one for all."""
+        """Take a batch of rows, where `weights` may also be one for all."""
 
-    def result(self) -> Figures:
-        """Return numbers, or None for one that is undefined. A `curve` of predicted and observed pairs is optional."""
+    def result(self) -> dict[str, Any]: ...
 
 
 class Task(Protocol):
     """A model gives one raw output for each row and label, such as a logit. The task says what that means."""
 
-    watched: ClassVar[str]  # the figure that early stopping minimises
-    charts: ClassVar[Mapping[str, str]]  # the figures that the report draws over time, with their titles
+    charts: dict[str, str]  # the figures that the report draws over time, with their titles
 
-    def __init__(self, settings: Any) -> None:
+    def __init__(self, settings: Any, schema: Schema, own_loss: OwnLoss | None = None) -> None:
         """Refuse settings that do not fit, such as `negative_rate`, which drops rows whose targets are not above 0."""
 
     @staticmethod
     def suits(settings: Any) -> bool:
         """Say whether a run with these settings is of this task."""
 
-    def read_targets(self, chunk: Chunk, column: str, positive: Positive) -> np.ndarray:
-        """Return a label column as numbers, or raise with the place of a bad value."""
+    @staticmethod
+    def target_reader(settings: Any) -> TargetReader:
+        """Return what reads the label columns as numbers, or raises with the place of a bad value."""
 
     def prior(self, sample: Examples) -> np.ndarray:
         """Return the constant output for each label that a new model starts from."""
@@ -50,16 +50,25 @@ class Task(Protocol):
     def loss(self, outputs: Tensor, targets: Tensor, weights: Tensor | None) -> Tensor:
         """Return the mean over rows and labels."""
 
-    def new_metrics(self) -> Metrics: ...
+    def lifts(self, counts: Tensor, sums: Tensor) -> list[Tensor]:
+        """Return how far some values' targets lie above the usual, by label, given their sums in the last dimension."""
+
+    def new_metrics(self) -> Metrics:
+        """They take arrays with a column for each label, and give `ByLabel`."""
+
+    def mean_loss(self, by_label: ByLabel) -> float: ...
+
+    def watched(self, by_label: ByLabel) -> float:
+        """Return what early stopping minimises."""
+
+    def harm(self, before: ByLabel, after: ByLabel) -> tuple[str, float]:
+        """Return the figure by which importance is judged, and how much worse it has become."""
 
     def predictions(self, outputs: np.ndarray) -> np.ndarray:
         """Return what users are given."""
 
-    def worst_sane_value(self, examples: Examples) -> float:
-        """Return the value of the `watched` figure on these rows past which a model counts as diverging."""
+    def warn_of_targets(self, sums: list[float], rows: int) -> Iterator[str]:
+        """Yield warnings about the labels, given their sums over the training rows."""
 
-    def warn_of_targets(self, label: str, total: float, rows: int) -> Iterator[str]:
-        """Yield warnings about a label, given its sum over the training rows."""
-
-    def explain_figures(self, label: str, figures: Figures) -> Iterator[str]:
+    def explain_figures(self, by_label: ByLabel) -> Iterator[str]:
         """Yield notes on an evaluation."""
