@@ -41,6 +41,10 @@ class LiveRows:
     def has_rows(self, keys: Tensor) -> Tensor:
         return wrap(self._table.has_rows(self._flat(keys))).reshape(keys.shape)
 
+    def own_keys(self) -> Tensor:
+        """Return the keys of the rows that this rank holds."""
+        return wrap(self._table.own_keys()).to(self.module.shadow.device)
+
     def count(self, keys: Tensor) -> None:
         """Count occurrences towards admission. A rank with nothing to count passes no keys."""
         self._table.count(self._flat(keys))

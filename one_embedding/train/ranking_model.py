@@ -1,5 +1,6 @@
 """From examples, through a table's rows and a network, to outputs."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,15 +11,21 @@ from ..data.examples import Examples
 from ..data.schema import Schema
 from ..embedding.lookups import RowLookup
 from ..ops.creation import from_numpy, zeros
-from ..ops.joining import cat
+from ..ops.joining import cat, stack
 from ..ops.layers.bags import pool
 from ..transport.group import Group
+from .bins import Bins
 from .models import Network
 from .models.features import MAX_HISTORY, Features, History, Shape
 from .models.sizes import rows_at_once
+from .tasks import Task
 
 # A first-order weight's gradient is so much larger than an embedding's that it would set a row-wise rate alone.
 _ROW_WISE_DAMPING = 1 / 32
+_INDEPENDENT_RATES = 3  # columns overlap, so at first all of their rates together count as this many
+_COUNT_SCALE = 4  # of a count's logarithm, to bring it near the size of other inputs
+
+Totals = Callable[[Tensor], Tensor]  # gives each key's count and the sum of each label, or zeros
 
 
 class Inputs(NamedTuple):
@@ -32,6 +39,7 @@ class Inputs(NamedTuple):
     bag_offsets: Tensor
     bag_scales: Tensor
     histories: list[tuple[Tensor, Tensor]]  # each one's places in `bag_keys`, and its mask
+    bins: Tensor | None
 
 
 class Outputs(NamedTuple):
@@ -40,9 +48,20 @@ class Outputs(NamedTuple):
     bag_keys_known: Tensor | None
 
 
-def shape_of(network: Network, schema: Schema, dim: int, dropout: float) -> Shape:
-    histories = len(schema.histories) if getattr(network, "uses_histories", False) else 0
-    return Shape(len(schema.means), len(schema.ids) + len(schema.bags), dim, len(schema.labels), histories, dropout)
+def shape_of(network: Network, schema: Schema, settings: Any) -> Shape:
+    kinds = ["count", *(["rate"] if len(schema.labels) == 1 else (f"rate:{label}" for label in schema.labels))]
+    dense = (*schema.dense_names, *(f"{name}:{kind}" for kind in kinds for name in settings.rates))
+    fields = (*schema.ids, *schema.bags, *(f"{name}:bin" for name in schema.dense if name in schema.bin_edges))
+    return Shape(
+        len(dense), len(fields), settings.dim, len(schema.labels),
+        histories=len(schema.histories) if getattr(network, "uses_histories", False) else 0,
+        dropout=settings.dropout, hidden=settings.hidden and tuple(settings.hidden), batch_norm=settings.batch_norm,
+        cross_layers=settings.cross_layers, dense_names=dense, field_names=fields, label_names=tuple(schema.labels),
+    )  # fmt: skip
+
+
+def rated_places(schema: Schema, settings: Any) -> list[int]:
+    return [schema.ids.index(name) for name in settings.rates]
 
 
 def column_dims(network: Network, dim: int) -> list[int]:
@@ -54,15 +73,23 @@ def column_dims(network: Network, dim: int) -> list[int]:
 class RankingModel(nn.Module):
     """Gathers each column's rows, and has a network turn them into one output for each label. It holds no table."""
 
-    def __init__(self, network: Network, schema: Schema, settings: Any, group: Group) -> None:
+    def __init__(self, network: Network, schema: Schema, settings: Any, task: Task, group: Group) -> None:
         super().__init__()
         self._schema, self._has_weights = schema, getattr(network, "uses_weights", False)
         self._histories = schema.histories if getattr(network, "uses_histories", False) else {}
         self._dim = settings.dim if getattr(network, "uses_embeddings", True) else 0
         self._damps_weights = settings.optimizer == "rowwise_adagrad" and self._dim > 0
         self._is_alone = group.size == 1
-        shape = shape_of(network, schema, settings.dim, settings.dropout)
-        self.network, self.rows_at_once = network(shape), rows_at_once(network, shape)
+        self._task, self._shape = task, shape_of(network, schema, settings)
+        self.network, self.rows_at_once = network(self._shape), rows_at_once(network, self._shape)
+        width = sum(column_dims(network, settings.dim))
+        self.bins = Bins(schema, width, settings.init_std) if schema.bin_edges else None
+        self._rated = rated_places(schema, settings)
+        # Rates are nearly predictions already, so each also goes straight to its label's output.
+        self.rate_weights = None
+        if self._rated:
+            first_weight = min(_INDEPENDENT_RATES / len(self._rated), 1.0)
+            self.rate_weights = nn.Parameter(zeros(len(schema.labels), len(self._rated)) + first_weight)
         self.register_buffer("prior", zeros(len(schema.labels)))  # the task's constant, added to every output
         self.register_buffer("_shared_keys", from_numpy(schema.shared_keys(schema.ids)), persistent=False)
         self._bag_shared_keys = schema.shared_keys(schema.bags)
@@ -83,7 +110,8 @@ class RankingModel(nn.Module):
                 np.array([name not in self._schema.histories for name in self._schema.bags])[bags.columns]
             )
         dense, ids, keys = send(batch.dense), send(batch.ids), send(bags.keys)
-        return Inputs(dense, ids, keys, send(shared), keeps_rare, send(offsets), send(bags.scales), histories)
+        bins = None if self.bins is None else send(self.bins.numbers(batch))
+        return Inputs(dense, ids, keys, send(shared), keeps_rare, send(offsets), send(bags.scales), histories, bins)
 
     def _rows(self, lookup: RowLookup, keys: Tensor, shared_keys: Tensor) -> tuple[Tensor, Tensor | None]:
         if not keys.numel() and self._is_alone:  # otherwise other ranks may have keys for this one
@@ -96,7 +124,15 @@ class RankingModel(nn.Module):
             return weights.detach() + (weights - weights.detach()) * _ROW_WISE_DAMPING
         return weights
 
-    def forward(self, x: Inputs, lookup: RowLookup) -> Outputs:
+    def _rates(self, ids: Tensor, known: Tensor | None, totals_of: Totals) -> list[Tensor]:
+        """A value with no embedding has no history either, as in an export, which holds the two in one row."""
+        totals = totals_of(ids[:, self._rated])
+        if known is not None:
+            totals = totals * known[:, self._rated].unsqueeze(2)
+        counts = totals[..., 0]
+        return [counts.log1p() / _COUNT_SCALE, *self._task.lifts(counts, totals[..., 1:])]
+
+    def forward(self, x: Inputs, lookup: RowLookup, totals_of: Totals | None) -> Outputs:
         rows, ids_known = self._rows(lookup, x.ids, self._shared_keys)
         histories, bag_keys_known = [], None
         if self._schema.bags:
@@ -110,20 +146,25 @@ class RankingModel(nn.Module):
                 histories.append(History(past[..., : self._dim], mask, candidate[:, : self._dim]))
             pooled = pool(entries, x.bag_offsets._array, x.bag_scales)
             rows = cat([rows, pooled.reshape(len(rows), len(self._schema.bags), -1)], 1)
+        if self.bins is not None:
+            rows = cat([rows, self.bins(x.bins)], 1)
+        dense, baseline = x.dense, self.prior
+        if totals_of is not None:
+            counts, *lifts = self._rates(x.ids, ids_known, totals_of)
+            dense, baseline = cat([dense, counts, *lifts], 1), baseline + (stack(lifts, 1) * self.rate_weights).sum(2)
         parts: Any = (rows[..., :-1], self._first_order(rows)) if self._has_weights else (rows, None)
-        logits = self.network(Features(x.dense, parts[0], parts[1], tuple(histories)))
+        logits = self.network(Features(dense, parts[0], parts[1], tuple(histories)).named(self._shape))
         logits = logits.unsqueeze(1) if logits.ndim == 1 else logits
         if logits.shape != (len(rows), len(self.prior)):
             raise ValueError(
                 f"The model gives logits of shape {tuple(logits.shape)} for {len(rows)} rows and {len(self.prior)} "
                 "label(s). For several labels, use --model mmoe."
             )
-        return Outputs(logits + self.prior, ids_known, bag_keys_known)
+        return Outputs(logits + baseline, ids_known, bag_keys_known)
 
     def dense_state(self) -> dict[str, Any]:
         """Return copies of the weights, on the CPU."""
-        tensors = {"prior": self.prior, **self.network.state_dict(prefix="network.")}
-        return {name: value.to("cpu", copy=True) for name, value in tensors.items()}
+        return {name: value.to("cpu", copy=True) for name, value in self.state_dict().items()}
 
     def load_dense_state(self, state: dict[str, Any]) -> None:
         if {name: value.shape for name, value in state.items()} != {n: v.shape for n, v in self.dense_state().items()}:

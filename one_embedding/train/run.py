@@ -1,17 +1,18 @@
 """A run's description, and reading a finished one. `run_folder.py` writes them."""
 
 import functools
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, get_type_hints
 
 from .._io import documents
 from .._io.errors import DamagedFileError
 from ..data.drift import Profile, fits
+from ..data.examples import TargetReader
 from ..data.reading import Reading
 from ..data.roles import Roles
 from ..data.schema import Schema
-from ..export.runs import RUN_INDEX, RUN_TABLE, current_run
+from ..export.runs import RUN_INDEX, RUN_RATES, RUN_TABLE, current_run
 from ..serialization import load
 from ..store.snapshots import catalog
 from ..store.snapshots.snapshot import Snapshot
@@ -20,6 +21,7 @@ from .models import MODELS, Network
 from .options import CUSTOM, Settings
 from .ranking_model import RankingModel, column_dims
 from .tasks import Task, task_for
+from .tasks.task import OwnLoss
 
 VERSION = 3
 SNAPSHOT = "final"
@@ -29,8 +31,17 @@ _SCHEMA = {**get_type_hints(Schema), "reading": get_type_hints(Reading)}
 # The members that each version added, by section. A run is written back in its own version, which has none of them.
 _ADDED = {
     2: {"": ["sized_by_data"], "schema": ["omits_rare_history"]},
-    3: {"": ["profile"], "schema": ["rules", "reading", "vectors", "time", "time_zone"], "roles": ["time"]},
-}
+    3: {
+        "": ["profile", "valid_data", "has_own_loss"],
+        "schema": ["rules", "reading", "vectors", "time", "time_zone", "bin_edges", "label_means", "label_deviations"],
+        "roles": ["time"],
+        "settings": [
+            "hidden", "batch_norm", "cross_layers", "init_std", "dense_bins", "rates", "loss", "refit", "stop_on",
+            "table_l2", "clip_norm", "average",
+        ],
+    },
+}  # fmt: skip
+_SETTINGS_BEFORE_3 = {"batch_norm": False, "dense_bins": 0, "rates": (), "table_l2": 0.0, "average": False}
 
 
 def is_run(folder: Path) -> bool:
@@ -46,13 +57,20 @@ class Run:
     data: list[list[str]]  # each training file's name and digest
     started_from: str | None = None  # the snapshot id of an earlier run's table
     results: dict[str, Any] | None = None  # None until it has finished
-    sized_by_data: list[str] | None = None  # the settings that the data's size decided; version 1 does not say
+    sized_by_data: list[str] | None = None  # the settings that defaults decided; version 1 does not say
     profile: Profile | None = None  # of the training data, once it has finished
+    valid_data: list[list[str]] = field(default_factory=list)  # as `data`
+    has_own_loss: bool = False
     version: int = VERSION  # of the format
+    own_loss: OwnLoss | None = None  # is not stored
 
     @functools.cached_property
     def task(self) -> Task:
-        return task_for(self.settings)
+        return task_for(self.settings)(self.settings, self.schema, self.own_loss)
+
+    @property
+    def read_targets(self) -> TargetReader:
+        return task_for(self.settings).target_reader(self.settings)
 
     def was_sized_by_data(self, setting: str) -> bool:
         return self.sized_by_data is None or setting in self.sized_by_data
@@ -61,8 +79,8 @@ class Run:
         documents.write_document(self.folder / RUN_INDEX, _KIND, self.version, self.described())
 
     def described(self) -> dict[str, Any]:
-        body = asdict(self)
-        del body["folder"], body["version"]
+        body = asdict(replace(self, own_loss=None))
+        del body["folder"], body["version"], body["own_loss"]
         for version in range(self.version + 1, VERSION + 1):
             for section, names in _ADDED[version].items():
                 for name in names:
@@ -88,13 +106,23 @@ class Run:
             documents.check_members(folder, {"sized_by_data": None, **body}, {"sized_by_data": list[str] | None})
             schema["reading"] = Reading(**schema.get("reading", {}))
             body["version"] = max((number for number, added in _ADDED.items() if added[""][0] in body), default=1)
-            run = cls(folder, Settings(**body.pop("settings")), Roles(**body.pop("roles")), Schema(**schema), **body)
+            settings = Settings(**{**_SETTINGS_BEFORE_3, **body.pop("settings")})
+            run = cls(folder, settings, Roles(**body.pop("roles")), Schema(**schema), **body)
+            is_possible = run.schema.is_valid() and fits(run.profile, run.schema) and run._settings_fit()
         except (KeyError, TypeError, ValueError) as error:
             raise DamagedFileError(f"{folder} is damaged: its model's description is malformed ({error}).") from error
-        is_possible = run.schema.is_valid() and fits(run.profile, run.schema)
-        if None in (run.settings.model, run.settings.dim) or not is_possible:
+        if not is_possible:
             raise DamagedFileError(f"{folder} is damaged: its model's description is impossible.")
         return run
+
+    def _settings_fit(self) -> bool:
+        settings, schema = self.settings, self.schema
+        return (
+            None not in (settings.model, settings.dim, settings.dropout, settings.schedule, settings.patience)
+            and set(settings.rates) <= set(schema.ids)
+            and len(settings.loss) in (1, len(schema.labels))
+            and (settings.init_std is not None or not schema.bin_edges)
+        )
 
     def network(self, given: Network | None) -> Network:
         if (self.settings.model == CUSTOM) != (given is not None):
@@ -105,16 +133,22 @@ class Run:
     def make_model(self, row_width: int, network: Network | None, group: Group) -> RankingModel:
         if row_width != sum(column_dims(self.network(network), self.settings.dim)):
             raise DamagedFileError(f"{self.folder} is damaged: its rows are not as wide as its model needs.")
-        return RankingModel(self.network(network), self.schema, self.settings, group)
+        return RankingModel(self.network(network), self.schema, self.settings, self.task, group)
 
 
 @dataclass(frozen=True)
 class FinishedRun:
-    """A run's description, table and dense state, which belong together even if the run is being replaced."""
+    """A run's description, tables and dense state, which belong together even if the run is being replaced."""
 
     run: Run
     snapshot: Snapshot
     dense: dict[str, Any]  # the `weights`, and their `optimizer` state
+    totals: Snapshot | None  # for `--rates`
+
+    @property
+    def tables(self) -> dict[Path, Snapshot]:
+        """By their paths in a run's folder."""
+        return {RUN_TABLE: self.snapshot, **({} if self.totals is None else {RUN_RATES: self.totals})}
 
     @classmethod
     def open(cls, folder: Path) -> "FinishedRun":
@@ -123,6 +157,7 @@ class FinishedRun:
             if run.results is None:
                 raise ValueError(f"{folder} has not finished training. Run its `train` command again with --resume.")
             snapshot = catalog.open_snapshot(run.folder / RUN_TABLE, SNAPSHOT)
-            return cls(run, snapshot, load(run.folder / DENSE, map_location="cpu"))
+            totals = catalog.open_snapshot(run.folder / RUN_RATES, SNAPSHOT) if run.settings.rates else None
+            return cls(run, snapshot, load(run.folder / DENSE, map_location="cpu"), totals)
 
         return documents.open_one_version(lambda: current_run(folder) / RUN_INDEX, open_files)

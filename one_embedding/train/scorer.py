@@ -1,8 +1,8 @@
 """Running a model over rows, without training it."""
 
 import itertools
-from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,9 +17,9 @@ from ..embedding.lookups import RowLookup
 from ..transport.group import Group
 from .models import Network
 from .options import Machine
-from .ranking_model import Outputs, RankingModel
+from .ranking_model import Outputs, RankingModel, Totals
 from .run import FinishedRun, Run
-from .tasks.task import Figures
+from .tasks.task import ByLabel, Metrics
 
 BATCH_ROWS = 4096  # fixed, since a product's last bits depend on its shape
 
@@ -30,8 +30,9 @@ class Scored(NamedTuple):
     unknown: np.ndarray  # how many of each row's values have no row in the table, by id column and then by bag column
 
 
-def _weights(examples: Examples) -> Any:
-    return examples.weights[:, 0].astype(np.float64) if examples.weights.size else 1.0
+def add_rows(metrics: Metrics, examples: Examples, outputs: np.ndarray) -> None:
+    weights = examples.weights[:, 0].astype(np.float64) if examples.weights.size else 1.0
+    metrics.add(outputs, examples.labels, weights, examples.groups[:, 0] if examples.groups.size else None)
 
 
 def _count_unknown(batch: Examples, outputs: Outputs) -> np.ndarray:
@@ -46,19 +47,22 @@ def _count_unknown(batch: Examples, outputs: Outputs) -> np.ndarray:
 
 
 class Scorer:
-    def __init__(self, run: Run, model: RankingModel, rows: RowLookup, group: Group) -> None:
-        self.run, self._model, self._rows, self._group = run, model, rows, group
+    def __init__(self, run: Run, model: RankingModel, rows: RowLookup, totals: Totals | None, group: Group) -> None:
+        self.run, self._model, self._rows, self._totals, self._group = run, model, rows, totals, group
 
     @classmethod
     def of_run(
         cls, finished: FinishedRun, machine: Machine, network: Network | None, group: Group, progress: Progress
     ) -> "Scorer":
-        """The run's table is read in place."""
+        """The run's tables are read in place."""
         cache_bytes, kind = int(machine.cache_mb * 2**20), device(machine.device).type
         rows = FrozenEmbedding.of(finished.snapshot, cache_bytes, kind, progress)
+        totals = None
+        if finished.totals is not None:
+            totals = FrozenEmbedding.of(finished.totals, cache_bytes // 4, kind, progress)
         model = finished.run.make_model(rows.embedding_dim, network, group).to(machine.device)
         model.load_dense_state(finished.dense["weights"])
-        return cls(finished.run, model.eval(), rows, group)
+        return cls(finished.run, model.eval(), rows, totals, group)
 
     @no_grad()
     def score(self, stream: Iterable[Examples]) -> Iterator[Scored]:
@@ -68,7 +72,7 @@ class Scorer:
         batches, rank = rebatched(stream, min(BATCH_ROWS, self._model.rows_at_once)), self._group.rank
         while turn := list(itertools.islice(batches, self._group.size)):
             own = turn[rank] if rank < len(turn) else turn[0][:1]  # a spare rank must still serve its rows
-            outputs = self._model(self._model.inputs(own), self._rows)
+            outputs = self._model(self._model.inputs(own), self._rows, self._totals)
             results = self._group.all_gather_object("scoring", (outputs.values.numpy(), _count_unknown(own, outputs)))
             for batch, (values, unknown) in zip(turn, results, strict=False):
                 if not np.isfinite(values).all():
@@ -85,18 +89,18 @@ class Scorer:
             yield batch
 
     def figures(
-        self, stream: Iterator[Examples], progress: Progress | None = None, drift: Drift | None = None
-    ) -> dict[str, Figures]:
-        """Return each label's figures. The rows are also added to `drift`."""
-        metrics = {label: self.run.task.new_metrics() for label in self.run.schema.labels}
+        self,
+        stream: Iterator[Examples],
+        progress: Progress | None = None,
+        watchers: Sequence[Callable[[Scored], None]] = (),
+    ) -> ByLabel:
+        """Return each label's figures. Each batch is also shown to the `watchers`."""
+        metrics = self.run.task.new_metrics()
         for batch in self.score_while_reading(stream, progress or Progress()):
-            examples = batch.examples
-            groups = examples.groups[:, 0] if examples.groups.size else None
-            for number, own in enumerate(metrics.values()):
-                own.add(batch.outputs[:, number], examples.labels[:, number], _weights(examples), groups)
-            if drift is not None:
-                drift.add(examples, batch.unknown)
-        return {label: own.result() for label, own in metrics.items()}
+            add_rows(metrics, batch.examples, batch.outputs)
+            for watcher in watchers:
+                watcher(batch)
+        return metrics.result()
 
     def drift_of(self, examples: Examples, profile: Profile | None) -> Drift:
         drift = Drift(self.run.schema, profile)

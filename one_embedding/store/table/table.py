@@ -104,6 +104,11 @@ class Table:
         with self._local.turn():
             return self._all_rows.has_rows(batch)
 
+    def own_keys(self) -> np.ndarray:
+        """Return the keys of this rank's rows, in order, on the host."""
+        with self._local.turn():
+            return np.sort(np.concatenate([NOTHING, *(keys for keys, _ in self._store.usages())]))
+
     def prefetch(self, ids: Array, table_ids: Array | None) -> None:
         batch = KeyBatch.of_ids(self.spec, ids, table_ids)
         with self._local.turn():

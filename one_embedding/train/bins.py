@@ -1,0 +1,50 @@
+"""Embeddings of numbers, by quantile."""
+
+import numpy as np
+
+from .. import nn
+from .._tensor import Tensor
+from ..data.examples import Examples
+from ..data.schema import Schema
+from ..ops.creation import empty
+
+
+def bin_edges(schema: Schema, sample: Examples, bins: int) -> dict[str, list[float]]:
+    """Return the edges for each column of single numbers. They lie between values, so that no rounding can matter."""
+    edges = {}
+    for name, place in schema.dense_places.items():
+        if bins and name not in schema.vectors:
+            seen = sample.dense[~sample.missing[:, place.start], place.start].astype(np.float64)
+            levels, counts = np.unique(seen, return_counts=True)
+            gaps = np.arange(len(levels) - 1)
+            if len(levels) > bins:
+                gaps = np.intersect1d(gaps, counts.cumsum().searchsorted(np.arange(1, bins) / bins * len(seen)))
+            edges[name] = ((levels[gaps] + levels[gaps + 1]) / 2).tolist()
+    return edges
+
+
+class Bins(nn.Module):
+    """There are few, so their rows are dense weights, and not in the table. A missing number has a row too."""
+
+    def __init__(self, schema: Schema, width: int, deviation: float) -> None:
+        super().__init__()
+        self._columns = [
+            (place.start, np.array(schema.bin_edges[name], np.float32))
+            for name, place in schema.dense_places.items()
+            if name in schema.bin_edges
+        ]
+        self.rows = nn.Parameter(empty(sum(len(edges) + 2 for _, edges in self._columns), width))
+        nn.init.normal_(self.rows, std=deviation)
+
+    def numbers(self, batch: Examples) -> np.ndarray:
+        """Return each row's bins, as places in `rows`."""
+        numbers, first = np.empty((len(batch), len(self._columns)), np.int64), 0
+        for number, (place, edges) in enumerate(self._columns):
+            numbers[:, number] = first + np.where(
+                batch.missing[:, place], 0, 1 + edges.searchsorted(batch.dense[:, place])
+            )
+            first += len(edges) + 2
+        return numbers
+
+    def forward(self, numbers: Tensor) -> Tensor:
+        return nn.functional.embedding(numbers, self.rows)
