@@ -44,7 +44,7 @@ def open_base(table: Path, since: str) -> Version | RowSource:
 
 def check_alike(base: ExportIndex, delta: ExportIndex, base_label: str) -> None:
     """Refuse a base whose rows are laid out or keyed differently from the delta's."""
-    for name in ("kind", "encoding", "dim", "key_space"):
+    for name in ("kind", "encoding", "dim", "totals_dim", "key_space"):
         in_base, in_delta = getattr(base, name), getattr(delta, name)
         if in_base != in_delta:
             raise ValueError(f"{base_label} has the {name} {in_base}, but the delta has {in_delta}.")

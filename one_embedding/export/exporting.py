@@ -26,11 +26,13 @@ def export(
     name = _choose_format(request)
     format, table = FORMATS[name], table_in(request.source)
     _check_options(request, format.options)
-    model = None
+    model = base_model = None
     if format.needs_model:
         if model_of is None:
             raise TypeError(f"The format {name} holds a model. Pass `model_of`.")
         model = model_of(request.source)
+        if model.totals is not None and request.since is not None and Path(request.since, RUN_INDEX).is_file():
+            base_model = model_of(Path(request.since))
     _check_inputs_survive(request, table)
 
     snapshot = request.snapshot or discovery.latest_name(table)
@@ -42,7 +44,7 @@ def export(
         progress.note(f"Writing all {dim} values of each row. If some are optimizer state, pass --dim.")
 
     check_destination = functools.partial(_check_destination, request, name)
-    job = ExportJob(request, name, table, snapshot, source, dim, model, progress, check_destination)
+    job = ExportJob(request, name, table, snapshot, source, dim, model, base_model, progress, check_destination)
     result = {"out": str(request.out), "format": name, "snapshot": snapshot, "rows": source.rows, "dim": dim}
     return result | format.handler().write(job)
 

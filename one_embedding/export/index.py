@@ -4,7 +4,7 @@ An index is written in the oldest format version that can express it, so that ol
 
     1   a whole LMDB export of float32 rows, all in `data.mdb`
     2   adds serving exports, int8 rows, deltas, and several files of rows
-    3   adds `model_version`, for a model that readers of version 2 would misread
+    3   adds `model_version`, for a model that readers of version 2 would misread, and `totals_dim`
 """
 
 import dataclasses
@@ -30,7 +30,7 @@ _COMMON_MEMBERS = {
     **dict.fromkeys(("dim", "rows", "step"), int),
     **dict.fromkeys(("base_id", "key_space"), str | None),
     **dict.fromkeys(("table_id", "key_type"), str),
-    **dict.fromkeys(("export_version", "model_version"), int),
+    **dict.fromkeys(("export_version", "model_version", "totals_dim"), int),
 }
 _LMDB_MEMBERS = {"dense": type(None)}
 _SERVING_MEMBERS = {"dense": {"file": str, "digest": str}, "model": {}, "table": {}}
@@ -85,6 +85,7 @@ class ExportIndex:
     model: dict[str, Any] = field(default_factory=dict)  # serving only: the run's description
     table: dict[str, Any] = field(default_factory=dict)  # serving only: the snapshot's `Description`
     model_version: int = 1  # the format version of `model`
+    totals_dim: int = 0  # serving only: the float32 totals behind the model's rates, which follow each row's weights
     base_id: str | None = None  # in a delta, the `snapshot_id` of the export that it applies to
     files: tuple[RowsFile, ...] = ()  # if several hold a key, the last one counts
     dense: DenseFile | None = None  # serving only
@@ -96,7 +97,7 @@ class ExportIndex:
     @property
     def stored_width(self) -> int:
         """The size of an encoded row, in words of four bytes."""
-        return stored_width(self.dim, self.encoding)
+        return stored_width(self.dim, self.encoding) + self.totals_dim
 
     @property
     def file_names(self) -> list[str]:
@@ -114,7 +115,7 @@ class ExportIndex:
     @classmethod
     def read(cls, folder: Path) -> "ExportIndex":
         """Read and check the index of the current version, in any version of the format."""
-        members = {**_IMPLIED_BY_FORMAT_1, "model_version": 1}
+        members = {**_IMPLIED_BY_FORMAT_1, "model_version": 1, "totals_dim": 0}
         members |= read_document(index_of(folder), _DOCUMENT, _NEWEST_FORMAT)
         return cls._from_members(folder / INDEX, members)
 
@@ -136,7 +137,8 @@ class ExportIndex:
         if not all(PLAIN_NAME.fullmatch(name) for name in self.file_names):
             raise DamagedFileError(f"{path} is damaged: it names a file outside its folder.")
         is_known = self.kind in ("lmdb", "serving") and self.encoding in ENCODINGS
-        if not (is_known and 0 < self.dim <= MAX_ROW_FLOATS and 0 <= self.rows < _MAX_ROWS):
+        is_narrow = 0 < self.dim <= MAX_ROW_FLOATS and 0 <= self.totals_dim <= MAX_ROW_FLOATS
+        if not (is_known and is_narrow and 0 <= self.rows < _MAX_ROWS):
             raise DamagedFileError(f"{path} is damaged: it gives an impossible kind or size.")
 
     def write(self, path: Path) -> None:
@@ -149,6 +151,8 @@ class ExportIndex:
             del members["model"], members["table"]
         if self.format_version < 3:
             del members["model_version"]
+        if not self.totals_dim:
+            del members["totals_dim"]
         if self.format_version == 1:
             for name in (*_IMPLIED_BY_FORMAT_1, "files"):
                 del members[name]

@@ -18,7 +18,7 @@ from ..store.snapshots.snapshot import RowSource, Snapshot
 from ..store.snapshots.writing import SnapshotWriter, fill, folders_to_write
 from .counting import counted
 from .index import is_export
-from .runs import table_in
+from .runs import rates_in, table_in
 from .sorting import aligned, sorted_rows
 from .version import Version, verify_export
 
@@ -95,7 +95,10 @@ def verify_path(path: Path, snapshot: str | None, progress: Progress) -> dict[st
         verify_export(path)
         return {"ok": True}
     table = table_in(path)
-    return {"ok": True, "snapshots": verify(table, _one_or_all(table, snapshot), progress)}
+    snapshots = verify(table, _one_or_all(table, snapshot), progress)
+    if rates := rates_in(path):
+        verify(rates, _one_or_all(rates, None), progress)
+    return {"ok": True, "snapshots": snapshots}
 
 
 def diff(
@@ -160,7 +163,10 @@ def rewrite(path: Path, name: str, out: Path, shards: int | None, progress: Prog
 def compact(path: Path, snapshot: str | None, progress: Progress) -> dict[str, Any]:
     """Rewrite a snapshot in place without its outdated rows: by default, the one saved last."""
     table = table_in(path)
-    return rewrite(table, snapshot or discovery.latest_name(table), table, None, progress)
+    result = rewrite(table, snapshot or discovery.latest_name(table), table, None, progress)
+    if rates := rates_in(path):
+        compact(rates, None, progress)
+    return result
 
 
 def reshard(path: Path, snapshot: str | None, out: Path | None, shards: int, progress: Progress) -> dict[str, Any]:
@@ -169,4 +175,6 @@ def reshard(path: Path, snapshot: str | None, out: Path | None, shards: int, pro
     destination = contextlib.nullcontext(table) if out is None else staged(out, lambda: check_vacant(out))
     with destination as target:
         written = [rewrite(table, name, target, shards, progress) for name in _one_or_all(table, snapshot)]
+    if out is None and (rates := rates_in(path)):
+        reshard(rates, None, None, shards, progress)
     return {"out": str(out or table), "snapshots": written}

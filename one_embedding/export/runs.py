@@ -3,6 +3,7 @@
 from pathlib import Path
 
 RUN_INDEX, RUN_TABLE = "run.json", Path("tables", "ids")
+RUN_RATES = Path("tables", "rates")  # only in a run that was trained with rates
 INCOMING_RUN = ".run.next"  # inside a run's folder: its replacement, until that has been copied into place
 
 
@@ -14,3 +15,9 @@ def current_run(folder: Path) -> Path:
 def table_in(path: Path) -> Path:
     """Return the path of a run's table, or any other path as it is."""
     return current_run(path) / RUN_TABLE if (path / RUN_INDEX).is_file() else path
+
+
+def rates_in(path: Path) -> Path | None:
+    """Return the path of a run's table of rates, if this is a run that has one."""
+    rates = current_run(path) / RUN_RATES
+    return rates if (path / RUN_INDEX).is_file() and rates.is_dir() else None

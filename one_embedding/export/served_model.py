@@ -6,10 +6,11 @@ from ..store.snapshots.snapshot import RowSource
 
 
 class ServedModel(NamedTuple):
-    """A run's model and its table's snapshot. They are opened together, since the run may be replaced at any time."""
+    """A run's model and its tables' snapshots. They are opened together, since the run may be replaced at any time."""
 
     description: dict[str, Any]
     description_version: int
     dense: bytes  # the dense weights, as a safetensors file
     snapshot_name: str
     snapshot: RowSource
+    totals: RowSource | None = None  # the table behind its rates

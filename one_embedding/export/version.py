@@ -3,6 +3,7 @@
 A reader takes no lock. It holds its files open, and no file is changed in place, so later versions do not disturb it.
 """
 
+import dataclasses
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from .._io.files import digest_of
 from ..store.protocols import Located
 from ..store.rows import Rows
 from . import lmdb_file
-from .encoding import decode
+from .encoding import decode, stored_width
 from .index import FIRST_FILE, DenseFile, ExportIndex, RowsFile, index_of
 from .sorting import aligned
 
@@ -84,6 +85,18 @@ class Version:
 
     def get(self, keys: np.ndarray, ahead: bool = False) -> Located:
         """Return the weights of distinct keys."""
+        found = self._find(keys)
+        encoded = np.ascontiguousarray(found.values[:, : stored_width(self.dim, self.index.encoding)])
+        return dataclasses.replace(found, values=decode(encoded, self.dim, self.index.encoding))
+
+    def totals(self, keys: np.ndarray) -> np.ndarray:
+        """Return the totals of keys in any shape, with zeros for a key that has no row."""
+        distinct, places = np.unique(keys, return_inverse=True)
+        found, width = self._find(distinct), self.index.totals_dim
+        totals = np.concatenate([found.values[:, -width:], np.zeros((1, width), np.float32)])  # for the slot -1
+        return totals[found.slots[places]].reshape(*keys.shape, width)
+
+    def _find(self, keys: np.ndarray) -> Located:
         slots, order = np.full(len(keys), _NOT_FOUND), np.argsort(keys)
         parts: list[np.ndarray] = []
         waiting = order
@@ -94,7 +107,7 @@ class Version:
             slots[places] = np.where(lmdb_file.is_deleted(rows), _DELETED, new_slots)
             parts.append(rows.values)
             waiting = waiting[slots[waiting] == _NOT_FOUND]
-        values = decode(np.concatenate(parts), self.dim, self.index.encoding)
+        values = np.concatenate(parts)
         return Located(values, np.zeros((len(values), 2), np.uint32), slots.clip(_NOT_FOUND))
 
 

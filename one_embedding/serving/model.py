@@ -37,8 +37,9 @@ def model_of(folder: Path) -> ServedModel:
         raise ValueError(f"--format serving needs a run, but {folder} is only a table. Use --format lmdb for that.")
     finished = FinishedRun.open(folder)
     weights = {name: np.asarray(value.numpy(), order="C") for name, value in finished.dense["weights"].items()}
-    run = dataclasses.replace(finished.run, data=[], results={}, sized_by_data=None)
-    return ServedModel(run.described(), run.version, safetensors.numpy.save(weights), SNAPSHOT, finished.snapshot)
+    run = dataclasses.replace(finished.run, data=[], valid_data=[], results={}, sized_by_data=None)
+    dense = safetensors.numpy.save(weights)
+    return ServedModel(run.described(), run.version, dense, SNAPSHOT, finished.snapshot, finished.totals)
 
 
 def _description(version: Version) -> Description:
@@ -56,7 +57,10 @@ def _load_export(network: Network | None, version: Version) -> Scorer:
     with _leaving_the_generator_alone():
         model = run.make_model(rows.embedding_dim, network, ALONE).eval()
     model.load_dense_state({name: from_numpy(x) for name, x in read_arrays(version.dense, version.folder).items()})
-    return Scorer(run, model, rows, ALONE)
+    if version.index.totals_dim != (1 + len(run.schema.labels) if run.settings.rates else 0):
+        raise DamagedFileError(f"{version.folder} is damaged: its rows do not hold the totals that its model needs.")
+    totals = (lambda keys: from_numpy(version.totals(keys.numpy()))) if run.settings.rates else None
+    return Scorer(run, model, rows, totals, ALONE)
 
 
 class Model:
@@ -86,7 +90,9 @@ class Model:
 
     @delaying_forks()
     def predict(self, columns: Any) -> np.ndarray:
-        """Return each row's click probability: `(rows,)`, or with several labels `(rows, labels)`.
+        """Return each row's click probability, or its number under a regression loss.
+
+        The shape is `(rows,)`, or with several labels `(rows, labels)`.
 
         `columns` holds raw values: a pandas or polars frame, an Arrow table, a list of records, or a dict of columns,
         in which a single value stands for every row. All of one call is scored by one version of an export.

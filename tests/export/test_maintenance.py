@@ -31,7 +31,7 @@ def test_verify_fails_on_damage_to_any_file_of_a_run(command, trained, tmp_path)
     assert command("table", "verify", run)["ok"]
     files = [file for file in run.rglob("*") if file.is_file() and file.stat().st_size and file.parent != run]
     files.append(run / "run.json")
-    assert len(files) == 6
+    assert len(files) == 8
     for file in files:
         flip_bit(file, file.stat().st_size // 2)
         assert file.name in command.error("table", "verify", run)

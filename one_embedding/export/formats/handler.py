@@ -26,6 +26,7 @@ class ExportJob:
     source: RowSource  # in float32, whatever the table stores
     dim: int  # how many of a row's values are weights
     model: ServedModel | None  # only for a format that `needs_model`
+    base_model: ServedModel | None  # of the run that `since` names, if the model has totals
     progress: Progress
     check_destination: Callable[[], None]  # raises if `request.out` must not be replaced. Call it under the lock
 

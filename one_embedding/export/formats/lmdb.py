@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ..._io.progress import Progress
 from ...store.rows import Rows
 from ...store.snapshots.recasting import recast
@@ -13,20 +15,22 @@ from ...store.snapshots.snapshot import RowSource, Snapshot
 from .. import deltas, lmdb_file
 from ..commit import commit_version, folder_to_write
 from ..counting import counted
-from ..encoding import encode
+from ..encoding import encode, stored_width
 from ..index import INCOMING, ExportIndex, is_export
 from ..keys_and_weights import origin_of
-from ..sorting import sorted_rows
+from ..sorting import aligned, sorted_rows
 from ..version import Version
 from .handler import ExportJob, Handler
 
 
 def _write(job: ExportJob) -> dict[str, Any]:
     base = None if job.request.since is None else deltas.open_base(job.table, job.request.since)
+    if job.base_model is not None:
+        base = job.base_model.snapshot  # the one that its totals belong to
     index = _new_index(job, base)
     dense = None if job.model is None else job.model.dense
     with folder_to_write(job.request.out, job.check_destination) as folder:
-        rows = _stored_rows(job.source, index, folder, job.progress)
+        rows = _stored_rows(job.source, job.model and job.model.totals, index, folder, job.progress)
         if base is None:
             commit_version(folder, index, rows, job.source.rows, dense)
             return {}
@@ -46,17 +50,38 @@ def _new_index(job: ExportJob, base: Version | RowSource | None) -> ExportIndex:
     if job.model is None:
         return index
     return dataclasses.replace(
-        index, model=job.model.description, model_version=job.model.description_version, table=dataclasses.asdict(saved)
-    )
+        index, model=job.model.description, model_version=job.model.description_version,
+        table=dataclasses.asdict(saved), totals_dim=_width(job.model.totals),
+    )  # fmt: skip
 
 
-def _stored_rows(source: RowSource, index: ExportIndex, folder: Path, progress: Progress) -> Iterator[Rows]:
+def _width(totals: RowSource | None) -> int:
+    return 0 if totals is None else totals.description.dim
+
+
+def _with_totals(weights: Iterator[Rows], totals: Iterator[Rows], width: int) -> Iterator[Rows]:
+    """Append each key's totals, or zeros, to its weights. Both streams are in order of key."""
+    for rows, own in aligned([weights, totals]):
+        if rows is not None and len(rows.keys):
+            added = np.zeros((len(rows.keys), width), np.float32)
+            if own is not None:
+                _, in_rows, in_own = np.intersect1d(rows.keys, own.keys, assume_unique=True, return_indices=True)
+                added[in_rows] = own.values[in_own]
+            yield rows._replace(values=np.hstack([rows.values, added]))
+
+
+def _stored_rows(
+    source: RowSource, totals: RowSource | None, index: ExportIndex, folder: Path, progress: Progress
+) -> Iterator[Rows]:
     """Yield a snapshot's weights as the export in `folder` stores them: encoded, and in order of key."""
     batches = (
         lmdb_file.marked(rows._replace(values=encode(rows.values[:, : index.dim], index.encoding)), deleted=False)
         for rows in counted(recast(source).scan(), source.rows, "exporting", progress)
     )
-    return sorted_rows(batches, index.stored_width, scratch=folder / INCOMING)
+    weights = sorted_rows(batches, stored_width(index.dim, index.encoding), scratch=folder / INCOMING)
+    if totals is None:
+        return weights
+    return _with_totals(weights, sorted_rows(totals.scan(), index.totals_dim, folder / INCOMING), index.totals_dim)
 
 
 def _read_base(
@@ -69,13 +94,16 @@ def _read_base(
         return base.index.snapshot_id, base.scan()
     if not isinstance(base, Snapshot):
         raise ValueError(f"{base.label} is in OneFlow's format, which has no identity. Give its export as --since.")
+    totals = job.base_model and job.base_model.totals
+    if index.totals_dim and job.base_model is None:
+        raise ValueError(f"The model has rates, which {base.label} does not hold. Give a run or an export as --since.")
     # Both snapshots are cut and encoded in the same way here, so only their own widths and keys can differ.
     old, new = (
         dataclasses.replace(index, dim=saved.dim, key_space=saved.key_space)
         for saved in (base.description, job.source.description)
     )
-    deltas.check_alike(old, new, base.label)
-    return base.description.snapshot_id, _stored_rows(base, index, folder, job.progress)
+    deltas.check_alike(dataclasses.replace(old, totals_dim=_width(totals)), new, base.label)
+    return base.description.snapshot_id, _stored_rows(base, totals, index, folder, job.progress)
 
 
 HANDLER = Handler(_write, is_replaceable=is_export)
