@@ -36,7 +36,7 @@ class Option:
 
     @property
     def is_comma_list(self) -> bool:
-        return self.kind == Sequence[str]
+        return self.kind in (Sequence[str], Sequence[int])
 
     @property
     def default_text(self) -> str:
@@ -91,7 +91,7 @@ def changes(before: Any, after: Any) -> list[str]:
     """Describe how two sets of the same options differ."""
 
     def as_text(value: Any) -> str:
-        return ",".join(value) or "unset" if isinstance(value, list | tuple) else str(value)
+        return ",".join(map(str, value)) or "unset" if isinstance(value, list | tuple) else str(value)
 
     texts = ((own.flag, *(as_text(getattr(one, own.name)) for one in (before, after))) for own in options_of(after))
     return [f"{name} was {old}, not {new}" for name, old, new in texts if old != new]
@@ -109,6 +109,16 @@ def whole(lowest: int, highest: int | None = None) -> Check:
         return f"an integer of at least {lowest}" if highest is None else f"an integer from {lowest} to {highest}"
 
     return check
+
+
+def each(check: Check) -> Check:
+    """Check a list of at least one entry."""
+
+    def check_all(values: Any) -> str | None:
+        wanted = next(filter(None, map(check, values or [None])), None)
+        return wanted and f"a comma list, in which each entry is {wanted}"
+
+    return check_all
 
 
 def number(is_allowed: Callable[[float], bool], wanted: str) -> Check:

@@ -8,7 +8,6 @@ from ..transport.group import Group
 from .learner import Outcome, diverged
 from .run import Run
 from .state import TrainState
-from .tasks.task import Metrics
 
 _STEPS_BETWEEN_WAITS = 32  # reading the loss leaves a GPU idle
 
@@ -17,7 +16,7 @@ class TrainingCurve:
     def __init__(self, run: Run, state: TrainState, group: Group) -> None:
         self._run, self._state, self._group = run, state, group
         self._unread: list[Outcome] = []
-        self._metrics: list[Metrics] = []  # by label, since the last point
+        self._metrics = run.task.new_metrics()  # since the last point
 
     def add(self, outcomes: list[Outcome]) -> None:
         self._unread += outcomes
@@ -35,9 +34,7 @@ class TrainingCurve:
             examples = outcome.part.examples
             self._state.loss += sum(losses)
             self._state.rows += len(examples)
-            self._metrics = self._metrics or [self._run.task.new_metrics() for _ in self._run.schema.labels]
-            for metrics, *columns in zip(self._metrics, np.concatenate(outputs).T, examples.labels.T, strict=True):
-                metrics.add(*columns)
+            self._metrics.add(np.concatenate(outputs), examples.labels)
 
     def start_epoch(self) -> None:
         self.catch_up()
@@ -45,6 +42,5 @@ class TrainingCurve:
 
     def add_point(self) -> None:
         self.catch_up()
-        by_label = zip(self._run.schema.labels, self._metrics, strict=True)
-        self._state.record("train", {label: metrics.result() for label, metrics in by_label})
-        self._metrics = []
+        self._state.record("train", self._metrics.result())
+        self._metrics = self._run.task.new_metrics()

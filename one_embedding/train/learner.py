@@ -1,6 +1,8 @@
 """A model with its table and its optimizer, and one step of them."""
 
+import contextlib
 import copy
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from .._tensor import Tensor
@@ -10,12 +12,17 @@ from ..data.epochs import Batch
 from ..data.examples import Examples
 from ..embedding.lookups import LiveRows
 from ..nn.parallel import DistributedDataParallel
+from ..ops.clipping import clip_grad_norm_
 from ..ops.creation import from_numpy
 from ..transport.group import Group
 from .admission import Admitter
+from .averaging import Average
 from .optimizers import make_optimizer, set_rates
-from .ranking_model import Inputs, RankingModel
+from .ranking_model import Inputs, RankingModel, rated_places
+from .rates import RunningTotals
 from .run import Run
+
+MAX_PENALISED_WEIGHTS = 50_000_000
 
 
 class Part(NamedTuple):
@@ -43,13 +50,16 @@ def diverged(what: str, rate: float) -> FloatingPointError:
 
 
 class Learner:
-    def __init__(self, run: Run, model: RankingModel, rows: LiveRows, group: Group) -> None:
+    def __init__(self, run: Run, model: RankingModel, rows: LiveRows, totals: LiveRows | None, group: Group) -> None:
         self.model, self.rows = model, rows
         self._settings, self._task, self._group = run.settings, run.task, group
         DistributedDataParallel(rows.module)
-        DistributedDataParallel(model, broadcast_buffers=bool(list(model.network.buffers())))
+        DistributedDataParallel(model, broadcast_buffers=False)
+        rated = rated_places(run.schema, run.settings)
+        self.totals = None if totals is None else RunningTotals(totals, rows, rated, group)
         self.optimizer = make_optimizer(run.settings, list(model.parameters()), rows.module.shadow)
         self.admitter = Admitter(rows, run.schema, run.settings, group)
+        self.average = Average(model) if run.settings.average else None
 
     def parts_of(self, batch: Batch) -> list[Part]:
         """Send this rank's share of a batch to the device."""
@@ -68,21 +78,46 @@ class Learner:
             if keys.numel() or self._group.size > 1:  # other ranks may have keys for this one
                 self.rows.module.prefetch(keys)
 
-    def step(self, batch: Batch, parts: list[Part], number: int, share_done: float) -> list[Outcome]:
+    def step(self, batch: Batch, parts: list[Part], number: int, rate_share: float) -> list[Outcome]:
         """Take the run's step of this number, from 1 on. Its random numbers are seeded by that, so none is saved."""
         manual_seed(self._settings.seed * 1_000_003 + number + (self._group.rank << 48))
-        set_rates(self.optimizer, self._settings, number, share_done)
+        set_rates(self.optimizer, self._settings, number, rate_share)
         if not self.model.training:
             self.model.train()
         self.admitter.before_step(batch)
+        if self.totals is not None:
+            self.totals.before_step(batch)
         outcomes = [self._add_gradients(part, len(batch.examples)) for part in parts]
+        if self._settings.table_l2:
+            self._add_table_penalty()
+        if self._settings.clip_norm:
+            clip_grad_norm_([*self.model.parameters(), self.rows.module.shadow], self._settings.clip_norm)
         self.optimizer.step()
         self.optimizer.zero_grad(set_to_none=True)
+        if self.totals is not None:
+            self.totals.after_step(batch)
+        if self._group.size > 1:  # each rank has measured its own rows, and all must score alike
+            for buffer in self.model.network.buffers():
+                buffer._array[...] = self._group.broadcast("sharing buffers", buffer._array, 0)
+        if self.average is not None:
+            self.average.add(number)
         return outcomes
+
+    def _add_table_penalty(self) -> None:
+        table, strength = self.rows.module, self._settings.table_l2
+        if table.num_rows() * table.embedding_dim > MAX_PENALISED_WEIGHTS:
+            raise ValueError(
+                f"--table-l2 reads the whole table in each step, so it is for at most {MAX_PENALISED_WEIGHTS:,} "
+                f"weights, and there are {table.num_rows():,} rows of {table.embedding_dim}. Use --weight-decay."
+            )
+        rows = table(self.rows.own_keys())
+        rows.backward(rows.detach() * (strength * self._group.size))  # the ranks' gradients are averaged
+        if self.model.bins is not None:
+            (self.model.bins.rows.square().sum() * (strength / 2)).backward()
 
     def _add_gradients(self, part: Part, batch_rows: int) -> Outcome:
         lookup = self.admitter.lookup(is_filler=not part.own_rows)
-        outputs = self._task.as_trained(self.model(part.inputs, lookup).values)
+        outputs = self._task.as_trained(self.model(part.inputs, lookup, self.totals).values)
         loss = self._task.loss(outputs, part.targets, part.weights)
         scale = part.own_rows / batch_rows * self._group.size  # the ranks' gradients are averaged
         (loss if scale == 1 else loss * scale).backward()
@@ -102,8 +137,27 @@ class Learner:
     def state(self) -> dict[str, Any]:
         """Return a copy of all that training changes."""
         self.check_finite()
-        return {**self.dense_state(), "table": self.rows.module.state_dict()}
+        state = {**self.dense_state(), "table": self.rows.module.state_dict()}
+        if self.totals is not None:
+            state["totals"] = self.totals.state()
+        if self.average is not None:
+            state["average"] = self.average.state()
+        return state
 
     def load_state(self, state: dict[str, Any]) -> None:
         self.load_dense_state(state)
         self.rows.module.load_state_dict(state["table"], strict=False)
+        if self.totals is not None:
+            self.totals.load_state(state["totals"])
+        if self.average is not None:
+            self.average.load_state(state["average"])
+
+    @contextlib.contextmanager
+    def as_finished(self) -> Iterator[None]:
+        """For a block, score as the model would if training ended here."""
+        with contextlib.ExitStack() as changes:
+            if self.totals is not None:
+                changes.enter_context(self.totals.as_finished())
+            if self.average is not None:
+                changes.enter_context(self.average.adopted())
+            yield

@@ -23,6 +23,7 @@ SCHEDULES = {
     "constant": lambda done: 1.0,
     "linear": lambda done: 1 - done,
     "cosine": lambda done: (1 + math.cos(math.pi * done)) / 2,
+    "plateau": lambda done: 1.0,  # validation lowers it
 }
 # The loss is a mean, so a row gets a small share of the gradient. The adaptive optimizers make up for that themselves.
 _SGD_ROW_FACTOR = 64
@@ -32,9 +33,9 @@ def make_optimizer(settings: Any, dense: list[Any], shadow: Tensor) -> optim.Opt
     return OPTIMIZERS[settings.optimizer][0]([{"params": dense}, {"params": [shadow]}])
 
 
-def set_rates(optimizer: optim.Optimizer, settings: Any, step: int, done: float) -> None:
-    """Set the rates for a step, from 1 on, when a fraction of the run is `done`."""
-    rate = settings.lr * SCHEDULES[settings.schedule](done) * min(step / (settings.warmup or 1), 1)
+def set_rates(optimizer: optim.Optimizer, settings: Any, step: int, share: float) -> None:
+    """Set the rates for a step, from 1 on, for which the schedule gives this share of the full rate."""
+    rate = settings.lr * share * min(step / (settings.warmup or 1), 1)
     dense, rows = optimizer.param_groups
     dense.update(lr=rate, weight_decay=settings.weight_decay)
     rows.update(lr=rate * (_SGD_ROW_FACTOR if settings.optimizer == "sgd" else 1), weight_decay=settings.weight_decay)

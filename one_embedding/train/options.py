@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .._options import check_options, number, one_of, option, whole
+from .._options import check_options, each, number, one_of, option, whole
 from ..core import devices
 from ..data.reading import Reading
 from ..data.roles import Roles
@@ -16,7 +16,12 @@ from ..store.limits import MAX_ADMIT_AFTER, MAX_DIM, POLICIES, ROW_DTYPES
 
 STORES = ("device_mem", "cached_host_mem", "cached_ssd")
 CUSTOM = "custom"  # a model that the user's program supplies
+LOSSES = ("logloss", "mse", "huber", "poisson")
+MAX_BINS = 256
+_BY_DATA = "by the data"
 _FRACTION = number(lambda value: 0 <= value < 1, "from 0 to below 1")
+_POSITIVE = number(lambda value: 0 < value < math.inf, "above 0")
+_NOT_NEGATIVE = number(lambda value: 0 <= value < math.inf, "at least 0")
 
 
 # The registries below import the layers, which `--help` must not wait for.
@@ -44,13 +49,51 @@ class Settings:
 
     model: str | None = option(
         None,
-        "dlrm, lr, fm, wide_deep, deepfm, dcn, dcn_v2, xdeepfm, pnn, din or mmoe.",
+        "dlrm, lr, fm, wide_deep, deepfm, dcn, dcn_v2, xdeepfm, pnn, final_mlp, din or mmoe.",
         shown_default="dlrm",
         check=_is_a_model,
         inheritance="fixed",
     )
     dim: int | None = option(
         None, "The width of an embedding.", shown_default="16", check=whole(1, MAX_DIM - 1), inheritance="fixed"
+    )
+    hidden: Sequence[int] | None = option(
+        None,
+        "The sizes of the main MLP's hidden layers.",
+        shown_default="by model",
+        check=each(whole(1, 65536)),
+        inheritance="fixed",
+        metavar="400,400",
+    )
+    batch_norm: bool | None = option(
+        None, "Normalise each hidden layer over the batch.", shown_default=_BY_DATA, inheritance="fixed"
+    )
+    cross_layers: int | None = option(
+        None, "For dcn, dcn_v2 and xdeepfm.", shown_default="2", check=whole(1, 64), inheritance="fixed"
+    )
+    init_std: float | None = option(
+        None, "The deviation of a new row's values.", shown_default=_BY_DATA, check=_POSITIVE, inheritance="fixed"
+    )
+    dense_bins: int | None = option(
+        None,
+        "Each numeric column also gets an embedding, by quantile. 0 for none.",
+        shown_default=_BY_DATA,
+        check=whole(0, MAX_BINS),
+        inheritance="fixed",
+    )
+    rates: Sequence[str] | None = option(
+        None,
+        "Id columns, or all or none. Each value's count and click rate over earlier rows become features.",
+        shown_default=_BY_DATA,
+        inheritance="fixed",
+        metavar="COLUMNS",
+    )
+    loss: Sequence[str] = option(
+        ("logloss",),
+        "logloss, mse, huber or poisson: one, or one for each label.",
+        shown_default="logloss",
+        check=each(one_of(LOSSES)),
+        inheritance="fixed",
     )
     optimizer: str | None = option(
         None,
@@ -62,13 +105,13 @@ class Settings:
     lr: float | None = option(
         None,
         "The learning rate. Under sgd, table rows get 64 times this.",
-        shown_default="by optimizer",
-        check=number(lambda value: 0 < value < math.inf, "above 0"),
+        shown_default="by optimizer and data",
+        check=_POSITIVE,
     )
     epochs: int | None = option(
         None,
         "The most passes over the data.",
-        shown_default="as many as fit in a million rows, from 1 to 10; 1 without validation",
+        shown_default="as many as fit in 30 million rows, from 1 to 100; 1 without validation",
         check=whole(1),
         inheritance="sized",
     )
@@ -81,15 +124,34 @@ class Settings:
     )
     seed: int = option(0, "Decides first weights, the shuffle and dropout.", check=whole(0))
     valid: float = option(0.1, "The last fraction of the rows, to validate on. 0 for none.", check=_FRACTION)
-    patience: int = option(2, "Stop once validation has not improved for this many epochs.", check=whole(1))
-    schedule: str = option("constant", "Of the rate: constant, linear or cosine.", check=_is_a_schedule)
-    warmup: int = option(0, "The steps over which the rate rises.", check=whole(0), metavar="STEPS")
-    weight_decay: float = option(
-        0.0,
-        "For dense weights, and for the rows in a batch.",
-        check=number(lambda value: 0 <= value < math.inf, "at least 0"),
+    refit: bool = option(False, "End with a pass over the validation rows.")
+    stop_on: str | None = option(
+        None, "What validation watches: auc or logloss.", shown_default=_BY_DATA, check=one_of(["auc", "logloss"])
     )
-    dropout: float = option(0.0, "The rate in hidden layers.", check=_FRACTION)
+    patience: int | None = option(
+        None, "Stop once validation has not improved for this many epochs.", shown_default="1 or 2", check=whole(1)
+    )
+    schedule: str | None = option(
+        None,
+        "Of the rate: constant, linear, cosine or plateau, which takes a tenth after an epoch with no gain.",
+        shown_default=_BY_DATA,
+        check=_is_a_schedule,
+    )
+    average: bool | None = option(
+        None,
+        "Validate and save the mean of the dense weights over the last 100 steps.",
+        shown_default="on, unless a schedule is given",
+    )
+    warmup: int = option(0, "The steps over which the rate rises.", check=whole(0), metavar="STEPS")
+    weight_decay: float = option(0.0, "For dense weights, and for the rows in a batch.", check=_NOT_NEGATIVE)
+    table_l2: float | None = option(
+        None,
+        "Add half of this times the whole table's squared weights to the loss. Each step then reads every row.",
+        shown_default="0",
+        check=_NOT_NEGATIVE,
+    )
+    clip_norm: float | None = option(None, "Scale each step's gradient down to this norm.", check=_POSITIVE)
+    dropout: float | None = option(None, "The rate in hidden layers.", shown_default=_BY_DATA, check=_FRACTION)
     negative_rate: float = option(
         1.0,
         "The share of negative rows to train on. Predictions stay calibrated.",
@@ -115,6 +177,8 @@ class Settings:
 
     def __post_init__(self) -> None:
         check_options(self)
+        if self.table_l2 and (self.max_rows or self.max_age):
+            raise ValueError("--table-l2 updates every row in every step, so --max-rows and --max-age cannot work.")
 
     def valid_rows(self, rows: int) -> int:
         return min(int(rows * self.valid + 1e-6), rows - 1)
@@ -143,9 +207,12 @@ class Machine:
 
 @dataclass(frozen=True)
 class Control:
-    """What one command does with its run. None of it is stored."""
+    """What one command does with its run. A run that starts from it inherits none of this."""
 
     eval: Sequence[Path] = option((), "Score this once the model is saved. May be repeated.", metavar="DATA")
+    valid_data: Sequence[Path] = option(
+        (), "Validate on this, in place of the last rows. May be repeated.", metavar="DATA"
+    )
     overwrite: bool = option(False, "Replace the run at --out, once this one succeeds.")
     resume: bool = option(False, "Go on from the last checkpoint, if there is one.")
     checkpoint_every: int | None = option(

@@ -25,6 +25,11 @@ class TrainState:
     best_step: int = 0
     best_epochs: float = 0.0
     best_scores: dict[str, Any] | None = None  # by label
+    best_rate_share: float = 1.0
+    last_gain: tuple[float, float] | None = None  # when the watched figure last gained enough to count, and its value
+    rate_cuts: list[float] = field(default_factory=list)  # the epochs at which a plateau lowered the rate
+    refit_from: float | None = None  # the epochs that were done when the pass over the validation rows began
+    importance: dict[str, Any] | None = None
     history: list[dict[str, Any]] = field(default_factory=list)
     seconds: dict[str, float] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)  # from before the first step

@@ -58,6 +58,16 @@ def test_ranks_train_what_one_process_does(ranks, store, epochs, log, tmp_path):
     assert train.evaluate(tmp_path / "run", log)["logloss"] == pytest.approx(found["logloss"])
 
 
+def test_ranks_penalise_clip_count_and_refit_as_one_process_does(log, tmp_path):
+    options = {"table_l2": 0.001, "clip_norm": 0.1, "rates": "user,item", "epochs": 2}
+    train.fit(log, tmp_path / "alone", **OPTIONS, **options, refit=True)
+    output(2, *flags(log, tmp_path / "run", **options), "--refit")
+    for table in ("tables/ids", "tables/rates"):
+        found, wanted = (saved_rows(tmp_path / name / table, "final") for name in ("run", "alone"))
+        assert_equal(found.keys, wanted.keys)
+        np.testing.assert_allclose(found.values, wanted.values, atol=1e-5)
+
+
 def test_ranks_predict_each_row_once_and_in_order(log, tmp_path):
     train.fit(log, tmp_path / "run", **OPTIONS, epochs=1)
     train.predict(tmp_path / "run", [log] * 9, tmp_path / "alone.parquet", keep="user")
