@@ -33,15 +33,6 @@ def make_log(rows, seed):
     return pa.table({**columns, "bought": user % 3 == 0, "importance": np.where(label, 4.0, 1.0)})
 
 
-@pytest.fixture(scope="module")
-def shop(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("shop")
-    for seed, name in enumerate(("train", "test")):
-        pyarrow.csv.write_csv(make_log(3000, seed), folder / f"{name}.csv")
-        pq.write_table(make_log(3000, seed), folder / f"{name}.parquet", row_group_size=700)
-    return folder
-
-
 def predictions(command, run, data):
     command("predict", run, data, "--out", run.parent / "predictions.parquet")
     return pq.read_table(run.parent / "predictions.parquet").to_pydict()
@@ -222,7 +213,17 @@ def test_a_new_day_starts_from_the_last_and_leaves_it_untouched(command, shop, t
         return {path: path.read_bytes() for path in (tmp_path / "monday").rglob("*") if path.is_file()}
 
     monday = command(
-        "train", shop / "train.csv", "--out", tmp_path / "monday", *COLUMNS, "--model", "fm", "--store", "cached_ssd"
+        "train",
+        shop / "train.csv",
+        "--out",
+        tmp_path / "monday",
+        *COLUMNS,
+        "--model",
+        "fm",
+        "--store",
+        "cached_ssd",
+        "--rates",
+        "none",
     )
     before, options = (
         files(),
@@ -265,7 +266,7 @@ def test_the_report_is_whole_by_itself_and_keeps_names_as_text(command, tmp_path
     page = (tmp_path / "run/report.html").read_text()
     assert "gives the label" in report["warnings"][0]
     assert not any(text in page for text in ("<script", "<b>", "http", "src="))
-    assert (page.count("<svg"), page.count("&lt;script&gt;")) == (3, 2)
+    assert (page.count("<svg"), page.count("&lt;script&gt;")) == (3, 4)
     assert all(records(tmp_path / "run", kind) for kind in ("train", "valid", "calibration", "column", "tier", "time"))
 
 
@@ -288,7 +289,7 @@ def test_real_files_of_every_format_train_and_predict(name, unlabelled, command,
 
 
 def test_deepfm_is_near_its_peer_on_real_ads(real_data):
-    aucs = [quality.aucs(real_data / "avazu", seed, model="deepfm", ignore="id") for seed in range(3)]
+    aucs = [quality.score(real_data / "avazu", seed, model="deepfm", ignore="id") for seed in range(3)]
     assert np.mean(aucs) > 0.6897 - 0.01
 
 

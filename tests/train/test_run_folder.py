@@ -222,7 +222,7 @@ def test_a_new_day_inherits_all_settings_but_those_given_or_sized_by_the_data(da
     options = ["train", days[1], "--out", tmp_path / "tuesday", "--init-from", tmp_path / "monday"]
     _, _, notes = command._run([*options, "--dropout", 0, "--valid", 0])
     assert settings_of(tmp_path / "tuesday") == monday | {"dropout": 0, "valid": 0, "epochs": 1}
-    assert "--epochs was 10, not 1; --valid was 0.1, not 0.0; --dropout was 0.3, not 0.0." in notes
+    assert "--epochs was 100, not 1; --valid was 0.1, not 0.0; --dropout was 0.3, not 0.0." in notes
 
 
 def test_a_released_run_that_inherited_less_still_resumes(days, run, tmp_path):

@@ -51,7 +51,7 @@ def test_a_batch_that_is_run_in_parts_takes_the_same_step(tmp_path, monkeypatch,
     pq.write_table(log, tmp_path / "log.parquet")
     options = {"model": "deepfm", "optimizer": "sgd", "lr": 0.1, "batch_size": 100, "epochs": 2, "valid": 0}
     whole = train.fit(tmp_path / "log.parquet", tmp_path / "whole", **options)
-    monkeypatch.setattr(sizes, "_FLOATS_AT_ONCE", 32 * 30)
+    monkeypatch.setattr(sizes, "_FLOATS_AT_ONCE", 36 * 30)
     in_parts = train.fit(tmp_path / "log.parquet", tmp_path / "parts", **options)
     assert (in_parts["steps"], in_parts["train_loss"]) == (10, pytest.approx(whole["train_loss"]))
     assert flow.load_model(tmp_path / "parts")._current()._model.rows_at_once == 30
@@ -75,5 +75,5 @@ def test_a_model_that_cannot_fit_is_refused_before_it_is_built(tmp_path, monkeyp
     monkeypatch.delattr(RankingModel, "__init__")
     pq.write_table(pa.table({"label": [0, 1], **{f"f{n}": [1, 2] for n in range(2000)}}), tmp_path / "wide.parquet")
     with pytest.raises(MemoryError, match=r"dlrm on 2,000 columns .* 1,025 million weights.* Use --model deepfm"):
-        train.fit(tmp_path / "wide.parquet", tmp_path / "run")
+        train.fit(tmp_path / "wide.parquet", tmp_path / "run", hidden="512,256", rates="none")
     assert not (tmp_path / "run").exists()
