@@ -16,10 +16,13 @@ from ..data.output import PREDICTION_FORMATS, write_tables
 from ..data.sources import STANDARD_STREAM, Data, find_inputs, open_sources, open_standard_input
 from ..transport.group import Group
 from .figures import summary
+from .importance import MOST_ROWS, importance, sample_of
 from .models import Network
 from .options import Machine
 from .run import FinishedRun, Run
 from .scorer import Scorer
+from .slices import ByFile, ByValue
+from .tasks.task import ByLabel
 
 
 @dataclass(frozen=True)
@@ -41,18 +44,25 @@ def _data_results(drift: Drift, warnings: list[str], progress: Progress) -> dict
     return {**results, "warnings": warnings} if warnings else results
 
 
-def measure(scorer: Scorer, run: Run, dataset: Dataset, progress: Progress) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Return the results to show, and each label's figures."""
+def measure(
+    scorer: Scorer, run: Run, dataset: Dataset, progress: Progress, by: str | None = None
+) -> tuple[dict[str, Any], ByLabel]:
+    """Return the results to show, and each label's figures. The dataset must keep the column `by`."""
     if run.schema.weight and (unweighted := dataset.lacking(run.schema.weight)):
         progress.note(f"{unweighted[0]} has no column {run.schema.weight!r}, so each of its rows counts once.")
     progress.start("evaluating", dataset.rows)
-    drift = Drift(run.schema, run.profile)
-    by_label = scorer.figures(dataset.read(), progress, drift)
-    for label, figures in by_label.items():
-        for note in run.task.explain_figures(label, figures):
-            progress.note(note)
-    warnings = [*dataset.warnings(), *drift.warnings()]
-    return {**summary(by_label), **_data_results(drift, warnings, progress)}, by_label
+    drift, slices = Drift(run.schema, run.profile), dict[str, ByFile | ByValue]()
+    if len(dataset.sources) > 1:
+        slices["files"] = ByFile(run.task, dataset.row_counts())
+    if by is not None:
+        slices["by"] = ByValue(run.task, by)
+    by_label = scorer.figures(
+        dataset.read(), progress, [lambda batch: drift.add(batch.examples, batch.unknown), *slices.values()]
+    )
+    for note in run.task.explain_figures(by_label):
+        progress.note(note)
+    results = _data_results(drift, [*dataset.warnings(), *drift.warnings()], progress)
+    return {**summary(by_label), **results, **{name: own.result() for name, own in slices.items()}}, by_label
 
 
 def _scorer(task: Scoring, finished: FinishedRun, dataset: Dataset, progress: Progress) -> Scorer:
@@ -61,11 +71,16 @@ def _scorer(task: Scoring, finished: FinishedRun, dataset: Dataset, progress: Pr
     return Scorer.of_run(finished, task.machine, task.network, task.group, progress)
 
 
-def evaluate(task: Scoring, progress: Progress) -> dict[str, Any]:
+def evaluate(task: Scoring, progress: Progress, by: str | None = None, with_importance: bool = False) -> dict[str, Any]:
     finished = FinishedRun.open(task.folder)
-    run = finished.run
-    dataset = Dataset.open(find_inputs(task.data), run.schema.with_reading(task.reading), run.task.read_targets)
-    return measure(_scorer(task, finished, dataset, progress), run, dataset, progress)[0]
+    run, schema = finished.run, finished.run.schema.with_reading(task.reading)
+    sources = open_sources(find_inputs(task.data), schema.form)
+    dataset = Dataset(sources, schema, run.read_targets, keep=[] if by is None else [by])
+    scorer = _scorer(task, finished, dataset, progress)
+    results = measure(scorer, run, dataset, progress, by)[0]
+    if with_importance:
+        results |= importance(scorer, sample_of(dataset.read(), dataset.rows, MOST_ROWS), progress)
+    return results
 
 
 def _rows_to_predict(task: Scoring, run: Run, out: Path, keep: Sequence[str]) -> Dataset:
