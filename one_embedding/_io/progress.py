@@ -12,3 +12,6 @@ class Progress:
 
     def note(self, message: str) -> None:
         """Say something that should stay on the screen."""
+
+    def replace_by(self, message: str) -> None:
+        """Leave a line on the screen in place of the stage's bar."""

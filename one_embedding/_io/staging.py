@@ -94,11 +94,11 @@ def _clear(draft: Path, displaced: Path, target: Path) -> None:
             shutil.rmtree(leftover)
 
 
-def is_vacant(path: Path, apart_from: str = "") -> bool:
-    """Say whether writing a folder at `path` would destroy nothing, not counting a child named `apart_from`."""
+def is_vacant(path: Path, *apart_from: str) -> bool:
+    """Say whether writing a folder at `path` would destroy nothing, not counting the children named in `apart_from`."""
     if not path.is_dir():
         return not path.exists()
-    return all(child.name in (*_NOT_CONTENTS, apart_from) for child in children(path))
+    return all(child.name in (*_NOT_CONTENTS, *apart_from) for child in children(path))
 
 
 def check_vacant(out: Path) -> None:

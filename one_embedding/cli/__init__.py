@@ -8,7 +8,7 @@ from ..transport.world import WORLD, fail
 from ..version import __version__
 from . import doctor, running, tables, training
 
-_SHARED_COMMANDS = ("demo", "train", "eval", "predict", "run")
+_SHARED_COMMANDS = ("demo", "train", "tune", "eval", "predict", "run")
 
 app = typer.Typer(
     help="Train click-through-rate models with huge embedding tables.",
@@ -16,7 +16,7 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
-for command in (training.demo, training.synth, training.train):
+for command in (training.demo, training.synth, training.train, training.tune):
     app.command()(command)
 app.command("eval")(training.evaluate)
 app.command()(training.predict)

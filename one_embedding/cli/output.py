@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Sequence
 from typing import Annotated, Any, Self
 
 import typer
@@ -34,12 +35,23 @@ def show(result: dict[str, Any], as_json: bool, indent: str = "") -> None:
             print(printable(f"{indent}{name:<{width}}  {_text(value)}"))
 
 
+def show_table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
+    """Print columns that line up, between empty lines."""
+    if WORLD.rank:
+        return
+    lines = [["" if value is None else printable(_text(value)) for value in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    print("", *("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines), "", sep="\n")
+
+
 def _text(value: Any) -> str:
     if isinstance(value, list | tuple):
         return ", ".join(map(_text, value)) or "none"
     if isinstance(value, bool) or value is None:
         return {True: "yes", False: "no", None: "none"}[value]
-    return f"{value:.4f}" if isinstance(value, float) else f"{value:,}" if isinstance(value, int) else str(value)
+    if isinstance(value, float):
+        return f"{value:,.0f}" if value.is_integer() else f"{value:.4f}"
+    return f"{value:,}" if isinstance(value, int) else str(value)
 
 
 class ProgressBar(Progress):
@@ -83,3 +95,8 @@ class ProgressBar(Progress):
     def note(self, message: str) -> None:
         self._end(completed=True)
         self._bars.console.print(printable(message), markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+    def replace_by(self, message: str) -> None:
+        if self._task is not None:
+            self._bars.update(self._task, visible=False)
+        self.note(message)

@@ -1,9 +1,11 @@
 """The commands that train and score."""
 
+import contextlib
 import json
 import sys
 import tempfile
 import tomllib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,20 +14,26 @@ from typer import Argument, Context, Exit, Option
 from ..train.options import Machine
 from ..transport.world import WORLD
 from .options import with_options
-from .output import AsJson, ProgressBar, show
+from .output import AsJson, ProgressBar, show, show_table
 
 Data = Annotated[
     list[Path],
     Argument(metavar="DATA...", help="CSV, TSV, JSON lines, Parquet, libsvm or libffm files, folders or globs."),
 ]
 RunFolder = Annotated[Path, Argument(metavar="RUN", help="The --out folder of `train`.")]
+NewRun = Annotated[Path, Option(metavar="RUN", help="The folder for the trained model.")]
 _SCORING_OPTIONS = ("cache_mb", "device", "separator", "encoding", "decimal_comma", "list_separator")
 
 
 def _show_scores(result: dict[str, Any], as_json: bool) -> None:
     """A person has seen the warnings as they came, and needs no share for each column."""
-    hidden = () if as_json else ("columns", "warnings", "eval_warnings")
+    from ..train.figures import slice_table
+
+    hidden = () if as_json else ("columns", "warnings", "eval_warnings", "files", "by")
     show({name: value for name, value in result.items() if name not in hidden}, as_json)
+    for name, title in (("files", "file"), ("by", "value")):
+        if name in result and not as_json:
+            show_table(*slice_table(title, result[name]))
 
 
 @with_options("store", "cache_mb", "device")
@@ -80,36 +88,69 @@ def _read_config(context: Context, path: Path | None) -> None:
         )
 
 
-@with_options()
-def train(
-    data: Data,
-    out: Annotated[Path, Option(metavar="RUN", help="The folder for the trained model.")],
-    config: Annotated[
-        Path | None, Option(metavar="FILE", help="Options in TOML or JSON.", is_eager=True, callback=_read_config)
-    ] = None,
-    as_json: AsJson = False,
-    **options: Any,
-) -> None:
-    """Train a model on click logs, and save it."""
-    from ..train import api, interrupts, job
+Config = Annotated[
+    Path | None, Option(metavar="FILE", help="Options in TOML or JSON.", is_eager=True, callback=_read_config)
+]
+
+
+@contextlib.contextmanager
+def _exit_if_interrupted() -> Iterator[None]:
+    from ..train.interrupts import Interrupted
 
     try:
-        with ProgressBar() as progress:
-            result = job.train(api.make_job(data, out, options), progress)
-    except interrupts.Interrupted as stop:
+        yield
+    except Interrupted as stop:
         if WORLD.rank == 0:
             print(stop, file=sys.stderr)
         raise Exit(stop.status) from None
+
+
+@with_options()
+def train(data: Data, out: NewRun, config: Config = None, as_json: AsJson = False, **options: Any) -> None:
+    """Train a model on click logs, and save it."""
+    from ..train import api, job
+
+    with _exit_if_interrupted(), ProgressBar() as progress:
+        result = job.train(api.make_job(data, out, options), progress)
+    _show_scores(result, as_json)
+
+
+@with_options()
+def tune(
+    data: Data,
+    out: NewRun,
+    trials: Annotated[int | None, Option(help="Stop after this many trials. Default: 20, unless timed.")] = None,
+    minutes: Annotated[float | None, Option(help="Take about this long, the final run included.")] = None,
+    config: Config = None,
+    as_json: AsJson = False,
+    **options: Any,
+) -> None:
+    """Search the options of `train` that are not given, and save the best model."""
+    from ..train import api
+    from ..train.figures import trial_table
+
+    with _exit_if_interrupted(), ProgressBar() as progress:
+        result = api.tune_job(api.make_job(data, out, options), trials, minutes, progress)
+    if not as_json:
+        show_table(*trial_table(result.pop("trials")))
+        del result["best_settings"]  # the table shows them
     _show_scores(result, as_json)
 
 
 @with_options(*_SCORING_OPTIONS)
-def evaluate(run: RunFolder, data: Data, as_json: AsJson = False, **options: Any) -> None:
-    """Report a trained model's AUC and log loss."""
+def evaluate(
+    run: RunFolder,
+    data: Data,
+    importance: Annotated[bool, Option("--importance", help="Add what is lost when each column is shuffled.")] = False,
+    by: Annotated[str | None, Option(metavar="COLUMN", help="Add the figures for each of its values.")] = None,
+    as_json: AsJson = False,
+    **options: Any,
+) -> None:
+    """Report a trained model's AUC and log loss, or its errors."""
     from ..train import api, scoring
 
     with ProgressBar() as progress:
-        result = scoring.evaluate(api.make_scoring(run, data, options), progress)
+        result = scoring.evaluate(api.make_scoring(run, data, options), progress, by, importance)
     _show_scores(result, as_json)
 
 
@@ -124,7 +165,7 @@ def predict(
     as_json: AsJson = False,
     **options: Any,
 ) -> None:
-    """Write each row's click probability. DATA may be -, for standard input."""
+    """Write each row's prediction. DATA may be -, for standard input."""
     from ..train import api, scoring
 
     if as_json and str(out) == "-":

@@ -1,5 +1,6 @@
 """The trainer's commands as functions."""
 
+import importlib.util
 import inspect
 import os
 from collections.abc import Sequence
@@ -36,6 +37,9 @@ def column_names(columns: str | Sequence[str] | None) -> list[str]:
 
 
 def _converted(declared: Option, value: Any) -> Any:
+    if declared.kind == Sequence[int]:  # what is no number stays as it is, for the option's check to name
+        entries = column_names(str(value) if isinstance(value, int) else value)
+        return [int(entry) if str(entry).isdecimal() else entry for entry in entries]
     if declared.is_comma_list:
         return column_names(value)
     if declared.kind == Sequence[Path]:
@@ -48,14 +52,16 @@ def make_job(data: Data, out: PathLike, options: dict[str, Any], network: Networ
     given = {name: value for name, value in options.items() if value is not None}
     if unknown := sorted(given.keys() - {declared.name for declared in _OPTIONS}):
         raise TypeError(f"Training has no option {unknown[0]!r}.")
+    own_loss = given.pop("loss") if callable(given.get("loss")) else None
 
     def given_of(section: type) -> dict[str, Any]:
         return {own.name: _converted(own, given[own.name]) for own in options_of(section) if own.name in given}
 
     control = given_of(Control)
+    eval_data, valid_data = control.pop("eval", ()), control.pop("valid_data", ())
     return Job(
         _data(data), Path(out), WORLD, given_of(Settings), given_of(Reading), Roles(**given_of(Roles)),
-        Machine(**given_of(Machine)), control.pop("eval", ()), Control(**control), network,
+        Machine(**given_of(Machine)), eval_data, Control(**control), network, valid_data, own_loss,
     )  # fmt: skip
 
 
@@ -69,10 +75,27 @@ def make_scoring(run: PathLike, data: Data, options: dict[str, Any], network: Ne
 def fit(data: Data, out: PathLike, *, network: Network | None = None, **options: Any) -> dict[str, Any]:
     """Do what `one-embedding train` does, and return its results. The options are its flags, with underscores.
 
-    `data` and `eval` are paths, or a pandas or polars frame or an Arrow table. `network` is a module class of your own,
-    which is made from a `Shape` and turns `Features` into logits.
+    `data`, `valid_data` and `eval` are paths, or a pandas or polars frame or an Arrow table. `network` is a module
+    class of your own, which is made from a `Shape` and turns `Features` into logits. `loss` may be a function of the
+    logits and the labels.
     """
     return job.train(make_job(data, out, options, network), Progress())
+
+
+def tune(
+    data: Data, out: PathLike, *, trials: int | None = None, minutes: float | None = None,
+    network: Network | None = None, **options: Any,
+) -> dict[str, Any]:  # fmt: skip
+    """Do what `one-embedding tune` does. It takes the options of `fit`, and searches those that are not given."""
+    return tune_job(make_job(data, out, options, network), trials, minutes, Progress())
+
+
+def tune_job(job: Job, trials: int | None, minutes: float | None, progress: Progress) -> dict[str, Any]:
+    if importlib.util.find_spec("optuna") is None:
+        raise ImportError("Tuning needs Optuna: pip install 'one-embedding[tune]'.")
+    from . import tuning
+
+    return tuning.tune(job, tuning.Budget(trials, minutes), progress)
 
 
 def _show_options_of_fit() -> None:
@@ -90,12 +113,12 @@ _show_options_of_fit()
 def evaluate(
     run: PathLike, data: Data, *, network: Network | None = None, cache_mb: float = 256, device: str = "cpu",
     separator: str | None = None, encoding: str | None = None, decimal_comma: bool | None = None,
-    list_separator: str | None = None,
+    list_separator: str | None = None, importance: bool = False, by: str | None = None,
 ) -> dict[str, Any]:  # fmt: skip
     """Do what `one-embedding eval` does, on paths or a frame. A run of your own module needs that class again."""
     options = {"cache_mb": cache_mb, "device": device, "separator": separator, "encoding": encoding}
     options |= {"decimal_comma": decimal_comma, "list_separator": list_separator}
-    return scoring.evaluate(make_scoring(run, data, options, network), Progress())
+    return scoring.evaluate(make_scoring(run, data, options, network), Progress(), by, importance)
 
 
 def predict(

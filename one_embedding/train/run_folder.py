@@ -1,7 +1,8 @@
 """A run folder's whole life, as one transaction under one lock.
 
-    <out>/run.json, dense/, tables/ids/, report.html, metrics.jsonl    the run
+    <out>/run.json, dense/, tables/, report.html, metrics.jsonl        the run
           checkpoint/                                                  while it has not finished
+          best.toml, .search/                                          from `tune`: its choice, and its trials
           .attempt-<n>/      a run that is to replace it: its run.json, checkpoint and working table
           .run.next/         such a run's finished model, on its way into <out>
 
@@ -27,22 +28,21 @@ import re
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from .._io.files import children, make_folder, remove_drafts, replace_file, sync
 from .._io.locks import locked
 from .._io.staging import is_vacant
-from ..export.runs import INCOMING_RUN, RUN_INDEX, RUN_TABLE
+from ..export.runs import INCOMING_RUN, RUN_INDEX, RUN_RATES, RUN_TABLE
 from ..serialization import checkpoints
 from ..store.snapshots import catalog
 from ..store.snapshots.paths import shard_name
-from ..store.snapshots.snapshot import Snapshot
 from ..store.snapshots.workspace import Workspace, remove_unused_shards
 from ..transport.group import Group
 from . import report
 from .run import CHECKPOINT, DENSE, SNAPSHOT, FinishedRun, Run, is_run
 
 _ATTEMPT = re.compile(r"\.attempt-(\d+)")
+SEARCH, BEST_OPTIONS = ".search", "best.toml"
 _REPORTS = (report.LINES, report.PAGE)
 
 
@@ -75,14 +75,36 @@ class RunFolder:
             raise not_a_run
         stack.enter_context(locked(out, f"{out} is being trained by another command."))
         remove_drafts(out / RUN_INDEX)
-        if not is_run(out) and not is_vacant(out):
+        if not is_run(out) and not is_vacant(out, SEARCH):
             raise not_a_run
+        if not is_run(out) and (out / SEARCH).exists() and not self._overwrite:
+            raise FileExistsError(f"{out} holds a search. Go on with `tune`, or replace it with --overwrite.")
         self._install_replacement()
         self._remove_leftovers()
         if self._holds_work() and not (self._overwrite or self._resume):
             mend = "Choose another --out" if _is_finished(out) else "Go on with --resume"
             raise FileExistsError(f"{out} already holds a run. {mend}, or replace it with --overwrite.")
         stack.callback(self._remove_leftovers_quietly)
+
+    def check_tunable(self, has_search: bool) -> None:
+        """Raise now, and not after the trials, if their best may not be stored here."""
+        with RunFolder(self._out, True, False, self._group).claimed():
+            may_go_on = has_search and (self._resume or not _is_finished(self._out))
+            if self._holds_work() and not (self._overwrite or may_go_on):
+                mend = "Add trials with --resume" if has_search else "Choose another --out"
+                raise FileExistsError(f"{self._out} already holds a run. {mend}, or replace it with --overwrite.")
+
+    def record_search(self, options: str | None) -> None:
+        """Store the options that a search chose. None says that no search led to this run, so any is out of date."""
+
+        def record() -> None:
+            if options is not None:
+                replace_file(self._out / BEST_OPTIONS, options.encode())
+            elif (self._out / SEARCH).exists():
+                (self._out / BEST_OPTIONS).unlink(missing_ok=True)
+                shutil.rmtree(self._out / SEARCH)
+
+        self._group.on_one_rank("recording the search", record)
 
     def _holds_work(self) -> bool:
         return _is_finished(self._out) or _has_checkpoint(self._out)
@@ -131,11 +153,13 @@ class RunFolder:
         if _has_checkpoint(outside) and not _is_finished(outside):
             os.replace(outside, self._new_attempt())
 
-    def commit(self, run: Run, table: Snapshot, dense: dict[str, Any], records: list[report.Record]) -> Run:
+    def commit(self, finished: FinishedRun, records: list[report.Record]) -> Run:
         """Store the model of a run that has its results, and return that run as it then is in <out>."""
+        run = finished.run
         target = self._out if run.folder == self._out else self._out / INCOMING_RUN
-        catalog.commit_under(target / RUN_TABLE, SNAPSHOT, table)
-        checkpoints.save(dense, target / DENSE, global_dst_rank=0)
+        for path, snapshot in finished.tables.items():
+            catalog.commit_under(target / path, SNAPSHOT, snapshot)
+        checkpoints.save(finished.dense, target / DENSE, global_dst_rank=0)
 
         def finish() -> None:
             self._write_results(dataclasses.replace(run, folder=target), records)
@@ -161,9 +185,12 @@ class RunFolder:
             return
         new = FinishedRun.open(incoming)
         with contextlib.ExitStack() as locks:
-            for rank in range(count := len(new.snapshot.shards)):
-                locks.enter_context(contextlib.closing(Workspace(out / RUN_TABLE / shard_name(rank, count))))
-            catalog.commit_under(out / RUN_TABLE, SNAPSHOT, new.snapshot)
+            for path, snapshot in new.tables.items():
+                for rank in range(count := len(snapshot.shards)):
+                    locks.enter_context(contextlib.closing(Workspace(out / path / shard_name(rank, count))))
+                catalog.commit_under(out / path, SNAPSHOT, snapshot)
+        if new.totals is None:
+            catalog.delete(out / RUN_RATES, SNAPSHOT)
         checkpoints.save(new.dense, out / DENSE)
         for name in (*_REPORTS, RUN_INDEX):
             replace_file(out / name, (incoming / name).read_bytes())
@@ -184,16 +211,18 @@ class RunFolder:
         is_finished = _is_finished(out)
         if not is_finished:
             catalog.delete(out / RUN_TABLE, SNAPSHOT)
+            catalog.delete(out / RUN_RATES, SNAPSHOT)
             checkpoints.remove(out / DENSE)
             for name in _REPORTS:
                 (out / name).unlink(missing_ok=True)
         if is_finished or not _has_checkpoint(out):
             checkpoints.remove(out / CHECKPOINT)
         remove_unused_shards(out / RUN_TABLE)
+        remove_unused_shards(out / RUN_RATES)
         with contextlib.suppress(OSError):  # it is in use
             (out / RUN_TABLE).parent.rmdir()
         # Beside the user's own files it stays, to show that this is a run's folder.
-        if not is_finished and is_vacant(out, apart_from=RUN_INDEX):
+        if not is_finished and is_vacant(out, RUN_INDEX, SEARCH):
             (out / RUN_INDEX).unlink()
 
     def _remove_leftovers_quietly(self) -> None:

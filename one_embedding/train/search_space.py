@@ -1,0 +1,77 @@
+"""What `tune` may try. It lies around the defaults, which have already followed the data."""
+
+from typing import Any
+
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution
+
+from .defaults import Facts, settings_that_are
+from .models import MODELS
+from .planning import Job, Plan
+
+_MODELS = ("dlrm", "deepfm", "wide_deep", "dcn_v2", "pnn", "final_mlp")
+_HIDDEN = ("64,32", "128,64", "256,128", "400,400,400")
+_MOST_PENALISED_VALUES = 200_000  # beyond that, the penalty would take most of a step's time
+_RATE_RANGE = 4
+
+Values = dict[str, Any]  # of options. A list is written with commas, since Optuna chooses among single values
+
+
+class SearchSpace:
+    def __init__(self, job: Job, plan: Plan) -> None:
+        settings, schema = plan.run.settings, plan.run.schema
+        network = plan.run.network(job.network)
+        hidden = settings.hidden or getattr(network, "hidden", None)
+        defaults = {**vars(settings), "hidden": ",".join(map(str, hidden or ()))}
+        defaults["rates"] = "all" if settings.rates else "none"
+        choices: dict[str, Any] = {
+            "dim": [8, 16, 32],
+            "batch_size": [settings.batch_size // 2 or 1, settings.batch_size * 2, settings.batch_size * 4],
+            "init_std": [0.0001, 0.001, 0.01, 0.05],
+            "admit_after": [1, 2, 5],
+            "weight_decay": [0.0, 0.00001, 0.0001],
+        }
+        if job.network is None:
+            choices["rates"] = ["all", "none"]
+            if schema.dense:
+                choices["dense_bins"] = [0, 8, 16, 64]
+            if len(schema.labels) == 1:
+                choices["model"] = [*_MODELS, *(["din"] if schema.histories else [])]
+        if hidden:
+            choices |= {"hidden": _HIDDEN, "batch_norm": [False, True], "dropout": [0.0, 0.1, 0.2, 0.4]}
+        if hasattr(network, "cross_layers"):
+            defaults["cross_layers"] = settings.cross_layers or MODELS[settings.model].cross_layers  # type: ignore[attr-defined]
+            choices["cross_layers"] = [1, 2, 3, 4]
+        if self._can_penalise(plan):
+            choices["table_l2"] = [0.0, 0.0001, 0.001, 0.01, 0.05]
+        ranges: dict[str, BaseDistribution] = {
+            name: CategoricalDistribution(list(dict.fromkeys([defaults[name], *values])))
+            for name, values in choices.items()
+        }
+        ranges["lr"] = FloatDistribution(settings.lr / _RATE_RANGE, settings.lr * _RATE_RANGE, log=True)
+        closed = [*job.given, *(settings_that_are("fixed") if plan.earlier else ())]
+        self.distributions = {name: own for name, own in ranges.items() if name not in closed}
+        self.defaults: Values = {name: defaults[name] for name in self.distributions}
+
+    @staticmethod
+    def _can_penalise(plan: Plan) -> bool:
+        """In a continued run, the penalty would wear away the rows that the new data lacks."""
+        settings = plan.run.settings
+        values = Facts.of(plan.sample, len(plan.training), has_validation=True).values
+        return values <= _MOST_PENALISED_VALUES and not (settings.max_rows or settings.max_age or plan.earlier)
+
+    def first_trials(self) -> list[Values]:
+        """Return the defaults, and then the single changes that most often pay."""
+        is_normalised = self.defaults.get("batch_norm")
+        changes: list[Values] = [
+            {},
+            {"table_l2": 0.05 if is_normalised else 0.001},
+            {"model": "deepfm"},
+            {"model": "wide_deep"},
+            {"rates": "none" if self.defaults.get("rates") == "all" else "all"},
+            {"admit_after": 1 if is_normalised else 5},
+        ]
+        trials: list[Values] = []
+        for change in changes:
+            if change.keys() <= self.defaults.keys() and self.defaults | change not in trials:
+                trials.append(self.defaults | change)
+        return trials
