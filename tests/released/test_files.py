@@ -120,11 +120,11 @@ def test_a_run_of_an_older_format_resumes_in_its_own_order_of_files(tmp_path, mo
     for day in (2, 10):
         files.write_log(tmp_path / f"day{day}.csv", day)
     as_text, options = [tmp_path / "day10.csv", tmp_path / "day2.csv"], {**files.TRAINING, "checkpoint_every": 4}
-    train.fit(as_text, tmp_path / "whole", **options)
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Learner, "check_finite", mock.Mock(side_effect=[None, KeyboardInterrupt]))
-        train.fit(as_text, tmp_path / "run", **options)
-    dataclasses.replace(Run.read(tmp_path / "run"), version=2).write()
-    assert train.fit(tmp_path / "day*.csv", tmp_path / "run", resume=True, **options)["resumed_from_step"] == 4
+    for name, data in {"whole": as_text, "run": tmp_path / "day*.csv"}.items():
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(Learner, "check_finite", mock.Mock(side_effect=[None, KeyboardInterrupt]))
+            train.fit(as_text, tmp_path / name, rates="none", dense_bins=0, **options)
+        dataclasses.replace(Run.read(tmp_path / name), version=2).write()
+        assert train.fit(data, tmp_path / name, resume=True, **options)["resumed_from_step"] == 4
     rows = files.columns(as_text[0])
     assert_equal(*(flow.load_model(tmp_path / name).predict(rows) for name in ("run", "whole")))
