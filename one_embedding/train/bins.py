@@ -9,6 +9,17 @@ from ..data.schema import Schema
 from ..ops.creation import empty
 
 
+def _gaps_to_cut(counts: np.ndarray, bins: int) -> np.ndarray:
+    """A value that fills a bin, as 0 often does, counts as only one, so that the other values share the rest."""
+    if len(counts) <= bins:
+        return np.arange(len(counts) - 1)
+    shares = counts.astype(np.float64)
+    for _ in range(4 * bins):
+        shares = np.minimum(shares, shares.sum() / bins)
+    middles = (shares.cumsum() - shares / 2) / shares.sum()
+    return np.flatnonzero(np.diff(np.floor(middles * bins)))
+
+
 def bin_edges(schema: Schema, sample: Examples, bins: int) -> dict[str, list[float]]:
     """Return the edges for each column of single numbers. They lie between values, so that no rounding can matter."""
     edges = {}
@@ -16,9 +27,7 @@ def bin_edges(schema: Schema, sample: Examples, bins: int) -> dict[str, list[flo
         if bins and name not in schema.vectors:
             seen = sample.dense[~sample.missing[:, place.start], place.start].astype(np.float64)
             levels, counts = np.unique(seen, return_counts=True)
-            gaps = np.arange(len(levels) - 1)
-            if len(levels) > bins:
-                gaps = np.intersect1d(gaps, counts.cumsum().searchsorted(np.arange(1, bins) / bins * len(seen)))
+            gaps = _gaps_to_cut(counts, bins)
             edges[name] = ((levels[gaps] + levels[gaps + 1]) / 2).tolist()
     return edges
 
