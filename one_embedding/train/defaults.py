@@ -21,6 +21,7 @@ from .run import Run
 _ROWS_TO_SEE = 30_000_000  # data is repeated until about this many, or until that stops helping
 _MAX_EPOCHS = 100
 _MANY_VALUES = 1000
+_STEPS_TO_LEARN_ROWS = 200  # in an epoch. With fewer, the rows themselves need repeats
 _FEW_STEPS = 100  # in an epoch. With fewer, an epoch without a gain may be chance
 
 
@@ -117,11 +118,12 @@ def _for_pairs(settings: Settings) -> Settings:
 def with_defaults(settings: Settings, schema: Schema, facts: Facts) -> Settings:
     settings = _filled(settings, model="dlrm", dim=16, optimizer="adam", admit_after=2, table_l2=0.0)
     settings = _filled(settings, average=settings.schedule is None and settings.model != CUSTOM)
+    has_mlp = hasattr(MODELS.get(str(settings.model)), "hidden")
     if settings.model == CUSTOM:
         settings = _filled(settings, rates=[], dense_bins=0)
     elif _sees_values_often(settings, facts):
         settings = _filled(settings, rates=[])
-        if facts.values >= _MANY_VALUES and hasattr(MODELS[str(settings.model)], "hidden"):
+        if facts.values >= _MANY_VALUES and has_mlp:
             settings = _for_pairs(settings)
         settings = _filled(settings, init_std=0.05)  # no row is so rare that it keeps its first noise
     if settings.model == "dlrm":  # bins and rates widen its inputs, and its class has the sizes of earlier runs
@@ -130,8 +132,10 @@ def with_defaults(settings: Settings, schema: Schema, facts: Facts) -> Settings:
         settings, lr=OPTIMIZERS[str(settings.optimizer)][1], schedule="constant", dropout=0.0, batch_norm=False,
         init_std=0.01, dense_bins=16, rates=["all"],
     )  # fmt: skip
-    settings = sized(settings, facts)
+    settings = sized(dataclasses.replace(settings, rates=rated_columns(settings.rates or [], schema)), facts)
     steps = facts.rows / (settings.batch_size or 1)
+    overfits_rows = facts.has_validation and not _sees_values_often(settings, facts) and steps >= _STEPS_TO_LEARN_ROWS
+    settings = _filled(settings, restart_rows=bool(overfits_rows and settings.rates and has_mlp))
     is_smooth = settings.average and settings.schedule == "constant" and steps >= _FEW_STEPS
-    settings = _filled(settings, patience=1 if is_smooth else 2)
-    return dataclasses.replace(settings, rates=rated_columns(settings.rates or [], schema))
+    settings = _filled(settings, patience=1 if is_smooth and not settings.restart_rows else 2)
+    return settings

@@ -59,6 +59,7 @@ class Learner:
         self.totals = None if totals is None else RunningTotals(totals, rows, rated, group)
         self.optimizer = make_optimizer(run.settings, list(model.parameters()), rows.module.shadow)
         self.admitter = Admitter(rows, run.schema, run.settings, group)
+        self._epoch, self._first_rows = 0, dict[str, Any]()  # for `restart_rows`
         self.average = Average(model) if run.settings.average else None
 
     def parts_of(self, batch: Batch) -> list[Part]:
@@ -84,6 +85,8 @@ class Learner:
         set_rates(self.optimizer, self._settings, number, rate_share)
         if not self.model.training:
             self.model.train()
+        if self._settings.restart_rows and self._settings.epochs > 1:
+            self._restart_rows(batch.cursor.epoch)
         self.admitter.before_step(batch)
         if self.totals is not None:
             self.totals.before_step(batch)
@@ -102,6 +105,14 @@ class Learner:
         if self.average is not None:
             self.average.add(number)
         return outcomes
+
+    def _restart_rows(self, epoch: int) -> None:
+        """Rare values' rows remember their labels, which is what makes a second epoch overfit (Fan et al., 2024)."""
+        if not self._first_rows:
+            self._first_rows = self.rows.module.state_dict()
+        if epoch > self._epoch:
+            self.rows.module.load_state_dict(self._first_rows, strict=False)
+            self._epoch = epoch
 
     def _add_table_penalty(self) -> None:
         table, strength = self.rows.module, self._settings.table_l2
@@ -142,6 +153,8 @@ class Learner:
             state["totals"] = self.totals.state()
         if self.average is not None:
             state["average"] = self.average.state()
+        if self._settings.restart_rows:
+            state["restart"] = self._epoch, self._first_rows
         return state
 
     def load_state(self, state: dict[str, Any]) -> None:
@@ -151,6 +164,8 @@ class Learner:
             self.totals.load_state(state["totals"])
         if self.average is not None:
             self.average.load_state(state["average"])
+        if self._settings.restart_rows:
+            self._epoch, self._first_rows = state["restart"]
 
     @contextlib.contextmanager
     def as_finished(self) -> Iterator[None]:

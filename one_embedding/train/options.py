@@ -142,6 +142,11 @@ class Settings:
         "Validate and save the mean of the dense weights over the last 100 steps.",
         shown_default="on, unless a schedule is given",
     )
+    restart_rows: bool | None = option(
+        None,
+        "Begin each epoch from the table's first rows, so that repeats train only the dense weights.",
+        shown_default=_BY_DATA,
+    )
     warmup: int = option(0, "The steps over which the rate rises.", check=whole(0), metavar="STEPS")
     weight_decay: float = option(0.0, "For dense weights, and for the rows in a batch.", check=_NOT_NEGATIVE)
     table_l2: float | None = option(

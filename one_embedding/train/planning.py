@@ -31,7 +31,7 @@ from .tasks import task_for
 from .tasks.task import OwnLoss
 
 _CHOSEN_IN_VERSION_2 = (
-    "lr", "schedule", "patience", "average", "dropout", "batch_norm", "dense_bins", "rates", "table_l2",
+    "lr", "schedule", "patience", "average", "restart_rows", "dropout", "batch_norm", "dense_bins", "rates", "table_l2",
 )  # fmt: skip
 
 

@@ -37,11 +37,18 @@ _ADDED = {
         "roles": ["time"],
         "settings": [
             "hidden", "batch_norm", "cross_layers", "init_std", "dense_bins", "rates", "loss", "refit", "stop_on",
-            "table_l2", "clip_norm", "average",
+            "table_l2", "clip_norm", "average", "restart_rows",
         ],
     },
 }  # fmt: skip
-_SETTINGS_BEFORE_3 = {"batch_norm": False, "dense_bins": 0, "rates": (), "table_l2": 0.0, "average": False}
+_SETTINGS_BEFORE_3 = {
+    "batch_norm": False,
+    "dense_bins": 0,
+    "rates": (),
+    "table_l2": 0.0,
+    "average": False,
+    "restart_rows": False,
+}
 
 
 def is_run(folder: Path) -> bool:

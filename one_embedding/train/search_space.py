@@ -28,6 +28,7 @@ class SearchSpace:
             "batch_size": [settings.batch_size // 2 or 1, settings.batch_size * 2, settings.batch_size * 4],
             "init_std": [0.0001, 0.001, 0.01, 0.05],
             "admit_after": [1, 2, 5],
+            "restart_rows": [False, True],
             "weight_decay": [0.0, 0.00001, 0.0001],
         }
         if job.network is None:
@@ -64,11 +65,11 @@ class SearchSpace:
         is_normalised = self.defaults.get("batch_norm")
         changes: list[Values] = [
             {},
+            {"admit_after": 1},
             {"table_l2": 0.05 if is_normalised else 0.001},
             {"model": "deepfm"},
             {"model": "wide_deep"},
             {"rates": "none" if self.defaults.get("rates") == "all" else "all"},
-            {"admit_after": 1 if is_normalised else 5},
         ]
         trials: list[Values] = []
         for change in changes:

@@ -208,7 +208,8 @@ class Trainer:
             state.epochs_done = state.refit_from + batch.epochs_done * len(self._validation) / len(self._training)
         if batch.cursor.epoch == 0:
             state.label_sums = (batch.examples.labels.sum(0, np.float64) + (state.label_sums or 0)).tolist()
-        state.validation_due = has_passed_a_mark(_VALIDATIONS_PER_EPOCH if epochs > 1 else 1)
+        may_peak_midway = epochs > 1 and not self._run.settings.restart_rows
+        state.validation_due = has_passed_a_mark(_VALIDATIONS_PER_EPOCH if may_peak_midway else 1)
         if has_passed_a_mark(max(_CURVE_POINTS / epochs, 2 * _VALIDATIONS_PER_EPOCH)):
             self._curve.add_point()
         status = f"epoch {batch.cursor.epoch + 1}, loss {state.mean_loss:.4f}"

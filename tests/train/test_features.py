@@ -80,6 +80,12 @@ def test_bins_let_a_linear_model_follow_a_bend_and_a_gap(tmp_path, rng):
     assert plain < 0.8 and binned > 0.98
 
 
+def test_a_value_that_most_rows_have_takes_one_bin(tmp_path):
+    log = {"gain": np.r_[np.zeros(900), np.arange(1.0, 91)], "shop": np.arange(990) % 3, "label": np.arange(990) % 2}
+    train.fit(log, tmp_path / "run", dense="gain", dense_bins=10, valid=0)
+    assert len(Run.read(tmp_path / "run").schema.bin_edges["gain"]) == 9
+
+
 def test_an_own_network_knows_its_columns_and_gets_features_only_on_request(shop, tmp_path):
     class Own(flow.nn.Module):
         def __init__(self, shape):

@@ -23,7 +23,9 @@ RECIPES = {
         "model": "deepfm", "hidden": "16,8", "batch_norm": True, "dropout": 0.2, "init_std": 1e-4, "table_l2": 0.05,
         "clip_norm": 0.5, "schedule": "plateau", "stop_on": "auc", "rates": "none", "epochs": 8, "lr": 0.03,
     },
-    "refitted": {"model": "final_mlp", "hidden": "8", "refit": True, "epochs": 3, "negative_rate": 0.8},
+    "refitted": {
+        "model": "final_mlp", "hidden": "8", "refit": True, "restart_rows": True, "epochs": 3, "negative_rate": 0.8,
+    },
     "mixed": {
         "model": "mmoe", "hidden": "8", "label": "label,age", "loss": "logloss,poisson", "dense": "", "epochs": 2,
     },
@@ -150,6 +152,14 @@ def test_the_average_is_the_mean_of_the_weights_that_training_went_through(tmp_p
     assert abs(mean - seen[-1]) > 1e-3
 
 
+def test_rows_that_restart_keep_repeats_from_overfitting(tmp_path, rng):
+    log = {"item": rng.integers(0, 1500, 4000), "label": rng.integers(0, 2, 4000)}
+    for restart in (False, True):
+        options = {"restart_rows": restart, "rates": "none", "model": "wide_deep", "lr": 0.02}
+        results = train.fit(log, tmp_path / str(restart), epochs=4, patience=4, **options)
+        assert results["train_loss"] > 0.67 if restart else results["train_loss"] < 0.55
+
+
 def test_defaults_follow_the_rows_for_each_value(tmp_path):
     train.fit(make_log(300, 0), tmp_path / "run", epochs=1, **ROLES)
     schema = Run.read(tmp_path / "run").schema
@@ -159,6 +169,10 @@ def test_defaults_follow_the_rows_for_each_value(tmp_path):
         assert (settings.model, settings.dim) == (given.get("model", "dlrm"), 16)
         return settings.batch_norm, bool(settings.rates), settings.epochs
 
+    restarts = [
+        with_defaults(Settings(), schema, Facts(rows, True, 5000)).restart_rows for rows in (9000, 40_000, 90_000)
+    ]
+    assert restarts == [False, True, False]
     assert chosen(200_000, 5000) == (True, False, 100)
     assert chosen(200_000, 50_000) == (False, True, 100)
     assert chosen(200_000, 500) == chosen(200_000, 5000, model="fm") == (False, False, 100)
