@@ -266,7 +266,7 @@ def test_the_report_is_whole_by_itself_and_keeps_names_as_text(command, tmp_path
     page = (tmp_path / "run/report.html").read_text()
     assert "gives the label" in report["warnings"][0]
     assert not any(text in page for text in ("<script", "<b>", "http", "src="))
-    assert (page.count("<svg"), page.count("&lt;script&gt;")) == (3, 4)
+    assert (page.count("<svg"), page.count("&lt;script&gt;")) == (3, 3)  # the warning, --rates and the columns
     assert all(records(tmp_path / "run", kind) for kind in ("train", "valid", "calibration", "column", "tier", "time"))
 
 

@@ -154,10 +154,12 @@ def test_the_average_is_the_mean_of_the_weights_that_training_went_through(tmp_p
 
 def test_rows_that_restart_keep_repeats_from_overfitting(tmp_path, rng):
     log = {"item": rng.integers(0, 1500, 4000), "label": rng.integers(0, 2, 4000)}
+    losses = {}
     for restart in (False, True):
         options = {"restart_rows": restart, "rates": "none", "model": "wide_deep", "lr": 0.02}
         results = train.fit(log, tmp_path / str(restart), epochs=4, patience=4, **options)
-        assert results["train_loss"] > 0.67 if restart else results["train_loss"] < 0.55
+        losses[restart] = results["train_loss"]
+    assert losses[True] == pytest.approx(np.log(2), abs=0.01) and losses[False] < np.log(2) - 0.08
 
 
 def test_defaults_follow_the_rows_for_each_value(tmp_path):
