@@ -14,7 +14,7 @@ from one_embedding import cli, train
 
 from .harness import isolated, median_ms, print_header, print_row
 from .lookup import BATCH, EPSILON, RATE, SETTINGS, workload
-from .workload import Tables, oe
+from .workload import PLAIN_DLRM, Tables, oe
 
 TURN = 10  # steps; sides take turns, so that the machine's moods hit all alike
 BOUND = 1_000_000
@@ -100,7 +100,7 @@ def latencies(folder):
     """Return the median and the 99th percentile, in ms, of scoring lists of raw values with a DLRM."""
     log, run, results = Path(folder, "log.parquet"), Path(folder, "run"), {}
     cli.app(["synth", str(log), "--rows", "500000"], standalone_mode=False)
-    train.fit(log, run, epochs=1)
+    train.fit(log, run, epochs=1, **PLAIN_DLRM)
     rows = pq.read_table(log)
     for name, flags in [("float32", []), ("int8", ["--int8"])]:
         out = f"{folder}/{name}"

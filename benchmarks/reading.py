@@ -22,6 +22,7 @@ from one_embedding.train.tasks.ranking import RankingTask
 
 from .harness import isolated, print_header, print_row
 from .memory import peak_bytes
+from .workload import PLAIN_DLRM
 
 CLICKS = RankingTask.target_reader(Settings())
 
@@ -84,7 +85,7 @@ def part_seconds(run):
 
 def whole_run(folder, path, options):
     """Return the share of the loop that waits for data, and the peak bytes apart from the table."""
-    train.fit(path, folder, epochs=1, **options)
+    train.fit(path, folder, epochs=1, **PLAIN_DLRM | options)
     seconds = part_seconds(folder)
     table = sum(tier["bytes"] + tier["index_bytes"] for tier in _records(folder, "tier"))
     return seconds["waiting for data"] / (seconds["waiting for data"] + seconds["training"]), peak_bytes() - table

@@ -11,7 +11,7 @@ from . import dlrm
 from .harness import WARM_UP, isolated
 from .reading import part_seconds, write_log
 from .results import Result
-from .workload import oe
+from .workload import PLAIN_DLRM, oe
 
 ROWS, BARE_STEPS = 2_000_000, 200
 
@@ -19,7 +19,7 @@ ROWS, BARE_STEPS = 2_000_000, 200
 def from_file(folder, path):
     """Return the rows a second of the loop, with its reading, and of the whole call."""
     began = time.perf_counter()
-    settings = {"model": "dlrm", "dim": dlrm.DIM, "optimizer": "adagrad", "batch_size": dlrm.BATCH}
+    settings = {**PLAIN_DLRM, "dim": dlrm.DIM, "optimizer": "adagrad", "batch_size": dlrm.BATCH}
     train.fit(path, folder, epochs=1, valid=0, **settings)
     whole, seconds = time.perf_counter() - began, part_seconds(folder)
     return ROWS / (seconds["training"] + seconds["waiting for data"]), ROWS / whole

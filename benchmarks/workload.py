@@ -49,3 +49,7 @@ class Tables:
         """Return our first values of all rows, for a peer to start from."""
         with self.make_table(dim, oe.make_device_mem_store_options(folder, 1)) as table, flow.no_grad():
             return np.concatenate([table(flow.from_numpy(keys)).numpy() for keys in self.all_keys()])
+
+
+# The options that give `train` the network of `dlrm.py`, which the peers run too.
+PLAIN_DLRM = {"model": "dlrm", "hidden": "512,256", "dense_bins": 0, "rates": "none", "average": False}
