@@ -20,7 +20,7 @@ Data = Annotated[
     list[Path],
     Argument(metavar="DATA...", help="CSV, TSV, JSON lines, Parquet, libsvm or libffm files, folders or globs."),
 ]
-RunFolder = Annotated[Path, Argument(metavar="RUN", help="The --out folder of `train`.")]
+RunFolder = Annotated[Path, Argument(metavar="RUN", help="The --out folder of `train`, or a serving export.")]
 NewRun = Annotated[Path, Option(metavar="RUN", help="The folder for the trained model.")]
 _SCORING_OPTIONS = ("cache_mb", "device", "separator", "encoding", "decimal_comma", "list_separator")
 

@@ -11,21 +11,16 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from .._io.errors import DamagedFileError
 from .._io.progress import Progress
 from ..core import generator
-from ..embedding.frozen import FrozenEmbedding
 from ..export.following import Follower
-from ..export.index import INDEX, is_export
+from ..export.index import is_export
 from ..export.served_model import ServedModel
 from ..export.version import Version
 from ..kernels.forks import delaying_forks
-from ..ops.creation import from_numpy
-from ..serialization.checkpoints import read_arrays
-from ..store.snapshots.manifest import Description
 from ..train.models import Network
 from ..train.options import Machine
-from ..train.run import SNAPSHOT, FinishedRun, Run, is_run
+from ..train.run import SNAPSHOT, FinishedRun, is_run
 from ..train.scorer import Scorer
 from ..transport.group import ALONE
 from .requests import examples_of, keys_of
@@ -42,25 +37,9 @@ def model_of(folder: Path) -> ServedModel:
     return ServedModel(run.described(), run.version, dense, SNAPSHOT, finished.snapshot, finished.totals)
 
 
-def _description(version: Version) -> Description:
-    described = Description.read(version.folder / INDEX, version.index.table)
-    if described.dim != version.dim:
-        raise DamagedFileError(f"{version.folder} is damaged: its rows are not as wide as its table's.")
-    return described
-
-
 def _load_export(network: Network | None, version: Version) -> Scorer:
-    if version.dense is None:
-        raise ValueError(f"{version.folder} holds rows only. Export the run with --format serving.")
-    run = Run.from_description(version.folder, version.index.model)
-    rows = FrozenEmbedding(str(version.folder), _description(version), version)
     with _leaving_the_generator_alone():
-        model = run.make_model(rows.embedding_dim, network, ALONE).eval()
-    model.load_dense_state({name: from_numpy(x) for name, x in read_arrays(version.dense, version.folder).items()})
-    if version.index.totals_dim != (1 + len(run.schema.labels) if run.settings.rates else 0):
-        raise DamagedFileError(f"{version.folder} is damaged: its rows do not hold the totals that its model needs.")
-    totals = (lambda keys: from_numpy(version.totals(keys.numpy()))) if run.settings.rates else None
-    return Scorer(run, model, rows, totals, ALONE)
+        return Scorer.of_export(version, network, ALONE)
 
 
 class Model:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._io.errors import DamagedFileError
 from .._io.progress import Progress
 from ..core.devices import device
 from ..core.grad_mode import no_grad
@@ -14,6 +15,11 @@ from ..data.drift import Drift, Profile
 from ..data.examples import Examples
 from ..embedding.frozen import FrozenEmbedding
 from ..embedding.lookups import RowLookup
+from ..export.index import INDEX
+from ..export.version import Version
+from ..ops.creation import from_numpy
+from ..serialization.checkpoints import read_arrays
+from ..store.snapshots.manifest import Description
 from ..transport.group import Group
 from .models import Network
 from .options import Machine
@@ -46,6 +52,20 @@ def _count_unknown(batch: Examples, outputs: Outputs) -> np.ndarray:
     return unknown
 
 
+def _exported_rows(version: Version) -> FrozenEmbedding:
+    described = Description.read(version.folder / INDEX, version.index.table)
+    if described.dim != version.dim:
+        raise DamagedFileError(f"{version.folder} is damaged: its rows are not as wide as its table's.")
+    return FrozenEmbedding(str(version.folder), described, version)
+
+
+def exported_run(version: Version) -> Run:
+    version.check_whole()
+    if version.dense is None:
+        raise ValueError(f"{version.folder} holds rows only. Export the run with --format serving.")
+    return Run.from_description(version.folder, version.index.model)
+
+
 class Scorer:
     def __init__(self, run: Run, model: RankingModel, rows: RowLookup, totals: Totals | None, group: Group) -> None:
         self.run, self._model, self._rows, self._totals, self._group = run, model, rows, totals, group
@@ -63,6 +83,18 @@ class Scorer:
         model = finished.run.make_model(rows.embedding_dim, network, group).to(machine.device)
         model.load_dense_state(finished.dense["weights"])
         return cls(finished.run, model.eval(), rows, totals, group)
+
+    @classmethod
+    def of_export(cls, version: Version, network: Network | None, group: Group) -> "Scorer":
+        """A serving export is scored on the CPU."""
+        run, rows = exported_run(version), _exported_rows(version)
+        model = run.make_model(rows.embedding_dim, network, group)
+        weights = read_arrays(version.dense or b"", version.folder)
+        model.load_dense_state({name: from_numpy(array) for name, array in weights.items()})
+        if version.index.totals_dim != (1 + len(run.schema.labels) if run.settings.rates else 0):
+            raise DamagedFileError(f"{run.folder} is damaged: its rows do not hold the totals that its model needs.")
+        totals = (lambda keys: from_numpy(version.totals(keys.numpy()))) if run.settings.rates else None
+        return cls(run, model.eval(), rows, totals, group)
 
     @no_grad()
     def score(self, stream: Iterable[Examples]) -> Iterator[Scored]:

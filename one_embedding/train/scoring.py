@@ -14,13 +14,15 @@ from ..data.dataset import Dataset
 from ..data.drift import Drift
 from ..data.output import PREDICTION_FORMATS, write_tables
 from ..data.sources import STANDARD_STREAM, Data, find_inputs, open_sources, open_standard_input
+from ..export.index import is_export
+from ..export.version import Version
 from ..transport.group import Group
 from .figures import summary
 from .importance import MOST_ROWS, importance, sample_of
 from .models import Network
 from .options import Machine
 from .run import FinishedRun, Run
-from .scorer import Scorer
+from .scorer import Scorer, exported_run
 from .slices import ByFile, ByValue
 from .tasks.task import ByLabel
 
@@ -65,18 +67,35 @@ def measure(
     return {**summary(by_label), **results, **{name: own.result() for name, own in slices.items()}}, by_label
 
 
-def _scorer(task: Scoring, finished: FinishedRun, dataset: Dataset, progress: Progress) -> Scorer:
-    work = {"the run's results": finished.run.results, "the number of rows": dataset.rows}
-    task.group.check_same("what they score", work)
-    return Scorer.of_run(finished, task.machine, task.network, task.group, progress)
+def _open_model(task: Scoring) -> tuple[Run, FinishedRun | Version]:
+    if not is_export(task.folder):
+        finished = FinishedRun.open(task.folder)
+        return finished.run, finished
+    if task.machine.device != "cpu":
+        raise ValueError(
+            f"{task.folder} is an export, which is scored on the CPU. Leave out --device, or name its run."
+        )
+    version = Version.open(task.folder)
+    return exported_run(version), version
+
+
+def _scorer(task: Scoring, stored: FinishedRun | Version, dataset: Dataset, progress: Progress) -> Scorer:
+    if isinstance(stored, Version):
+        work = {"the export's version": stored.index.snapshot_id, "the number of rows": dataset.rows}
+        task.group.check_same("what they score", work)
+        return Scorer.of_export(stored, task.network, task.group)
+    task.group.check_same(
+        "what they score", {"the run's results": stored.run.results, "the number of rows": dataset.rows}
+    )
+    return Scorer.of_run(stored, task.machine, task.network, task.group, progress)
 
 
 def evaluate(task: Scoring, progress: Progress, by: str | None = None, with_importance: bool = False) -> dict[str, Any]:
-    finished = FinishedRun.open(task.folder)
-    run, schema = finished.run, finished.run.schema.with_reading(task.reading)
+    run, stored = _open_model(task)
+    schema = run.schema.with_reading(task.reading)
     sources = open_sources(find_inputs(task.data), schema.form)
     dataset = Dataset(sources, schema, run.read_targets, keep=[] if by is None else [by])
-    scorer = _scorer(task, finished, dataset, progress)
+    scorer = _scorer(task, stored, dataset, progress)
     results = measure(scorer, run, dataset, progress, by)[0]
     if with_importance:
         results |= importance(scorer, sample_of(dataset.read(), dataset.rows, MOST_ROWS), progress)
@@ -97,13 +116,13 @@ def _rows_to_predict(task: Scoring, run: Run, out: Path, keep: Sequence[str]) ->
 
 def predict(task: Scoring, out: Path, keep: Sequence[str], progress: Progress) -> dict[str, Any]:
     """Write each row's prediction, in order, after the columns in `keep`."""
-    finished = FinishedRun.open(task.folder)
-    run, drift = finished.run, Drift(finished.run.schema, finished.run.profile)
+    run, stored = _open_model(task)
+    drift = Drift(run.schema, run.profile)
     names = [f"prediction_{label}" for label in run.schema.labels] if len(run.schema.labels) > 1 else ["prediction"]
     if clashes := [name for name in keep if name in names]:
         raise ValueError(f"--keep cannot copy a column named {clashes[0]!r}: the output has its own.")
     dataset = _rows_to_predict(task, run, out, keep)
-    scorer = _scorer(task, finished, dataset, progress)
+    scorer = _scorer(task, stored, dataset, progress)
 
     def tables() -> Iterator[Any]:
         for batch in scorer.score_while_reading(dataset.read(), progress):

@@ -181,3 +181,14 @@ def test_a_reader_in_another_process_sees_only_whole_versions(command, make_tabl
         plain.begin() as rows,
     ):
         assert (plain.stat()["entries"], rows.get((2009).to_bytes(8, "big"))) == (2000, np.float32(10).tobytes())
+
+
+def test_eval_and_predict_take_a_serving_export(command, runs, tmp_path):
+    live, log = tmp_path / "live", runs / "1.parquet"
+    command("export", runs / "0", "--format", "serving", "--out", live)
+    assert command("eval", live, log) == command("eval", runs / "0", log)
+    assert_equal(predicted(command, live, log), predicted(command, runs / "0", log))
+    command("export", runs / "1", "--since", live, "--out", tmp_path / "delta")
+    assert "is a delta" in command.error("eval", tmp_path / "delta", log)
+    command("export", runs / "0", "--format", "lmdb", "--out", tmp_path / "rows")
+    assert "holds rows only" in command.error("eval", tmp_path / "rows", log)
