@@ -39,6 +39,8 @@ class Tensor(Methods):
 
     def numpy(self) -> np.ndarray:
         """Return the values as an array, which shares the memory of a CPU tensor. All ranks gather a global one."""
+        if locality.state.watcher is not None:
+            locality.state.watcher.read(self)
         whole = self if self._layout is None or locality.state.inside else converted(self.detach(), WHOLE)
         return to_host(whole._array).view()
 

@@ -3,11 +3,13 @@
 import contextlib
 import threading
 from collections.abc import Iterator
+from typing import Any
 
 
 class _State(threading.local):
     inside = False
     draws: str | None = None  # for a global result: whether ranks draw the "same" random numbers, or their "own"
+    watcher: Any = None  # the `tracing.recording.Recording` of this thread's operators
 
 
 state = _State()

@@ -48,12 +48,13 @@ def op(function: F) -> F:
         if capture.state.recording is not None:
             for tensor in tensors_in((args, kwargs)):
                 capture.state.recording.borrow(tensor._storage.array)
+        run = function if state.watcher is None else state.watcher.around(call.__name__, function)
         try:
             with np.errstate(all="ignore"):
                 if placements.in_use:
-                    return across_ranks(call.__name__, function, args, kwargs)
+                    return across_ranks(call.__name__, run, args, kwargs)
                 state.inside = True
-                return function(*args, **kwargs)
+                return run(*args, **kwargs)
         except (ValueError, IndexError, TypeError, RuntimeError) as error:
             raise _named(call.__name__, error).with_traceback(error.__traceback__) from error.__cause__
         finally:
