@@ -136,16 +136,20 @@ def convert(chunk: Chunk, schema: Schema, spelling: dict[str, str], read_targets
     )
 
 
+def raw_numbers(chunk: Chunk, schema: Schema, name: str, spelled: str) -> np.ndarray:
+    """Return a dense column as `(values in a row, rows)`, with NaN for the missing."""
+    if name in schema.vectors:
+        return values.vectors(chunk, spelled, schema.vectors[name], schema.reading.list_separator).T
+    return values.numbers(chunk, spelled)[None]
+
+
 def _dense(chunk: Chunk, schema: Schema, spelling: dict[str, str]) -> tuple[np.ndarray, np.ndarray]:
     """Return the scaled values, and which are missing."""
     dense = np.empty((len(schema.means), len(chunk.columns)), np.float32)
     means, deviations = (np.array(numbers)[:, None] for numbers in (schema.means, schema.deviations))
     for name, place in schema.dense_places.items():
         own = spelling[name]
-        if name in schema.vectors:
-            raw = values.vectors(chunk, own, schema.vectors[name], schema.reading.list_separator).T
-        else:
-            raw = values.numbers(chunk, own)[None]
+        raw = raw_numbers(chunk, schema, name, own)
         if name in schema.counts:
             problem = "but it held whole numbers in training. If the point separates thousands, remove it"
             chunk.refuse(own, (raw > np.floor(raw)).any(0), problem)

@@ -52,7 +52,8 @@ class FrozenEmbedding(Module):
         layout, rows = RowLayout(snapshot.description.dim), FrozenRows(snapshot, progress)
         return cls(snapshot.label, snapshot.description, Cache("device", cache_bytes, layout, rows, device))
 
-    def _read(self, ids: Tensor) -> tuple[Tensor, Tensor]:
+    def read(self, ids: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the rows, and which ids have their own."""
         batch = KeyBatch.of_ids(self._spec, packed(ids.long()).reshape(-1), None)
         located = self._source.get(batch.keys[: to_host(batch.count)[0]])
         rows = batch.read(self._spec, located).reshape(*ids.shape, self.embedding_dim)
@@ -60,8 +61,8 @@ class FrozenEmbedding(Module):
 
     def rows_or(self, ids: Tensor, others: Tensor) -> tuple[Tensor, Tensor]:
         """As `RowLookup` says. Each key is fetched once, since here that means reading a file."""
-        rows, known = self._read(ids)
+        rows, known = self.read(ids)
         return where(known.unsqueeze(-1), rows, self(others)), known
 
     def forward(self, ids: Tensor) -> Tensor:
-        return self._read(ids)[0]
+        return self.read(ids)[0]

@@ -94,9 +94,13 @@ def text_buffers(texts: Any) -> tuple[np.ndarray, np.ndarray]:
     return data, bounds
 
 
+def seed_of(feature: str) -> int:
+    return xxhash.xxh64_intdigest(feature.encode())
+
+
 def hash_spans(feature: str, data: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
     keys = np.empty(len(starts), np.int64)
-    backend("cpu").hash_texts(data, starts, ends, np.uint64(xxhash.xxh64_intdigest(feature.encode())), keys)
+    backend("cpu").hash_texts(data, starts, ends, np.uint64(seed_of(feature)), keys)
     return keys
 
 
@@ -111,4 +115,4 @@ def hash_texts(feature: str, texts: Any, trim: bool = False) -> np.ndarray:
 
 def missing_key(feature: str) -> int:
     """Return the key of the empty text."""
-    return int.from_bytes(xxhash.xxh64_digest(b"", xxhash.xxh64_intdigest(feature.encode())), signed=True)
+    return int.from_bytes(xxhash.xxh64_digest(b"", seed_of(feature)), signed=True)

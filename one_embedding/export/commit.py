@@ -18,7 +18,7 @@ import dataclasses
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from .._io.errors import DamagedFileError
@@ -27,10 +27,11 @@ from .._io.locks import locked
 from .._io.staging import being_written, clear_stage, staged
 from ..store.rows import Rows
 from . import lmdb_file
-from .index import FIRST_FILE, INCOMING, INDEX, DenseFile, ExportIndex, RowsFile, index_of, is_export
+from .hash_index import HashIndexWriter
+from .index import FIRST_FILE, INCOMING, INDEX, DenseFile, ExportIndex, index_of, is_export
 
 # The names that a writer gives. Any other file in the folder is the user's, and is never removed.
-_OWN_FILE = re.compile(rf"data-{ID_PATTERN}\.mdb|dense-{ID_PATTERN}\.safetensors|\.link")
+_OWN_FILE = re.compile(rf"data-{ID_PATTERN}\.(mdb|index)|dense-{ID_PATTERN}\.safetensors|\.link")
 
 
 @contextlib.contextmanager
@@ -63,17 +64,25 @@ def commit_version(
     sorted_rows: Iterable[Rows],
     most_rows: int,
     dense: bytes | None,
-    kept: Sequence[RowsFile] = (),
+    base: ExportIndex | None = None,
 ) -> None:
-    """Make `index` the current version, with the `kept` files and a new file of rows. The caller has the lock."""
+    """Make `index` the current version, with a new file of rows after the first of `base`. The caller has the lock."""
     incoming = folder / INCOMING
+    kept, hash_indexes = ((), ()) if base is None else (base.files[:1], base.hash_indexes[:1])
     try:
         make_folder(incoming)
         rows_path = folder / f"data-{new_id()}.mdb" if kept else incoming / FIRST_FILE
-        rows_file = lmdb_file.write(rows_path, index.stored_width, most_rows, sorted_rows)
+        if index.wants_hash_indexes:
+            with (folder / f"data-{new_id()}.index").open("wb") as file:
+                copy = HashIndexWriter(file, index.stored_width)
+                rows_file = lmdb_file.write(rows_path, index.stored_width, most_rows, copy.passing(sorted_rows))
+                hash_indexes += (copy.finish(),)
+        else:
+            rows_file, hash_indexes = lmdb_file.write(rows_path, index.stored_width, most_rows, sorted_rows), ()
         dense_file = None if dense is None else _write_dense(folder, dense)
         sync(folder)
-        dataclasses.replace(index, files=(*kept, rows_file), dense=dense_file).write(incoming / INDEX)
+        index = dataclasses.replace(index, files=(*kept, rows_file), hash_indexes=hash_indexes, dense=dense_file)
+        index.write(incoming / INDEX)
         if not kept:
             os.replace(rows_path, folder / FIRST_FILE)
     except BaseException:

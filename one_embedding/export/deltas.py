@@ -95,15 +95,18 @@ def _fits_in_overlay(old: ExportIndex, delta: ExportIndex) -> bool:
     first, *overlays = old.files
     if old.kind != "serving" or first.file != FIRST_FILE:
         return False  # other programs read only an LMDB export's `data.mdb`, so that must hold every row
+    if delta.wants_hash_indexes and not old.hash_indexes:
+        return False
     return sum(entry.size for entry in (*overlays, *delta.files)) <= _MOST_OVERLAY * first.size
 
 
 def _merge(old: Version, delta: Version) -> None:
     """Join the delta with the export's overlay, or if that would be too large, with all of the export."""
     check_alike(old.index, delta.index, str(old.folder))
-    kept = old.index.files[:1] if _fits_in_overlay(old.index, delta.index) else ()
+    index = dataclasses.replace(delta.index, base_id=None)
+    kept = old.index.files[:1] if _fits_in_overlay(old.index, index) else ()
     old.verify(old.index.files[len(kept) :])
     streams = [file.scan() for file in (*old.files[len(kept) :], *delta.files)]
     rows = merged(streams, keep_deletions=bool(kept))  # a deletion must go on hiding the row in the file that is kept
     most_rows = sum(file.entries for file in (*old.files, *delta.files))
-    commit_version(old.folder, dataclasses.replace(delta.index, base_id=None), rows, most_rows, delta.dense, kept)
+    commit_version(old.folder, index, rows, most_rows, delta.dense, old.index if kept else None)

@@ -5,6 +5,7 @@ An index is written in the oldest format version that can express it, so that ol
     1   a whole LMDB export of float32 rows, all in `data.mdb`
     2   adds serving exports, int8 rows, deltas, and several files of rows
     3   adds `model_version`, for a model that readers of version 2 would misread, and `totals_dim`
+    4   adds a hash index for each file of rows, in a whole serving export whose `model_version` needs 3
 """
 
 import dataclasses
@@ -22,7 +23,7 @@ FIRST_FILE = "data.mdb"  # the name that LMDB opens in a folder, and so the only
 INCOMING = ".export.next"  # the folder in which the next version is prepared
 
 _DOCUMENT = "one-embedding lmdb export"
-_NEWEST_FORMAT = 3
+_NEWEST_FORMAT = 4
 _IMPLIED_BY_FORMAT_1 = {"kind": "lmdb", "encoding": "float32", "base_id": None, "dense": None}
 _MAX_ROWS = 2**48
 _COMMON_MEMBERS = {
@@ -34,7 +35,7 @@ _COMMON_MEMBERS = {
 }
 _LMDB_MEMBERS = {"dense": type(None)}
 _SERVING_MEMBERS = {"dense": {"file": str, "digest": str}, "model": {}, "table": {}}
-_FILES_MEMBER = {"files": [{"file": str, "size": int, "digest": str}]}
+_FILES_MEMBERS = {name: [{"file": str, "size": int, "digest": str}] for name in ("files", "hash_indexes")}
 
 
 def index_of(folder: Path) -> Path:
@@ -51,7 +52,7 @@ def is_export(path: Path) -> bool:
 
 @dataclass(frozen=True)
 class RowsFile:
-    """An LMDB file in the export's folder."""
+    """An LMDB file, or a hash index, in the export's folder."""
 
     file: str
     size: int
@@ -89,6 +90,12 @@ class ExportIndex:
     base_id: str | None = None  # in a delta, the `snapshot_id` of the export that it applies to
     files: tuple[RowsFile, ...] = ()  # if several hold a key, the last one counts
     dense: DenseFile | None = None  # serving only
+    hash_indexes: tuple[RowsFile, ...] = ()  # one for each of `files`, or none
+
+    @property
+    def wants_hash_indexes(self) -> bool:
+        """An older model goes without, since servers that cannot read format 4 may be following its export."""
+        return self.model_version > 1 and not self.is_delta
 
     @property
     def is_delta(self) -> bool:
@@ -102,7 +109,7 @@ class ExportIndex:
     @property
     def file_names(self) -> list[str]:
         """The names of all the files that this version needs."""
-        return [entry.file for entry in (*self.files, self.dense) if entry is not None]
+        return [entry.file for entry in (*self.files, *self.hash_indexes, self.dense) if entry is not None]
 
     @property
     def format_version(self) -> int:
@@ -110,12 +117,14 @@ class ExportIndex:
         is_plain = self.kind == "lmdb" and self.encoding == "float32" and not self.is_delta
         if is_plain and self.file_names == [FIRST_FILE]:
             return 1
+        if self.hash_indexes:
+            return 4
         return 3 if self.model_version > 1 else 2
 
     @classmethod
     def read(cls, folder: Path) -> "ExportIndex":
         """Read and check the index of the current version, in any version of the format."""
-        members = {**_IMPLIED_BY_FORMAT_1, "model_version": 1, "totals_dim": 0}
+        members: dict[str, Any] = {**_IMPLIED_BY_FORMAT_1, "model_version": 1, "totals_dim": 0, "hash_indexes": []}
         members |= read_document(index_of(folder), _DOCUMENT, _NEWEST_FORMAT)
         return cls._from_members(folder / INDEX, members)
 
@@ -124,9 +133,10 @@ class ExportIndex:
         if not members.get("files"):  # format 1 describes its one file at the top level
             members["files"] = [{"file": FIRST_FILE, "size": members.get("size"), "digest": members.get("digest")}]
         expected = {**_COMMON_MEMBERS, **(_SERVING_MEMBERS if members["kind"] == "serving" else _LMDB_MEMBERS)}
-        check_members(path, members, {**expected, **_FILES_MEMBER})
+        check_members(path, members, {**expected, **_FILES_MEMBERS})
         fields = {name: members[name] for name in expected}
-        fields["files"] = tuple(RowsFile(entry["file"], entry["size"], entry["digest"]) for entry in members["files"])
+        for name in _FILES_MEMBERS:
+            fields[name] = tuple(RowsFile(entry["file"], entry["size"], entry["digest"]) for entry in members[name])
         if members["dense"] is not None:
             fields["dense"] = DenseFile(members["dense"]["file"], members["dense"]["digest"])
         index = cls(**fields)
@@ -137,6 +147,7 @@ class ExportIndex:
         if not all(PLAIN_NAME.fullmatch(name) for name in self.file_names):
             raise DamagedFileError(f"{path} is damaged: it names a file outside its folder.")
         is_known = self.kind in ("lmdb", "serving") and self.encoding in ENCODINGS
+        is_known &= len(self.hash_indexes) in (0, len(self.files))
         is_narrow = 0 < self.dim <= MAX_ROW_FLOATS and 0 <= self.totals_dim <= MAX_ROW_FLOATS
         if not (is_known and is_narrow and 0 <= self.rows < _MAX_ROWS):
             raise DamagedFileError(f"{path} is damaged: it gives an impossible kind or size.")
@@ -151,8 +162,9 @@ class ExportIndex:
             del members["model"], members["table"]
         if self.format_version < 3:
             del members["model_version"]
-        if not self.totals_dim:
-            del members["totals_dim"]
+        for name in ("totals_dim", "hash_indexes"):
+            if not members[name]:
+                del members[name]
         if self.format_version == 1:
             for name in (*_IMPLIED_BY_FORMAT_1, "files"):
                 del members[name]
@@ -162,6 +174,6 @@ class ExportIndex:
     def summary(self) -> dict[str, Any]:
         """Return what `table info` shows: all but the model, with the files last."""
         first = {"format": self.kind, "encoding": self.encoding, "base_id": self.base_id}
-        left_out = ("kind", "model", "table", "dense", "files")
+        left_out = ("kind", "model", "table", "dense", "files", "hash_indexes")
         rest = {name: value for name, value in self._members().items() if name not in left_out}
         return {**first, **rest, "files": [dataclasses.asdict(entry) for entry in self.files]}

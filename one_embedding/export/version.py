@@ -3,7 +3,6 @@
 A reader takes no lock. It holds its files open, and no file is changed in place, so later versions do not disturb it.
 """
 
-import dataclasses
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -12,14 +11,17 @@ import numpy as np
 from .._io.documents import open_one_version
 from .._io.errors import DamagedFileError
 from .._io.files import digest_of
+from ..kernels.codes import Sought
 from ..store.protocols import Located
 from ..store.rows import Rows
 from . import lmdb_file
-from .encoding import decode, stored_width
+from .encoding import decode
+from .hash_index import HashIndex
 from .index import FIRST_FILE, DenseFile, ExportIndex, RowsFile, index_of
 from .sorting import aligned
 
-_NOT_FOUND, _DELETED = -1, -2
+_NOT_FOUND = -1
+_FOUND = Sought.FOUND.value
 
 
 def merged(streams: list[Iterator[Rows]], keep_deletions: bool) -> Iterator[Rows]:
@@ -34,17 +36,28 @@ def merged(streams: list[Iterator[Rows]], keep_deletions: bool) -> Iterator[Rows
             yield rows
 
 
+def checked_path(folder: Path, entry: RowsFile | DenseFile) -> Path:
+    path = folder / entry.file
+    if not path.is_file() or digest_of(path) != entry.digest:
+        raise DamagedFileError(f"{path} is damaged: it is missing, or its checksum does not match.")
+    return path
+
+
 class Version:
     """An export or a delta, as it was when this was opened."""
 
     def __init__(self, folder: Path, verified: bool = False) -> None:
         """With `verified`, check every file's digest first, because LMDB can crash on a damaged file."""
         self.folder, self.index = folder, ExportIndex.read(folder)
-        self.dim, self.rows = self.index.dim, self.index.rows
+        self.dim, self.rows, self._width = self.index.dim, self.index.rows, self.index.stored_width
         if verified:
-            self.verify(self.index.files)
-        self.files = [lmdb_file.LmdbFile.open(folder, entry, self.index.stored_width) for entry in self.index.files]
-        self.dense = None if self.index.dense is None else self._checked_path(self.index.dense).read_bytes()
+            self.verify((*self.index.files, *self.index.hash_indexes))
+        self.files = [lmdb_file.LmdbFile.open(folder, entry, self._width) for entry in self.index.files]
+        self._hash_indexes = [
+            HashIndex(folder, entry, file.entries, self._width)
+            for entry, file in zip(self.index.hash_indexes, self.files, strict=False)
+        ]
+        self.dense = None if self.index.dense is None else checked_path(folder, self.index.dense).read_bytes()
 
     @classmethod
     def open(cls, folder: Path, verified: bool = False) -> "Version":
@@ -68,16 +81,10 @@ class Version:
             return False
         return for_others.samefile(self.folder / first.file) or digest_of(for_others) == first.digest
 
-    def _checked_path(self, entry: RowsFile | DenseFile) -> Path:
-        path = self.folder / entry.file
-        if not path.is_file() or digest_of(path) != entry.digest:
-            raise DamagedFileError(f"{path} is damaged: it is missing, or its checksum does not match.")
-        return path
-
     def verify(self, files: Iterable[RowsFile]) -> None:
         """Read these files through, and compare them with their digests."""
         for entry in files:
-            self._checked_path(entry)
+            checked_path(self.folder, entry)
 
     def scan(self) -> Iterator[Rows]:
         """Yield the rows, still encoded, in order of key."""
@@ -85,30 +92,37 @@ class Version:
 
     def get(self, keys: np.ndarray, ahead: bool = False) -> Located:
         """Return the weights of distinct keys."""
-        found = self._find(keys)
-        encoded = np.ascontiguousarray(found.values[:, : stored_width(self.dim, self.index.encoding)])
-        return dataclasses.replace(found, values=decode(encoded, self.dim, self.index.encoding))
+        rows, known = self.read(keys[:, None])
+        weights = np.ascontiguousarray(rows[known, : self.dim])
+        slots = np.where(known[:, 0], known.cumsum() - 1, _NOT_FOUND)
+        return Located(weights, np.zeros((len(weights), 2), np.uint32), slots)
 
     def totals(self, keys: np.ndarray) -> np.ndarray:
-        """Return the totals of keys in any shape, with zeros for a key that has no row."""
-        distinct, places = np.unique(keys, return_inverse=True)
-        found, width = self._find(distinct), self.index.totals_dim
-        totals = np.concatenate([found.values[:, -width:], np.zeros((1, width), np.float32)])  # for the slot -1
-        return totals[found.slots[places]].reshape(*keys.shape, width)
+        """Return the totals of a matrix of keys, with zeros for a key that has no row."""
+        return self.read(keys)[0][..., self.dim :].copy()
 
-    def _find(self, keys: np.ndarray) -> Located:
-        slots, order = np.full(len(keys), _NOT_FOUND), np.argsort(keys)
-        parts: list[np.ndarray] = []
-        waiting = order
-        for file in reversed(self.files):  # the newest file that has a key decides
-            rows = file.find(keys[waiting])
-            places = order[np.searchsorted(keys, rows.keys, sorter=order)]
-            new_slots = sum(map(len, parts)) + np.arange(len(places))
-            slots[places] = np.where(lmdb_file.is_deleted(rows), _DELETED, new_slots)
-            parts.append(rows.values)
-            waiting = waiting[slots[waiting] == _NOT_FOUND]
-        values = np.concatenate(parts)
-        return Located(values, np.zeros((len(values), 2), np.uint32), slots.clip(_NOT_FOUND))
+    def read(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For a matrix of keys, return each one's weights and then its totals, or zeros, and which keys have a row."""
+        index, flat = self.index, keys.ravel()
+        states, words = np.zeros(len(flat), np.uint8), np.zeros((len(flat), self._width), np.uint32)
+        for file in reversed(self._hash_indexes):  # the newest file that has a key decides
+            file.read(flat, keys.shape[1], states, words)
+        if not self._hash_indexes:
+            self._search_trees(flat, states, words)
+        rows = words.view(np.float32)
+        if index.encoding != "float32":
+            rows = np.hstack([decode(rows, self.dim, index.encoding), rows[:, self._width - index.totals_dim :]])
+        return rows.reshape(*keys.shape, rows.shape[1]), (states == _FOUND).reshape(keys.shape)
+
+    def _search_trees(self, keys: np.ndarray, states: np.ndarray, words: np.ndarray) -> None:
+        distinct, places = np.unique(keys, return_inverse=True)
+        own_states, own_words = np.zeros(len(distinct), np.uint8), np.zeros((len(distinct), self._width), np.uint32)
+        for file in reversed(self.files):
+            rows = file.find(distinct[own_states == Sought.WAITING])
+            found = distinct.searchsorted(rows.keys)
+            own_states[found] = np.where(lmdb_file.is_deleted(rows), Sought.DELETED, Sought.FOUND)
+            own_words[found] = rows.values.view(np.uint32)
+        states[:], words[:] = own_states[places], own_words[places]
 
 
 def verify_export(folder: Path) -> None:

@@ -58,6 +58,12 @@ class Spelling(IntEnum):
     PLAIN, TRUTH, FLOAT, INSTANT, UUID, UNICODE = range(6)
 
 
+class Sought(IntEnum):
+    """What the files that have been searched so far say of a key."""
+
+    WAITING, FOUND, DELETED = range(3)
+
+
 class Blankness(IntEnum):
     """What a record holds, if it has no value."""
 

@@ -358,6 +358,29 @@ class HostKernels(Kernels, Protocol):
     def classify_values(self, data: Array, bounds: Array, starts: Array, ends: Array, spellings: Array) -> None:
         """Find each id's text as `data/ids.py` defines it, or else the `Spelling` that says how to rewrite it."""
 
+    def encode_columns(
+        self, packed: Array, seeds: Array, numbers: Array, keys: Array, irregular: Array, digits: Array
+    ) -> bool:
+        """Read a MessagePack array of columns into `numbers`, and then into `keys`, which has a seed for each column.
+
+        A column has a value for each row, or one for all. One with a value that needs more than the plain rules is
+        marked as `irregular`, and left unfinished. Return False if the input has any other shape. `digits` is scratch.
+        """
+
+    def find_prefixed_texts(self, data: Array, starts: Array, ends: Array) -> bool:
+        """Find texts that each follow their length, in four little-endian bytes. Say whether they fill `data`."""
+
+    def find_buckets(self, keys: Array, buckets: int, out: Array) -> None:
+        """Give each unsigned key its bucket in a hash index."""
+
+    def read_mapped_rows(
+        self, records: Array, starts: Array, keys: Array, period: int, states: Array, out: Array
+    ) -> None:
+        """Copy the row of each key that is `Sought.WAITING` and in this hash index, and set its state.
+
+        A key that equals the one `period` places before it is not searched for again.
+        """
+
     def find_blank_records(self, data: Array, ends: Array, separator: int, blankness: Array) -> None:
         """Give each record, which ends in a newline, its `Blankness`."""
 

@@ -19,10 +19,12 @@ from .index import *
 from .initial import *
 from .interaction import *
 from .linear import *
+from .mapped_rows import *
 from .memory import *
 from .narrow import *
 from .normalisation import *
 from .records import *
+from .requests import *
 from .routing import *
 from .streams import *
 from .text import *

@@ -77,7 +77,7 @@ def _punctuated(data: Array, start: int, end: int) -> tuple[int, int, int]:
 
 
 @helper
-def _classified(data: Array, start: int, end: int) -> tuple[int, int, int]:
+def classified(data: Array, start: int, end: int) -> tuple[int, int, int]:
     while start < end and _is_blank(data[start]):
         start += 1
     while start < end and _is_blank(data[end - 1]):
@@ -105,7 +105,7 @@ def classify_values(data: Array, bounds: Array, starts: Array, ends: Array, spel
         starts[i], ends[i], spellings[i] = bounds[i], bounds[i + 1], Spelling.PLAIN.value
     for i in range(len(starts)):
         if has_others or 0 < ends[i] - starts[i] <= _LONGEST_WORD:
-            starts[i], ends[i], spellings[i] = _classified(data, np.int64(starts[i]), np.int64(ends[i]))
+            starts[i], ends[i], spellings[i] = classified(data, np.int64(starts[i]), np.int64(ends[i]))
 
 
 @kernel
