@@ -52,11 +52,13 @@ __all__ = [
 ]
 
 
-def load_model(path: PathLike, network: Any = None) -> "Model":
+def load_model(path: PathLike, network: Any = None, refresh_every: float | None = None) -> "Model":
     """Open a run or a serving export. The result's `predict(columns)` scores raw values, and `labels` names outputs.
 
-    A model on an export follows the deltas that are applied to it. A run of your own module needs that `network` again.
+    A model on an export follows the deltas that are applied to it. A call waits for a new version to load, unless
+    `refresh_every` gives the seconds at which a thread looks for one. A run of your own module needs that `network`
+    again, unless the `serve` extra is installed and the module could be traced.
     """
     from .serving.model import Model
 
-    return Model(Path(path), network)
+    return Model(Path(path), network, refresh_every)

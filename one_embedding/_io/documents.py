@@ -1,6 +1,7 @@
 """JSON documents that notice damage. A checksum can be forged, so readers also check what the members hold."""
 
 import json
+import os
 import re
 import types
 import typing
@@ -48,10 +49,10 @@ def read_document(path: Path, kind: str, version: int) -> dict[str, Any]:
     return document
 
 
-def stamp_of(path: Path) -> tuple[int, ...] | None:
+def stamp_of(path: Path | str) -> tuple[int, ...] | None:
     """Return a value that changes whenever the file is replaced, or None if the file is absent."""
     try:
-        status = path.stat()
+        status = os.stat(path)
     except (FileNotFoundError, NotADirectoryError):
         return None
     return status.st_ino, status.st_mtime_ns, status.st_size

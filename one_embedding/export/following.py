@@ -1,17 +1,18 @@
 """Reading an export whose version changes."""
 
 import logging
+import os
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from .._io.documents import stamp_of
+from .._io.documents import open_one_version, stamp_of
 from ..store.protocols import Located
-from .index import index_of
-from .version import Version
+from .index import INCOMING, INDEX, ExportIndex, RowsFile, index_of
+from .version import Version, checked_path
 
 T = TypeVar("T")
 _SECONDS_BETWEEN_RETRIES = 1  # a version may fail only because its files are still being copied
@@ -21,20 +22,39 @@ _log = logging.getLogger("one_embedding")
 class Follower(Generic[T]):
     """Calls `load` on each new version of an export, and keeps the result for the newest good one.
 
-    A version is good if it opens, is no delta, is of the first one's kind, and `load` accepts it.
+    A version is good if it opens, is no delta, is of the first one's kind, and `load` accepts it. With `verifies`, its
+    new files are read through first.
     """
 
-    def __init__(self, folder: Path, load: Callable[[Version], T]) -> None:
+    def __init__(self, folder: Path, load: Callable[[Version], T], verifies: bool = False) -> None:
         self._folder, self._load = folder.absolute(), load
-        stamp, version = stamp_of(index_of(self._folder)), Version.open(self._folder)
+        self._index, self._incoming = str(self._folder / INDEX), str(self._folder / INCOMING)
+        self._verified: set[tuple[RowsFile, Any]] | None = set() if verifies else None
+        stamp, version = self._stamp(), self._open()
         version.check_whole()
         self._kind = version.index.kind
         self._good_stamp, self._good = stamp, load(version)
         self._failed_stamp: tuple[int, ...] | None = None
         self._failed_at = 0.0
 
+    def _stamp(self) -> tuple[int, ...] | None:
+        """Every call of a model asks this, so the usual case makes no `Path` and raises no exception."""
+        return stamp_of(index_of(self._folder) if os.access(self._incoming, os.F_OK) else self._index)
+
+    def _open(self) -> Version:
+        def open_files() -> Version:
+            if self._verified is not None:
+                index = ExportIndex.read(self._folder)
+                files = {(entry, stamp_of(self._folder / entry.file)) for entry in (*index.files, *index.hash_indexes)}
+                for entry, _ in files - self._verified:
+                    checked_path(self._folder, entry)
+                self._verified = files
+            return Version(self._folder)
+
+        return open_one_version(lambda: index_of(self._folder), open_files)
+
     def current(self) -> T:
-        stamp = stamp_of(index_of(self._folder))
+        stamp = self._stamp()
         if stamp is None or stamp == self._good_stamp:  # None: the folder is being replaced, or has gone
             return self._good
         has_failed = stamp == self._failed_stamp
@@ -48,7 +68,7 @@ class Follower(Generic[T]):
         return self._good
 
     def _load_newest(self) -> T:
-        version = Version.open(self._folder)
+        version = self._open()
         version.check_whole()
         if version.index.kind != self._kind:
             raise ValueError(f"it was a {self._kind} export, and is now a {version.index.kind} export.")

@@ -13,6 +13,7 @@ from ..data.columns import is_list, is_text, matches, plain
 from ..data.examples import Examples, convert, find_columns, time_keys
 from ..data.frames import Frame, as_array, columns_of
 from ..data.schema import Schema
+from . import limits
 
 
 def _is_single(value: Any) -> bool:
@@ -32,7 +33,7 @@ def _needed(columns: Mapping[str, Any], inputs: Mapping[str, str], prefix: str =
                 yield path, column
 
 
-def _is_one_list(name: str, array: Any, schema: Schema, has_singles: bool, has_rows: bool) -> bool:
+def is_one_list(name: str, array: Any, schema: Schema, has_singles: bool, has_rows: bool) -> bool:
     """Tell one row's list from a column that has a value for each row."""
     if is_list(array) or (name not in schema.vectors and name not in schema.bags):
         return False
@@ -43,35 +44,64 @@ def _is_one_list(name: str, array: Any, schema: Schema, has_singles: bool, has_r
     return has_singles and (name in schema.histories or not has_rows)
 
 
-def _with_singles_repeated(columns: dict[str, Any], schema: Schema) -> dict[str, Any]:
+def _check_repeats(arrays: dict[str, Any], singles: set[str], rows: int) -> None:
+    for name, array in arrays.items():
+        limits.check_rows(name, len(array))
+        if name in singles and is_list(array):
+            limits.check_list_length(name, len(array.values))
+    sizes = {name: arrays[name].nbytes * rows for name in singles}
+    if sum(sizes.values()) > limits.MAX_REPEATED_BYTES:
+        raise limits.TooLarge(
+            f"{max(sizes, key=sizes.__getitem__)} and the other values that stand for every row come to over "
+            f"{limits.MAX_REPEATED_BYTES >> 20} MiB for {rows:,} rows. Send fewer rows."
+        )
+
+
+def _with_singles_repeated(columns: dict[str, Any], schema: Schema, is_limited: bool) -> dict[str, Any]:
     singles = {name for name, column in columns.items() if _is_single(column)}
     arrays = {name: as_array(name, [column] if name in singles else column) for name, column in columns.items()}
     lists = {*schema.bags, *schema.vectors}
     has_singles, has_rows = bool(singles), bool(arrays.keys() - singles - lists)
     for name in lists & arrays.keys() - singles:
         array = arrays[name]
-        if _is_one_list(name, array, schema, has_singles, has_rows):
+        if is_one_list(name, array, schema, has_singles, has_rows):
             arrays[name] = pa.ListArray.from_arrays([0, len(array)], plain(array))
         if len(arrays[name]) == 1:
             singles.add(name)
     rows = next((len(array) for name, array in arrays.items() if name not in singles), 1)
+    if is_limited:
+        _check_repeats(arrays, singles, rows)
     first = np.zeros(rows, np.int64)
     return {name: array.take(first) if name in singles else array for name, array in arrays.items()}
 
 
-def examples_of(data: Any, schema: Schema) -> Iterator[Examples]:
-    """Take what `Model.predict` takes."""
+def chunks_of(data: Any, schema: Schema, is_limited: bool = False) -> Iterator[tuple[Chunk, dict[str, str]]]:
+    """Take what `Model.predict` takes. Each chunk comes with its spellings of the model's columns."""
     if isinstance(data, list | tuple) and not data:
         return
+    if is_limited:
+        limits.check_nesting(data)
     given, inputs = columns_of(data), {folded(name): name for name in schema.inputs}
     pairs = list(_needed(given, inputs))
     if len(columns := dict(pairs)) < len(pairs):
         check_names("The input", [name for name, _ in pairs])
-    frame = Frame(_with_singles_repeated(columns, schema) if isinstance(data, Mapping) else columns)
+    frame = Frame(_with_singles_repeated(columns, schema, is_limited) if isinstance(data, Mapping) else columns)
     frame.names += [name for name in given if folded(name) not in inputs and folded(name) not in columns]  # for hints
     spelling = find_columns(frame, schema, training=False, labelled=False)
     for piece in frame.pieces(list(spelling.values())):
-        yield convert(piece.parse(), schema, spelling, read_targets=None)
+        yield piece.parse(), spelling
+
+
+def examples_of(data: Any, schema: Schema, is_limited: bool = False) -> Iterator[Examples]:
+    for chunk, spelling in chunks_of(data, schema, is_limited):
+        yield convert(chunk, schema, spelling, read_targets=None)
+
+
+def sample_row(schema: Schema) -> dict[str, Any]:
+    """Return a record that the model takes, with made-up values."""
+    row: dict[str, Any] = {name: [1] * schema.vectors[name] if name in schema.vectors else 1 for name in schema.dense}
+    row |= dict.fromkeys(schema.sparse, "a") | {name: ["a", "b"] for name in schema.bags}
+    return row | ({schema.time: "2024-03-04T18:30:00Z"} if schema.time else {})
 
 
 def keys_of(column: str, raw: Any, schema: Schema) -> np.ndarray:

@@ -19,12 +19,14 @@ from .census import spread_rows
 from .figures import summary
 from .interrupts import Interrupted, Interrupts
 from .learner import Learner
+from .model_trace import trace_of
 from .options import Settings
 from .planning import Job, Plan
 from .run import FinishedRun, Run
 from .run_folder import RunFolder
 from .scorer import Scorer
 from .scoring import measure
+from .stored_model import StoredModel
 from .table import make_rates_table, make_table
 from .trainer import Trainer
 
@@ -130,7 +132,8 @@ def _train_and_commit(job: Job, plan: Plan, run: Run, trainer: Trainer, folder: 
             return run
         if run.version >= 3:
             seen = trainer.scorer.drift_of(spread_rows(plan.sample[: len(plan.training)]), None)
-            run = dataclasses.replace(run, profile=trainer.census.profile(seen.shares()))
+            profile = trainer.census.profile(seen.shares())
+            run = dataclasses.replace(run, profile=profile, trace=trace_of(run, learner.model))
         warnings = [*trainer.state.warnings, *_noted(_late_warnings(job, plan, run, trainer), progress)]
         with trainer.state.timed("saving"):
             rows = learner.rows.snapshot()
@@ -173,7 +176,9 @@ def _evaluated(job: Job, plan: Plan, run: Run, scorer: Scorer | None, folder: Ru
     """Score --eval, with the model in memory if it is there, and store the figures in place of any earlier ones."""
     assert plan.eval_dataset is not None and run.results is not None
     began = time.perf_counter()
-    scorer = scorer or Scorer.of_run(FinishedRun.open(run.folder), job.machine, job.network, job.group, progress)
+    if scorer is None:
+        stored = StoredModel.of_run(FinishedRun.open(run.folder), job.machine, progress)
+        scorer = Scorer.of(stored, job.network, job.group, job.machine.device)
     figures, by_label = measure(scorer, run, plan.eval_dataset, progress)
     records = job.group.on_one_rank("reading the report", lambda: report.read_records(run.folder))
     records = report.with_test_scores(records, by_label, had_some="rows" in run.results)

@@ -76,14 +76,14 @@ class RankingModel(nn.Module):
     def __init__(self, network: Network, schema: Schema, settings: Any, task: Task, group: Group) -> None:
         super().__init__()
         self._schema, self._has_weights = schema, getattr(network, "uses_weights", False)
-        self._histories = schema.histories if getattr(network, "uses_histories", False) else {}
+        self.histories = schema.histories if getattr(network, "uses_histories", False) else {}
         self._dim = settings.dim if getattr(network, "uses_embeddings", True) else 0
         self._damps_weights = settings.optimizer == "rowwise_adagrad" and self._dim > 0
         self._is_alone = group.size == 1
         self._task, self._shape = task, shape_of(network, schema, settings)
         self.network, self.rows_at_once = network(self._shape), rows_at_once(network, self._shape)
-        width = sum(column_dims(network, settings.dim))
-        self.bins = Bins(schema, width, settings.init_std) if schema.bin_edges else None
+        self.row_width = sum(column_dims(network, settings.dim))
+        self.bins = Bins(schema, self.row_width, settings.init_std) if schema.bin_edges else None
         self._rated = rated_places(schema, settings)
         # Rates are nearly predictions already, so each also goes straight to its label's output.
         self.rate_weights = None
@@ -99,7 +99,7 @@ class RankingModel(nn.Module):
 
     def inputs(self, batch: Examples) -> Inputs:
         send, bags, offsets, histories = self._send, batch.bags, batch.bags.offsets, []
-        for column in map(self._schema.bags.index, self._histories):
+        for column in map(self._schema.bags.index, self.histories):
             lengths, ends = bags.lengths[:, column, None], offsets[1:].reshape(len(batch), -1)[:, column, None]
             back = np.arange(min(max(lengths.max(), 1), MAX_HISTORY), 0, -1)
             histories.append((send(np.maximum(ends - back, 0)), send((back <= lengths).astype(np.float32))))
@@ -124,13 +124,10 @@ class RankingModel(nn.Module):
             return weights.detach() + (weights - weights.detach()) * _ROW_WISE_DAMPING
         return weights
 
-    def _rates(self, ids: Tensor, known: Tensor | None, totals_of: Totals) -> list[Tensor]:
+    def _totals(self, ids: Tensor, known: Tensor | None, totals_of: Totals) -> Tensor:
         """A value with no embedding has no history either, as in an export, which holds the two in one row."""
         totals = totals_of(ids[:, self._rated])
-        if known is not None:
-            totals = totals * known[:, self._rated].unsqueeze(2)
-        counts = totals[..., 0]
-        return [counts.log1p() / _COUNT_SCALE, *self._task.lifts(counts, totals[..., 1:])]
+        return totals if known is None else totals * known[:, self._rated].unsqueeze(2)
 
     def forward(self, x: Inputs, lookup: RowLookup, totals_of: Totals | None) -> Outputs:
         rows, ids_known = self._rows(lookup, x.ids, self._shared_keys)
@@ -140,18 +137,29 @@ class RankingModel(nn.Module):
             # Histories fill with new items as time passes, so a shared row there would come to outweigh the rest.
             if x.bag_keeps_rare is not None and bag_keys_known is not None:
                 entries = entries * (bag_keys_known | x.bag_keeps_rare).unsqueeze(1)
-            for item, (places, mask) in zip(self._histories.values(), x.histories, strict=True):
+            for places, mask in x.histories:
                 past = entries[places] if len(entries) else entries.new_zeros(*places.shape, entries.shape[1])
-                candidate = rows[:, self._schema.sparse.index(item)]
-                histories.append(History(past[..., : self._dim], mask, candidate[:, : self._dim]))
+                histories.append((past, mask))
             pooled = pool(entries, x.bag_offsets._array, x.bag_scales)
             rows = cat([rows, pooled.reshape(len(rows), len(self._schema.bags), -1)], 1)
         if self.bins is not None:
             rows = cat([rows, self.bins(x.bins)], 1)
-        dense, baseline = x.dense, self.prior
-        if totals_of is not None:
-            counts, *lifts = self._rates(x.ids, ids_known, totals_of)
-            dense, baseline = cat([dense, counts, *lifts], 1), baseline + (stack(lifts, 1) * self.rate_weights).sum(2)
+        totals = None if totals_of is None else self._totals(x.ids, ids_known, totals_of)
+        return Outputs(self.outputs_of(x.dense, rows, totals, histories), ids_known, bag_keys_known)
+
+    def outputs_of(
+        self, dense: Tensor, rows: Tensor, totals: Tensor | None, pasts: list[tuple[Tensor, Tensor]]
+    ) -> Tensor:
+        """The part that is traced. It takes each field's row, and each history's rows and mask."""
+        baseline, histories = self.prior, []
+        if totals is not None:
+            counts = totals[..., 0]
+            lifts = self._task.lifts(counts, totals[..., 1:])
+            dense = cat([dense, counts.log1p() / _COUNT_SCALE, *lifts], 1)
+            baseline = baseline + (stack(lifts, 1) * self.rate_weights).sum(2)
+        for item, (past, mask) in zip(self.histories.values(), pasts, strict=True):
+            candidate = rows[:, self._schema.sparse.index(item), : self._dim]
+            histories.append(History(past[..., : self._dim], mask, candidate))
         parts: Any = (rows[..., :-1], self._first_order(rows)) if self._has_weights else (rows, None)
         logits = self.network(Features(dense, parts[0], parts[1], tuple(histories)).named(self._shape))
         logits = logits.unsqueeze(1) if logits.ndim == 1 else logits
@@ -160,7 +168,7 @@ class RankingModel(nn.Module):
                 f"The model gives logits of shape {tuple(logits.shape)} for {len(rows)} rows and {len(self.prior)} "
                 "label(s). For several labels, use --model mmoe."
             )
-        return Outputs(logits + baseline, ids_known, bag_keys_known)
+        return logits + baseline
 
     def dense_state(self) -> dict[str, Any]:
         """Return copies of the weights, on the CPU."""

@@ -32,7 +32,7 @@ _SCHEMA = {**get_type_hints(Schema), "reading": get_type_hints(Reading)}
 _ADDED = {
     2: {"": ["sized_by_data"], "schema": ["omits_rare_history"]},
     3: {
-        "": ["profile", "valid_data", "has_own_loss"],
+        "": ["profile", "valid_data", "has_own_loss", "trace"],
         "schema": ["rules", "reading", "vectors", "time", "time_zone", "bin_edges", "label_means", "label_deviations"],
         "roles": ["time"],
         "settings": [
@@ -68,6 +68,7 @@ class Run:
     profile: Profile | None = None  # of the training data, once it has finished
     valid_data: list[list[str]] = field(default_factory=list)  # as `data`
     has_own_loss: bool = False
+    trace: dict[str, Any] | None = None  # from `model_trace.trace_of`, once it has finished
     version: int = VERSION  # of the format
     own_loss: OwnLoss | None = None  # is not stored
 
@@ -78,6 +79,11 @@ class Run:
     @property
     def read_targets(self) -> TargetReader:
         return task_for(self.settings).target_reader(self.settings)
+
+    @property
+    def can_go_without_its_module(self) -> bool:
+        """Whether the model is a program's own, and its trace can stand for it."""
+        return self.settings.model == CUSTOM and self.trace is not None and "refused" not in self.trace
 
     def was_sized_by_data(self, setting: str) -> bool:
         return self.sized_by_data is None or setting in self.sized_by_data
@@ -110,7 +116,8 @@ class Run:
             schema = body.pop("schema")
             schema = {**schema, **{name: dict(schema[name]) for name in ("labels", "histories")}}
             documents.check_members(folder, schema, {name: _SCHEMA[name] for name in schema})
-            documents.check_members(folder, {"sized_by_data": None, **body}, {"sized_by_data": list[str] | None})
+            optional = {"sized_by_data": list[str] | None, "trace": dict | None}
+            documents.check_members(folder, {**dict.fromkeys(optional), **body}, optional)
             schema["reading"] = Reading(**schema.get("reading", {}))
             body["version"] = max((number for number, added in _ADDED.items() if added[""][0] in body), default=1)
             settings = Settings(**{**_SETTINGS_BEFORE_3, **body.pop("settings")})
@@ -134,7 +141,12 @@ class Run:
     def network(self, given: Network | None) -> Network:
         if (self.settings.model == CUSTOM) != (given is not None):
             wanted = "a program's own module. Pass it as `network`" if given is None else self.settings.model
-            raise ValueError(f"The model of {self.folder} is {wanted}.")
+            hint = ""
+            if given is None and self.trace is not None:
+                hint = " To go without it, run on the CPU, with the libraries of `pip install 'one-embedding[serve]'`."
+                if "refused" in self.trace:
+                    hint = f" It has no ONNX graph, since {self.trace['refused']}."
+            raise ValueError(f"The model of {self.folder} is {wanted}.{hint}")
         return given or MODELS[self.settings.model]
 
     def make_model(self, row_width: int, network: Network | None, group: Group) -> RankingModel:

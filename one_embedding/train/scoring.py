@@ -16,14 +16,16 @@ from ..data.output import PREDICTION_FORMATS, write_tables
 from ..data.sources import STANDARD_STREAM, Data, find_inputs, open_sources, open_standard_input
 from ..export.index import is_export
 from ..export.version import Version
+from ..tracing import has_runtime
 from ..transport.group import Group
 from .figures import summary
 from .importance import MOST_ROWS, importance, sample_of
 from .models import Network
 from .options import Machine
 from .run import FinishedRun, Run
-from .scorer import Scorer, exported_run
+from .scorer import Scorer
 from .slices import ByFile, ByValue
+from .stored_model import StoredModel, exported_run
 from .tasks.task import ByLabel
 
 
@@ -79,15 +81,19 @@ def _open_model(task: Scoring) -> tuple[Run, FinishedRun | Version]:
     return exported_run(version), version
 
 
-def _scorer(task: Scoring, stored: FinishedRun | Version, dataset: Dataset, progress: Progress) -> Scorer:
-    if isinstance(stored, Version):
-        work = {"the export's version": stored.index.snapshot_id, "the number of rows": dataset.rows}
-        task.group.check_same("what they score", work)
-        return Scorer.of_export(stored, task.network, task.group)
-    task.group.check_same(
-        "what they score", {"the run's results": stored.run.results, "the number of rows": dataset.rows}
-    )
-    return Scorer.of_run(stored, task.machine, task.network, task.group, progress)
+def _scorer(task: Scoring, opened: FinishedRun | Version, dataset: Dataset, progress: Progress) -> Scorer:
+    rows = {"the number of rows": dataset.rows}
+    if isinstance(opened, Version):
+        task.group.check_same("what they score", {"the export's version": opened.index.snapshot_id, **rows})
+        stored = StoredModel.of_export(opened)
+    else:
+        task.group.check_same("what they score", {"the run's results": opened.run.results, **rows})
+        stored = StoredModel.of_run(opened, task.machine, progress)
+    if task.network is None and stored.run.can_go_without_its_module and task.machine.device == "cpu" and has_runtime():
+        from .graph_scorer import GraphScorer, graph_of
+
+        return GraphScorer(graph_of(stored, None))
+    return Scorer.of(stored, task.network, task.group, task.machine.device)
 
 
 def evaluate(task: Scoring, progress: Progress, by: str | None = None, with_importance: bool = False) -> dict[str, Any]:
@@ -127,7 +133,7 @@ def predict(task: Scoring, out: Path, keep: Sequence[str], progress: Progress) -
     def tables() -> Iterator[Any]:
         for batch in scorer.score_while_reading(dataset.read(), progress):
             drift.add(batch.examples, batch.unknown)
-            predictions = dict(zip(names, run.task.predictions(batch.outputs).T, strict=True))
+            predictions = dict(zip(names, scorer.predictions(batch.outputs).T, strict=True))
             yield pa.table({**{name: batch.examples.kept[name] for name in keep}, **predictions})
 
     progress.start("predicting", dataset.rows)

@@ -139,9 +139,8 @@ class RankingTask:
         old, new = (_mean_of(by_label, figure) or 0.0 for by_label in (before, after))
         return figure, old - new if figure == "auc" else new - old
 
-    def predictions(self, outputs: np.ndarray) -> np.ndarray:
-        columns = [objective.predictions(from_numpy(own.copy())) for objective, own in self._by_label(outputs)]
-        return np.stack([column.numpy() for column in columns], 1)
+    def predicted(self, outputs: Tensor) -> Tensor:
+        return stack([objective.predictions(own) for objective, own in self._by_label(outputs)], 1)
 
     def warn_of_targets(self, sums: list[float], rows: int) -> Iterator[str]:
         for (label, objective), total in zip(self._objectives.items(), sums, strict=True):

@@ -64,7 +64,7 @@ class Task(Protocol):
     def harm(self, before: ByLabel, after: ByLabel) -> tuple[str, float]:
         """Return the figure by which importance is judged, and how much worse it has become."""
 
-    def predictions(self, outputs: np.ndarray) -> np.ndarray:
+    def predicted(self, outputs: Tensor) -> Tensor:
         """Return what users are given."""
 
     def warn_of_targets(self, sums: list[float], rows: int) -> Iterator[str]:
