@@ -36,4 +36,5 @@ FORMATS = {
     "lmdb": Format(module=".lmdb", is_folder=True, options=("since",)),
     "oneflow": Format(module=".oneflow", is_folder=True, options=("shards",), keeps_state=True),
     "serving": Format(module=".lmdb", is_folder=True, options=("since", "int8"), needs_model=True),
+    "onnx": Format(module="one_embedding.serving.onnx_export", is_folder=True, needs_model=True),
 }

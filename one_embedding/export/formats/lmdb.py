@@ -30,7 +30,7 @@ def _write(job: ExportJob) -> dict[str, Any]:
     index = _new_index(job, base)
     dense = None if job.model is None else job.model.dense
     with folder_to_write(job.request.out, job.check_destination) as folder:
-        rows = _stored_rows(job.source, job.model and job.model.totals, index, folder, job.progress)
+        rows = _stored_rows(job.source, job.model and job.model.totals, index, folder / INCOMING, job.progress)
         if base is None:
             commit_version(folder, index, rows, job.source.rows, dense)
             return {}
@@ -71,17 +71,35 @@ def _with_totals(weights: Iterator[Rows], totals: Iterator[Rows], width: int) ->
 
 
 def _stored_rows(
-    source: RowSource, totals: RowSource | None, index: ExportIndex, folder: Path, progress: Progress
+    source: RowSource, totals: RowSource | None, index: ExportIndex, scratch: Path, progress: Progress
 ) -> Iterator[Rows]:
-    """Yield a snapshot's weights as the export in `folder` stores them: encoded, and in order of key."""
+    """Yield a snapshot's weights as an export stores them: encoded, and in order of key."""
     batches = (
         lmdb_file.marked(rows._replace(values=encode(rows.values[:, : index.dim], index.encoding)), deleted=False)
         for rows in counted(recast(source).scan(), source.rows, "exporting", progress)
     )
-    weights = sorted_rows(batches, stored_width(index.dim, index.encoding), scratch=folder / INCOMING)
+    weights = sorted_rows(batches, stored_width(index.dim, index.encoding), scratch)
     if totals is None:
         return weights
-    return _with_totals(weights, sorted_rows(totals.scan(), index.totals_dim, folder / INCOMING), index.totals_dim)
+    return _with_totals(weights, sorted_rows(totals.scan(), index.totals_dim, scratch), index.totals_dim)
+
+
+def _index_with_totals(job: ExportJob) -> ExportIndex:
+    origin = origin_of(job.source.description, job.source.rows, job.dim)
+    return ExportIndex(**origin, kind="lmdb", encoding="float32", totals_dim=_width(job.model and job.model.totals))
+
+
+def stored_rows(job: ExportJob, scratch: Path) -> Iterator[Rows]:
+    """Yield each row's weights and then its totals, in order of key."""
+    return _stored_rows(job.source, job.model and job.model.totals, _index_with_totals(job), scratch, job.progress)
+
+
+def write_rows_with_totals(job: ExportJob, folder: Path) -> None:
+    """Write `stored_rows` as a plain LMDB export, in a folder that nobody else can see yet."""
+    index = _index_with_totals(job)
+    folder.mkdir()
+    whole = dataclasses.replace(index, dim=index.stored_width, totals_dim=0)
+    commit_version(folder, whole, stored_rows(job, folder / INCOMING), job.source.rows, None)
 
 
 def _read_base(
@@ -103,7 +121,7 @@ def _read_base(
         for saved in (base.description, job.source.description)
     )
     deltas.check_alike(dataclasses.replace(old, totals_dim=_width(totals)), new, base.label)
-    return base.description.snapshot_id, _stored_rows(base, totals, index, folder, job.progress)
+    return base.description.snapshot_id, _stored_rows(base, totals, index, folder / INCOMING, job.progress)
 
 
 HANDLER = Handler(_write, is_replaceable=is_export)
