@@ -6,7 +6,7 @@ import typer
 
 from ..transport.world import WORLD, fail
 from ..version import __version__
-from . import doctor, running, tables, training
+from . import doctor, running, serving, tables, training
 
 _SHARED_COMMANDS = ("demo", "train", "tune", "eval", "predict", "run")
 
@@ -20,6 +20,7 @@ for command in (training.demo, training.synth, training.train, training.tune):
     app.command()(command)
 app.command("eval")(training.evaluate)
 app.command()(training.predict)
+app.command()(serving.serve)
 app.command()(tables.export)
 app.add_typer(tables.app, name="table")
 app.command(context_settings=running.PASS_OPTIONS_ON)(running.run)

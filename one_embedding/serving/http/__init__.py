@@ -1,0 +1,1 @@
+"""`one-embedding serve`: a model over HTTP."""

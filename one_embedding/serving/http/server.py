@@ -1,0 +1,83 @@
+"""The process that listens, and keeps its workers alive."""
+
+import ctypes
+import functools
+import gc
+import ipaddress
+import os
+import re
+import signal
+import socket
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import uvicorn
+from uvicorn.config import LOGGING_CONFIG, STARTUP_FAILURE
+from uvicorn.supervisors import Multiprocess
+
+from ..model import Model
+
+TOKEN_VARIABLE = "ONE_EMBEDDING_TOKEN"
+_REFRESH_SECONDS = 0.05
+_SECONDS_TO_FINISH = 10  # for the requests under way at SIGTERM
+_SECONDS_TO_HANG = 60  # a worker that shows no life for so long is replaced
+_PR_SET_PDEATHSIG = 1
+
+
+def _token() -> str | None:
+    token = os.environ.get(TOKEN_VARIABLE)
+    if token is not None and not token.strip():
+        raise ValueError(f"{TOKEN_VARIABLE} is empty. Give it a value, or unset it to serve with no token.")
+    return token and token.strip()
+
+
+def _load(folder: Path) -> Model:
+    return Model(folder, None, _REFRESH_SECONDS)
+
+
+def _make_worker(folder: Path, name: str) -> Any:
+    from .app import make_app  # only now, since Prometheus' client reads the environment as it is imported
+
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)  # no worker outlives a supervisor that is killed
+    app = make_app(_load(folder)._current, name, _token())
+    gc.freeze()  # a full collection would walk through all the libraries' objects, for tens of milliseconds
+    return app
+
+
+def _bind(host: str, port: int) -> socket.socket:
+    """The first worker to be ready starts the listening, so that nothing queues for a model that is loading."""
+    try:
+        family, kind, protocol, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        bound = socket.socket(family, kind, protocol)
+        bound.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        bound.bind(address)
+    except OSError as error:
+        raise OSError(f"Cannot listen on {host}, port {port}: {error.strerror}. Change --host or --port.") from None
+    return bound
+
+
+def serve(folder: Path, host: str, port: int, workers: int, name: str) -> None:
+    if not re.fullmatch(r"\w[\w.-]*", name, re.ASCII):
+        raise ValueError(f"--name may have letters, digits, and then also . and -, but got {name!r}.")
+    token = _token()
+    with _bind(host, port) as bound, tempfile.TemporaryDirectory(prefix="one-embedding-metrics-") as shared:
+        Model(folder, None)  # a mistake gets one clear message, and not a traceback from each worker
+        address, port = bound.getsockname()[:2]
+        if token is None and not ipaddress.ip_address(address).is_loopback:
+            print(f"Warning: anyone who can reach {address} can use this model. Set {TOKEN_VARIABLE}.", file=sys.stderr)
+        os.environ["PROMETHEUS_MULTIPROC_DIR"] = shared
+        own_log = {"one_embedding": {"handlers": ["default"], "level": "WARNING", "propagate": False}}
+        config = uvicorn.Config(
+            functools.partial(_make_worker, folder.absolute(), name), factory=True, workers=workers, lifespan="off",
+            ws="none", proxy_headers=False, access_log=False, server_header=False, log_level="warning",
+            log_config={**LOGGING_CONFIG, "loggers": {**LOGGING_CONFIG["loggers"], **own_log}},
+            timeout_graceful_shutdown=_SECONDS_TO_FINISH, timeout_worker_healthcheck=_SECONDS_TO_HANG,
+        )  # fmt: skip
+        supervisor = Multiprocess(config, sockets=[bound])  # also for one worker, so that it is replaced if it dies
+        shown = f"[{address}]" if ":" in address else address
+        print(f"Serving {folder} at http://{shown}:{port}", file=sys.stderr, flush=True)
+        supervisor.run()
+    if any(process.exitcode == STARTUP_FAILURE for process in supervisor.processes):
+        raise OSError("A worker could not start.")
