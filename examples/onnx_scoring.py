@@ -110,7 +110,8 @@ class Model:
                 found = table.get(key.to_bytes(8, signed=True))
                 return np.frombuffer(found, "<f4") if found else field["default_row"]
 
-            return [list(map(row, own, fields)) for own in keys]
+            rows = np.array([list(map(row, own, fields)) for own in keys])
+        return rows.reshape(len(keys), len(fields), self.about["inputs"]["rows"]["shape"][2])
 
     def predict(self, rows):
         keys = [[self.key(row, field) for field in self.about["keys"]] for row in rows]

@@ -153,7 +153,10 @@ def bag(
     pairs = plain(entries.columns[name]) if pa.types.is_struct(entries.columns[name].type) else None
     if pairs is not None and sorted(pairs.type.names) == ["id", "weight"]:
         ids, given = (pc.struct_field(pairs, part) for part in ("id", "weight"))
-        scales = np.asarray(given.cast(pa.float64(), safe=False).fill_null(1).cast(pa.float32()))
+        try:
+            scales = np.asarray(given.cast(pa.float64(), safe=False).fill_null(1).cast(pa.float32()))
+        except (ValueError, NotImplementedError):
+            raise DataError(f"{chunk.place(0)}: the weights of {name} must be numbers, not {given.type}.") from None
         if len(bad := np.flatnonzero(~np.isfinite(scales))):
             raise chunk.bad_value(name, rows[bad[0]], "but its weights must be finite")
         entries, scales = Chunk(pa.table({name: ids}), entries.place), _tamed(scales) if transform == "log" else scales

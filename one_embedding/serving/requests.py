@@ -72,7 +72,8 @@ def _with_singles_repeated(columns: dict[str, Any], schema: Schema, is_limited: 
     if is_limited:
         _check_repeats(arrays, singles, rows)
     first = np.zeros(rows, np.int64)
-    return {name: array.take(first) if name in singles else array for name, array in arrays.items()}
+    repeated = {name: array.take(first) for name, array in arrays.items() if name in singles}
+    return repeated | {name: array for name, array in arrays.items() if name not in singles}  # a message names the last
 
 
 def chunks_of(data: Any, schema: Schema, is_limited: bool = False) -> Iterator[tuple[Chunk, dict[str, str]]]:

@@ -9,6 +9,7 @@ from .jit import AHEAD, helper, kernel, prefetch, prefetch_span, scale_down
 __all__ = ["find_buckets", "read_mapped_rows"]
 
 _HEAD = 3  # a record's words before its row: the key's two halves, and the mark of a deletion
+_MOST_PREFETCHED = 3  # records of one bucket
 
 
 @helper
@@ -28,10 +29,16 @@ def _key_of(records: Array, at: int) -> Array:
 
 
 @helper
-def _place(records: Array, starts: Array, key: int) -> int:
-    """Return the number of a key's record, or -1. No damage to the file leads outside it."""
+def _candidates(records: Array, starts: Array, key: int) -> tuple[int, int]:
+    """Return the bounds of the records in a key's bucket. No damage to the file leads outside it."""
     bucket = _bucket(starts, key)
-    low, high = max(starts[bucket], 0), min(starts[bucket + 1], len(records))
+    return max(starts[bucket], 0), min(starts[bucket + 1], len(records))
+
+
+@helper
+def _place(records: Array, starts: Array, key: int) -> int:
+    """Return the number of a key's record, or -1."""
+    low, high = _candidates(records, starts, key)
     while low < high:
         middle = (low + high) // 2
         found = _key_of(records, middle)
@@ -51,9 +58,9 @@ def read_mapped_rows(records: Array, starts: Array, keys: Array, period: int, st
         if i + 2 * AHEAD < count:
             prefetch(starts, _bucket(starts, keys[i + 2 * AHEAD]))
         if 0 <= i + AHEAD < count:
-            bucket = _bucket(starts, keys[i + AHEAD])
-            if starts[bucket] < starts[bucket + 1]:
-                prefetch_span(records, starts[bucket] * words, words * min(starts[bucket + 1] - starts[bucket], 3))
+            low, high = _candidates(records, starts, keys[i + AHEAD])
+            if low < high:
+                prefetch_span(records, low * words, words * min(high - low, _MOST_PREFETCHED))
         if i < 0 or states[i] != Sought.WAITING.value:
             continue
         if i >= period and keys[i] == keys[i - period]:

@@ -58,6 +58,12 @@ def _bind(host: str, port: int) -> socket.socket:
     return bound
 
 
+def exposure_warning(address: str, token: str | None) -> str:
+    if token is not None or ipaddress.ip_address(address).is_loopback:
+        return ""
+    return f"Warning: anyone who can reach {address} can use this model, since {TOKEN_VARIABLE} is not set.\n"
+
+
 def serve(folder: Path, host: str, port: int, workers: int, name: str) -> None:
     if not re.fullmatch(r"\w[\w.-]*", name, re.ASCII):
         raise ValueError(f"--name may have letters, digits, and then also . and -, but got {name!r}.")
@@ -65,8 +71,7 @@ def serve(folder: Path, host: str, port: int, workers: int, name: str) -> None:
     with _bind(host, port) as bound, tempfile.TemporaryDirectory(prefix="one-embedding-metrics-") as shared:
         Model(folder, None)  # a mistake gets one clear message, and not a traceback from each worker
         address, port = bound.getsockname()[:2]
-        if token is None and not ipaddress.ip_address(address).is_loopback:
-            print(f"Warning: anyone who can reach {address} can use this model. Set {TOKEN_VARIABLE}.", file=sys.stderr)
+        print(exposure_warning(address, token), end="", file=sys.stderr)
         os.environ["PROMETHEUS_MULTIPROC_DIR"] = shared
         own_log = {"one_embedding": {"handlers": ["default"], "level": "WARNING", "propagate": False}}
         config = uvicorn.Config(
