@@ -1,4 +1,5 @@
 import contextlib
+import functools
 import itertools
 import os
 from pathlib import Path
@@ -10,6 +11,7 @@ from hypothesis import HealthCheck, settings
 
 import one_embedding as flow
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 pytest.register_assert_rewrite("tests.support", "tests.commands")
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("seeded")
@@ -74,6 +76,21 @@ def make_table(request, tmp_path):
             return tables.enter_context(new_table(path or tmp_path / f"table-{next(numbers)}", dim, **options))
 
         yield make
+
+
+@pytest.fixture
+def without_runtime(monkeypatch):
+    """`load_model` works as it does without the `serve` extra."""
+    monkeypatch.setattr("one_embedding.serving.loaded.has_runtime", lambda: False)
+
+
+@pytest.fixture(params=["module", "graph"])
+def assert_as_predicted(request):
+    """Run a test with and without ONNX Runtime. Without, `Model.predict` has the very bits of the command's."""
+    if request.param == "graph":
+        return functools.partial(np.testing.assert_allclose, rtol=1e-6, atol=1e-6)
+    request.getfixturevalue("without_runtime")
+    return np.testing.assert_array_equal
 
 
 @pytest.fixture

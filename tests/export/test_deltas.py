@@ -46,7 +46,9 @@ def predicted(command, run, log):
 
 
 @pytest.mark.parametrize(("options", "overlay"), [([], 0.25), (["--int8"], 0.25), ([], 3)])
-def test_a_base_and_ten_deltas_equal_a_full_export(options, overlay, command, runs, tmp_path, monkeypatch):
+def test_a_base_and_ten_deltas_equal_a_full_export(
+    options, overlay, command, runs, tmp_path, monkeypatch, assert_as_predicted
+):
     monkeypatch.setattr(deltas, "_MOST_OVERLAY", overlay)
     live, deleted, log = tmp_path / "live", 0, pq.read_table(runs / "9.parquet")
     command("export", runs / "0", "--format", "serving", "--out", live, *options)
@@ -58,10 +60,10 @@ def test_a_base_and_ten_deltas_equal_a_full_export(options, overlay, command, ru
         layers.add(len(Version(live).files))
     command("export", runs / "10", "--format", "serving", "--out", tmp_path / "full", *options)
     assert (stored(live) == stored(tmp_path / "full"), deleted > 50, max(layers)) == (True, True, 1 + (overlay > 1))
-    assert command("table", "verify", live)["ok"] and len(list(live.iterdir())) <= 5
+    assert command("table", "verify", live)["ok"] and len(list(live.iterdir())) == 3 + 2 * len(Version(live).files)
     assert_equal(model.predict(log), oe.load_model(tmp_path / "full").predict(log))
     if not options:
-        assert_equal(model.predict(log), predicted(command, runs / "10", runs / "9.parquet"))
+        assert_as_predicted(model.predict(log), predicted(command, runs / "10", runs / "9.parquet"))
 
 
 def test_int8_weights_are_within_half_a_step_of_the_true_ones(command, runs, tmp_path):
@@ -73,7 +75,7 @@ def test_int8_weights_are_within_half_a_step_of_the_true_ones(command, runs, tmp
     assert 0.4 < steps.max() < 0.5001
 
 
-def test_raw_values_are_scored_as_predict_scores_them(command, runs, tmp_path):
+def test_raw_values_are_scored_as_predict_scores_them(command, runs, tmp_path, assert_as_predicted):
     command("export", runs / "0", "--format", "serving", "--out", tmp_path / "export")
     expected, columns = (
         predicted(command, runs / "0", runs / "1.parquet"),
@@ -81,7 +83,8 @@ def test_raw_values_are_scored_as_predict_scores_them(command, runs, tmp_path):
     )
     as_text = {name.upper(): list(map(str, values)) for name, values in columns.items()}
     for model in map(oe.load_model, (runs / "0", tmp_path / "export")):
-        assert_equal(model.predict(columns), expected), assert_equal(model.predict(as_text), expected)
+        assert_as_predicted(model.predict(columns), expected)
+        assert_equal(model.predict(as_text), model.predict(columns))
         assert model.predict({name: values[:1] for name, values in columns.items()}) == pytest.approx(expected[:1])
         assert model.predict({name: [] for name in columns}).shape == (0,)
         assert 0 < model.predict({name: [None] for name in columns})[0] < 1

@@ -59,7 +59,7 @@ def test_a_new_format_gets_the_shared_checks(register, command, path, tmp_path):
     assert "is not a toy export" in command.error(*export, path / "0-1", "--overwrite")
     for option in (["--int8"], ["--since", "old"], ["--shards", 2]):
         assert option[0] in command.error(*export, tmp_path / "other.toy", *option)
-    assert "serving, toy" in command.error("export", path, "--out", tmp_path / "out.unknown")
+    assert "onnx, toy" in command.error("export", path, "--out", tmp_path / "out.unknown")
     assert "neither Parquet nor" in command.error("table", "import", tmp_path / "out.toy", "--out", tmp_path / "back")
 
 

@@ -52,7 +52,7 @@ def test_any_thread_gives_the_same_bits(name, network, folder, threads):
                 assert_equal(found, expected)
 
 
-def test_scoring_on_any_thread_keeps_blas_serial(folder, threads, monkeypatch):
+def test_scoring_on_any_thread_keeps_blas_serial(folder, threads, monkeypatch, without_runtime):
     """On some CPUs BLAS's own threads give the same bits, and only cost more."""
     threads(2)
     model, request = oe.load_model(folder / "export"), pq.read_table(folder / "log.parquet")[:100]
