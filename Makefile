@@ -53,6 +53,7 @@ bench-more: $(VENV)/.tools
 	$(BIN)/python -m benchmarks.lifetime
 	$(BIN)/python -m benchmarks.memory
 	$(BIN)/python -m benchmarks.reading
+	$(BIN)/python -m benchmarks.serving
 
 soak: $(VENV)/.tools
 	$(PYTEST) --long
@@ -62,6 +63,8 @@ soak: $(VENV)/.tools
 	$(BIN)/python -m soaks.drifting_ids
 	$(BIN)/python -m soaks.two_hosts
 	$(BIN)/python -m soaks.long_run
+	$(BIN)/pip install --quiet schemathesis
+	$(BIN)/python -m soaks.serving
 
 fuzz: $(VENV)/.tools
 	$(BIN)/python -m soaks.fuzz

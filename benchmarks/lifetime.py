@@ -1,20 +1,17 @@
-"""What the features of long-lived tables cost: admission with eviction, PyTorch's module, and serving."""
+"""What the features of long-lived tables cost: admission with eviction, and PyTorch's module."""
 
 import argparse
 import functools
 import statistics
 import time
-from pathlib import Path
 
 import numpy as np
-import pyarrow.parquet as pq
 
 import one_embedding as flow
-from one_embedding import cli, train
 
 from .harness import isolated, median_ms, print_header, print_row
 from .lookup import BATCH, EPSILON, RATE, SETTINGS, workload
-from .workload import PLAIN_DLRM, Tables, oe
+from .workload import Tables, oe
 
 TURN = 10  # steps; sides take turns, so that the machine's moods hit all alike
 BOUND = 1_000_000
@@ -96,26 +93,6 @@ def module_step(folder, dim, rule, in_pytorch):
     return milliseconds, table(batches[0]).detach().numpy()[:256].copy()
 
 
-def latencies(folder):
-    """Return the median and the 99th percentile, in ms, of scoring lists of raw values with a DLRM."""
-    log, run, results = Path(folder, "log.parquet"), Path(folder, "run"), {}
-    cli.app(["synth", str(log), "--rows", "500000"], standalone_mode=False)
-    train.fit(log, run, epochs=1, **PLAIN_DLRM)
-    rows = pq.read_table(log)
-    for name, flags in [("float32", []), ("int8", ["--int8"])]:
-        out = f"{folder}/{name}"
-        cli.app(["export", str(run), "--format", "serving", "--out", out, *flags], standalone_mode=False)
-        model = oe.load_model(out)
-        for size in (1, 500):
-            times = []
-            for request in (rows.slice(number * size, size).to_pydict() for number in range(520)):
-                start = time.perf_counter()
-                model.predict(request)
-                times.append(1000 * (time.perf_counter() - start))
-            results[f"{name}, {size}"] = np.percentile(times[20:], [50, 99])
-    return results
-
-
 def compare_limits(rounds):
     print_header(
         "mean ms per step", "filled table", "bounded table", "its admission and eviction", "of the filled step"
@@ -136,15 +113,8 @@ def compare_modules(rounds):
         print_row(f"dim {dim}, {rule}", *map(statistics.median, zip(*times, strict=True)))
 
 
-def measure_serving(_):
-    results = isolated(latencies)
-    print_header("ms per call: export, rows", "median", "99th percentile")
-    for name, figures in results.items():
-        print_row(name, *figures)
-
-
 def main():
-    parts = {"limits": compare_limits, "pytorch": compare_modules, "serving": measure_serving}
+    parts = {"limits": compare_limits, "pytorch": compare_modules}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=parts)
     parser.add_argument("--rounds", type=int, default=3)
