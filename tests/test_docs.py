@@ -5,12 +5,14 @@ import re
 import runpy
 import shlex
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
 import typer.main
 
 import one_embedding as flow
+from benchmarks.servers import serving
 from one_embedding import cli, train
 from tests.commands import Command
 
@@ -55,9 +57,21 @@ def readers_files(tmp_path_factory):
 def test_a_pages_commands_and_code_run(page, readers_files, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(readers_files, tmp_path / "reader"))
     for program, *args in commands(page):
-        if program == "one-embedding" and args[0] != "run" and "cuda" not in args:
+        if program == "one-embedding" and args[0] not in ("run", "serve") and "cuda" not in args:
             Command().text(*args)
     exec(blocks(page, "python"), {})
+
+
+def test_the_readme_goes_from_a_log_to_an_answer(readers_files, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(readers_files, tmp_path / "reader"))
+    lines = commands(PAGES[0])
+    *preparing, serve, curl = lines[[words[0] for words in lines].index("curl") - 3 :][:4]
+    for _, *args in preparing:
+        Command().text(*args)
+    with serving(*serve[2:-1]) as server:
+        own_port = [word.replace("127.0.0.1:8000", server.url) for word in curl]
+        reply = json.loads(subprocess.check_output([*own_port, "--noproxy", "*"]))
+    assert reply["prediction"] == pytest.approx(flow.load_model("ctr").predict(json.loads(curl[-1])), abs=1e-6)
 
 
 def test_commands_that_need_a_gpu_a_launcher_or_a_script_are_spelled_right():
