@@ -25,7 +25,7 @@ from .servers import serving
 from .workload import PLAIN_DLRM
 
 CALLS = {1: 5000, 500: 400}  # by rows in a call
-_CALLS_IN_A_TURN = 20
+_CALLS_IN_A_TURN, _HTTP_ROUNDS = 20, 5
 
 
 def export(run, out, *flags):
@@ -117,20 +117,24 @@ def compare_tables(folder, log):
         print_row(rows, f"{small:.3f}", f"{large:.3f}", large / small)
 
 
-def measure_http(folder, log, seconds=10):
+def measure_http(folder, log, seconds=2):
     if not shutil.which("wrk"):
         return print("The HTTP figures need the program wrk.")
     singles, many = requests_of(log, 1, 2000), requests_of(log, 500, 40)
     one_user = [{name: own if name in CRITEO_SPARSE[:6] else own[0] for name, own in one.items()} for one in many]
-    cases = [("1 row", singles, 1), ("1 row", singles, 32), ("500 rows", many, 1), ("500 rows", many, 4)]
-    cases += [("one user, 500 items", one_user, 1), ("one user, 500 items", one_user, 4)]
+    cases = [("1 row", singles, 1), ("1 row", singles, 8), ("1 row", singles, 32), ("500 rows", many, 1)]
+    cases += [("one user, 500 items", one_user, 1)]
     print_header("Request", "Connections", "A second", "Of an empty route's", "Median, ms", "99th percentile, ms")
     with serving(folder / "live") as server:
         for name, bodies, connections in cases:
-            empty = server.under_load("/v2/health/live", [], connections, seconds // 2)[0]
-            rate, median, tail, failures = server.under_load("/predict", bodies, connections, seconds)
-            assert not failures
-            print_row(name, connections, f"{rate:,.0f}", f"{rate / empty:.0%} of {empty:,.0f}", median, tail)
+            rounds = []
+            for _ in range(_HTTP_ROUNDS):
+                empty = server.under_load("/v2/health/live", [], connections, seconds)[0]
+                rate, median, tail, failures = server.under_load("/predict", bodies, connections, seconds)
+                assert not failures
+                rounds.append((rate, rate / empty, median, tail))
+            rate, share, median, tail = np.median(rounds, 0)
+            print_row(name, connections, f"{rate:,.0f}", f"{share:.0%}", median, tail)
 
 
 def main():

@@ -1,6 +1,6 @@
 """When and where a worker scores each request.
 
-Scoring one row costs little more than scoring several, so the single rows that arrive in one turn of the event loop are
+Scoring one row costs little more than scoring several, so the single rows that have reached the event loop are
 scored together, on that loop. Anything larger waits for a thread, which leaves the loop free to answer and to refuse.
 """
 
@@ -19,6 +19,7 @@ from .metrics import Metrics
 
 MAX_WAITING, MAX_WAITING_BYTES, MAX_WAIT_SECONDS = 256, 4 * MAX_BODY_BYTES, 1.0
 _SMALL_BODY_BYTES = 16 << 10
+_MOST_GATHERED = 64
 
 
 class Overloaded(Exception):
@@ -43,9 +44,16 @@ class Scheduler:
             return await self._on_thread(parse, size)
         data, loop = parse(), asyncio.get_running_loop()
         if not self._small:
-            loop.call_soon(self._score_single_rows)
+            loop.call_soon(self._gather, 0)
         self._small.append((data, reply := loop.create_future()))
         return await reply or await self._on_thread(lambda: data, size)
+
+    def _gather(self, seen: int) -> None:
+        """Give the loop another turn for as long as the last one brought requests. It never sleeps for them."""
+        if seen < len(self._small) < _MOST_GATHERED:
+            asyncio.get_running_loop().call_soon(self._gather, len(self._small))
+        else:
+            self._score_single_rows()
 
     def _score_single_rows(self) -> None:
         """The other small requests get None. So do all if one is bad, and then each has its own outcome."""

@@ -23,6 +23,7 @@ TOKEN_VARIABLE = "ONE_EMBEDDING_TOKEN"
 _REFRESH_SECONDS = 0.05
 _SECONDS_TO_FINISH = 10  # for the requests under way at SIGTERM
 _SECONDS_TO_HANG = 60  # a worker that shows no life for so long is replaced
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000  # above the lists of the requests that wait together, which need no collector
 _PR_SET_PDEATHSIG = 1
 
 
@@ -43,6 +44,7 @@ def _make_worker(folder: Path, name: str) -> Any:
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)  # no worker outlives a supervisor that is killed
     app = make_app(_load(folder)._current, name, _token())
     gc.freeze()  # a full collection would walk through all the libraries' objects, for tens of milliseconds
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     return app
 
 
