@@ -5,6 +5,7 @@ from . import functional, graph, image, init, parallel, utils
 from .graph import Graph as Graph
 from .module import Module as Module
 from .modules.activation import *
+from .modules.attention import *
 from .modules.containers import *
 from .modules.convolution import *
 from .modules.linear import *

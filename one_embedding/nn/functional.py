@@ -2,6 +2,7 @@
 
 from .._namespaces import public_names
 from ..ops.layers.activation import *
+from ..ops.layers.attention import *
 from ..ops.layers.average_pooling import *
 from ..ops.layers.classification import *
 from ..ops.layers.convolution import *

@@ -16,7 +16,7 @@ from tests.ops.test_against_torch import as_tensors, assert_same, changed, gradi
 from tests.support import golden
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
-OWN_TESTS = [Path(__file__).with_name(f"test_{name}.py") for name in ("module", "layers", "image")]
+OWN_TESTS = [Path(__file__).with_name(f"test_{name}.py") for name in ("module", "layers", "image", "attention")]
 
 
 class Layer(NamedTuple):
@@ -97,6 +97,9 @@ LAYERS = [
     Layer("GroupNorm", {"num_groups": 1, "num_channels": 4, "affine": False}, [real(2, 4)]),
     Layer("LayerNorm", {"normalized_shape": 4}, [real(2, 3, 4)]),
     Layer("LayerNorm", {"normalized_shape": (3, 4), "eps": 0.1, "elementwise_affine": False}, [real(2, 3, 4)]),
+    Layer("LayerNorm", {"normalized_shape": 4, "bias": False}, [real(2, 4)]),
+    Layer("RMSNorm", {"normalized_shape": 4}, [real(2, 3, 4)]),
+    Layer("RMSNorm", {"normalized_shape": (3, 4), "eps": 0.1, "elementwise_affine": False}, [real(2, 3, 4)]),
     *recurrent("RNN", 1),
     *recurrent("GRU", 1),
     *recurrent("LSTM", 2),
@@ -123,6 +126,7 @@ LAYERS = [
             ("L1Loss", {}, [real(2, 3), real(2, 3)]),
             ("MSELoss", {}, [real(2, 3), real(2, 3)]),
             ("SmoothL1Loss", {"beta": 0.7}, [real(2, 3), real(2, 3)]),
+            ("HuberLoss", {"delta": 0.7}, [real(2, 3), real(2, 3)]),
             ("KLDivLoss", {"log_target": True}, [real(2, 3), real(2, 3)]),
             ("BCELoss", {"weight": Fixed(positive(3))}, [fraction(2, 3), fraction(2, 3)]),
             (

@@ -28,6 +28,7 @@ SECOND_DERIVATIVE_DIFFERS = {
     "norm": "at the origin ours is zero, and PyTorch's NaN",
     "fused_dot_feature_interaction": "the fused kernel refuses one",
 }
+torch.backends.cuda.enable_flash_sdp(False)  # on the CPU too, and that kernel has no second derivative
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # PyTorch's, about its older names
 
 

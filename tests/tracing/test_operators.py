@@ -14,6 +14,7 @@ from one_embedding.tracing.trace import trace
 
 F, ROWS, LENGTH = nn.functional, Axis("x", 0), Axis("x", 1)
 W = flow.tensor(np.random.default_rng(0).normal(size=(4, 4)).astype(np.float32))
+ENCODER = nn.TransformerEncoder(nn.TransformerEncoderLayer(4, 2, 8, batch_first=True), 2).eval()
 
 
 def in_place(x):
@@ -69,6 +70,8 @@ FUNCTIONS = {
     "dropout": lambda x: F.dropout(x, 0.5, training=False),
     "pairs": lambda x: flow._C.fused_dot_feature_interaction([x.mean(1)[:, None] * W], x[:, 0], True, 3),
     "in_place": in_place,
+    "encoder": lambda x: F.rms_norm(ENCODER(x, src_key_padding_mask=x[..., 0] > 1, is_causal=True), 4),
+    "dot_attention": lambda x: F.scaled_dot_product_attention(x, x, x, is_causal=True),
     "attention": attention,
 }
 

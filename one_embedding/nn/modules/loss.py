@@ -10,7 +10,7 @@ from .layer import Layer
 
 __all__ = [
     "BCELoss", "BCEWithLogitsLoss", "CTCLoss", "CombinedMarginLoss", "CosineSimilarity", "CrossEntropyLoss",
-    "KLDivLoss", "L1Loss", "MSELoss", "MarginRankingLoss", "NLLLoss", "SmoothL1Loss", "TripletMarginLoss",
+    "HuberLoss", "KLDivLoss", "L1Loss", "MSELoss", "MarginRankingLoss", "NLLLoss", "SmoothL1Loss", "TripletMarginLoss",
 ]  # fmt: skip
 
 
@@ -70,6 +70,17 @@ class SmoothL1Loss(Layer):
 
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
         return functional.smooth_l1_loss(input, target, self.beta, self.reduction)
+
+
+class HuberLoss(Layer):
+    """Half the squared error up to `delta`, and beyond that a line of slope `delta`."""
+
+    def __init__(self, reduction: str = "mean", delta: float = 1.0) -> None:
+        super().__init__()
+        self.reduction, self.delta = check_reduction(reduction), delta
+
+    def forward(self, input: Tensor, target: Tensor) -> Tensor:
+        return functional.huber_loss(input, target, self.reduction, self.delta)
 
 
 class KLDivLoss(Layer):

@@ -13,7 +13,7 @@ from .layer import Layer
 
 __all__ = [
     "BatchNorm1d", "BatchNorm2d", "BatchNorm3d", "FusedBatchNorm1d", "FusedBatchNorm2d", "FusedBatchNorm3d",
-    "GroupNorm", "InstanceNorm1d", "InstanceNorm2d", "InstanceNorm3d", "LayerNorm",
+    "GroupNorm", "InstanceNorm1d", "InstanceNorm2d", "InstanceNorm3d", "LayerNorm", "RMSNorm",
 ]  # fmt: skip
 
 
@@ -25,6 +25,7 @@ class _Affine(Layer):
     def reset_parameters(self) -> None:
         if self.weight is not None:
             init.ones_(self.weight)
+        if self.bias is not None:
             init.zeros_(self.bias)
 
 
@@ -200,10 +201,34 @@ class LayerNorm(_Affine):
         elementwise_affine: bool = True,
         device: DeviceLike | None = None,
         dtype: DType = None,
+        *,
+        bias: bool = True,
     ) -> None:
         super().__init__()
         self.normalized_shape, self.eps, self.elementwise_affine = listed(normalized_shape), eps, elementwise_affine
         self._make_affine(elementwise_affine, normalized_shape, device, dtype)
+        if not bias:
+            self.register_parameter("bias", None)
 
     def forward(self, x: Tensor) -> Tensor:
         return functional.layer_norm(x, self.normalized_shape, self.weight, self.bias, self.eps)
+
+
+class RMSNorm(_Affine):
+    """Divides by the root mean square over the last dimensions, which have `normalized_shape`."""
+
+    def __init__(
+        self,
+        normalized_shape: Ints,
+        eps: float | None = None,
+        elementwise_affine: bool = True,
+        device: DeviceLike | None = None,
+        dtype: DType = None,
+    ) -> None:
+        super().__init__()
+        self.normalized_shape, self.eps, self.elementwise_affine = listed(normalized_shape), eps, elementwise_affine
+        self._make_affine(elementwise_affine, normalized_shape, device, dtype)
+        self.register_parameter("bias", None)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.rms_norm(x, self.normalized_shape, self.weight, self.eps)

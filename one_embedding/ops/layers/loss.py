@@ -20,8 +20,8 @@ if TYPE_CHECKING:
 
 
 __all__ = [
-    "binary_cross_entropy", "binary_cross_entropy_with_logits", "kl_div", "l1_loss", "margin_ranking_loss", "mse_loss",
-    "smooth_l1_loss", "triplet_margin_loss",
+    "binary_cross_entropy", "binary_cross_entropy_with_logits", "huber_loss", "kl_div", "l1_loss",
+    "margin_ranking_loss", "mse_loss", "smooth_l1_loss", "triplet_margin_loss",
 ]  # fmt: skip
 
 
@@ -129,6 +129,14 @@ def mse_loss(
 ) -> Tensor:
     """Return the squared error."""
     return reduced((widened(input) - target).square(), check_reduction(reduction, size_average, reduce), input)
+
+
+@op
+def huber_loss(input: Tensor, target: Tensor, reduction: str = "mean", delta: float = 1.0) -> Tensor:
+    """Return half the squared error up to `delta`, and beyond that a line of slope `delta`."""
+    if not delta > 0:
+        raise ValueError(f"delta must be above 0, but got {delta}.")
+    return reduced(smooth_l1_loss(widened(input), target, delta, "none") * delta, reduction, input)
 
 
 @op

@@ -6,6 +6,8 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from ...core.base import wrap
 from ...core.engine import unfused_gradients
 from ...core.grad_mode import is_grad_enabled
@@ -18,7 +20,7 @@ if TYPE_CHECKING:
     from ..._tensor import Tensor
 
 
-__all__ = ["batch_norm", "group_norm", "instance_norm", "layer_norm"]
+__all__ = ["batch_norm", "group_norm", "instance_norm", "layer_norm", "rms_norm"]
 
 
 def _standardised(x: Tensor, weight: Tensor, bias: Tensor, eps: float, over_batch: bool) -> tuple[Tensor, ...]:
@@ -152,12 +154,26 @@ def group_norm(
     return _by_sample(input, *_arranged(input, weight, bias, len(input), num_groups, _channels(input)), eps)
 
 
+def _last_dimensions(input: Tensor, normalized_shape: Ints) -> tuple[int, ...]:
+    shape = listed(normalized_shape)
+    if not shape or input.shape[-len(shape) :] != shape:
+        raise ValueError(f"the shape {tuple(input.shape)} does not end in {shape}.")
+    return shape
+
+
+@op
+def rms_norm(input: Tensor, normalized_shape: Ints, weight: Tensor | None = None, eps: float | None = None) -> Tensor:
+    """Divide by the root mean square over the last dimensions. By default `eps` is the precision of the sums."""
+    wide, axes = widened(float_only(input)), list(range(-len(_last_dimensions(input, normalized_shape)), 0))
+    eps = float(np.finfo(wide._array.dtype).eps) if eps is None else eps
+    result = wide * (wide.square().mean(axes, keepdim=True) + eps).rsqrt()
+    return cast_to(result if weight is None else result * weight, input.dtype)
+
+
 @op
 def layer_norm(
     input: Tensor, normalized_shape: Ints, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5
 ) -> Tensor:
     """Standardise over the last dimensions, which have `normalized_shape`."""
-    shape = listed(normalized_shape)
-    if not shape or input.shape[-len(shape) :] != shape:
-        raise ValueError(f"the shape {tuple(input.shape)} does not end in {shape}.")
+    shape = _last_dimensions(input, normalized_shape)
     return _by_sample(input, *_arranged(input, weight, bias, input.shape[: -len(shape)].numel(), 1, shape), eps)

@@ -188,6 +188,17 @@ CASES = [
     ),
     Case("one_hot", [[index(4, 2, 3)], [index(4, 3), 6]]),
     *each("l1_loss mse_loss smooth_l1_loss", [[2 * real(2, 3), real(2, 3), way] for way in _WAYS]),
+    Case("huber_loss", [[2 * real(2, 3), real(2, 3), {"reduction": "none", "delta": 0.4}], [real(9), real(9)]]),
+    Case("rms_norm", [[real(2, 3, 4), (4,)], [real(2, 3, 4), (3, 4), real(3, 4), 0.1]]),
+    Case(
+        "scaled_dot_product_attention",
+        [[real(2, 3, 4), real(2, 5, 4), real(2, 5, 6), options] for options in ({}, {"is_causal": True, "scale": 0.3})]
+        + [
+            [real(2, 3, 4), real(2, 5, 4), real(2, 5, 6), mask]
+            for mask in (real(2, 3, 5), np.tri(3, 5, -1, bool)[None])
+        ]
+        + [[real(2, 4, 3, 2), real(2, 2, 5, 2), real(2, 2, 5, 2), {"enable_gqa": True}]],
+    ),
     Case("smooth_l1_loss", [[real(9), real(9), {"beta": beta}] for beta in (0, 0.4)]),
     Case("mse_loss", [[real(3), real(3), False], [real(3), real(3), None, False]]),
     *each(
