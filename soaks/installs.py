@@ -69,6 +69,7 @@ def check_extras(place, source):
         "rocksdict": place.run(*on_rocksdb, fails=True),
         "mpi4py": place.run("one-embedding", "demo", fails=True, PMI_SIZE="2"),
         "'cupy": place.run("one-embedding", "demo", "--device", "cuda", fails=True),
+        "'one-embedding[serve]'": place.run("one-embedding", "serve", ".", "--port", "0", fails=True),
         "torch": place.run("python", "-c", "import one_embedding.torch", fails=True),
     }.items():
         assert f"pip install {library}" in output, output
@@ -96,7 +97,8 @@ def check_read_only(place):
 
 def check_floors(place, wheel):
     extras = PROJECT["optional-dependencies"]
-    floors = [line.replace(">=", "==") for line in (*PROJECT["dependencies"], *extras["rocksdb"], *extras["mpi"])]
+    wanted = *PROJECT["dependencies"], *extras["rocksdb"], *extras["mpi"], *extras["serve"]
+    floors = [line.replace(">=", "==") for line in wanted]
     place.install(wheel, *floors, "pytest", "hypothesis")
     place.run("one-embedding", "demo", *SMALL)
     place.run("mpiexec", "-n", "2", "one-embedding", "demo", *SMALL)
