@@ -36,19 +36,33 @@ def export(
         str | None, Option(metavar="BASE", help="Write a delta against a snapshot's name, an export or a run.")
     ] = None,
     int8: Annotated[bool, Option("--int8", help="For serving: store each weight in one byte.")] = False,
+    column: Annotated[
+        str | None, Option(metavar="NAME", help="Write one column's values with their embeddings, as Parquet.")
+    ] = None,
+    values_from: Annotated[
+        list[Path] | None, Option(metavar="DATA", help="For --column: files that hold the values. May be repeated.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Write a table's keys and weights in another format, a model for serving, or a delta."""
     from ..export import exporting
     from ..export.request import ExportRequest
     from ..serving.model import model_of
+    from ..train.vectors import export_column
 
     request = ExportRequest(
         source, out, format, snapshot, overwrite, dim,
         since=since, int8=int8, shards=shards, weights_only=weights_only, block_size=block_size,
     )  # fmt: skip
+    if values_from and column is None:
+        raise ValueError("--values-from is for --column.")
+    if column is not None and request != ExportRequest(source, out, format and "parquet", overwrite=overwrite):
+        raise ValueError("--column writes Parquet, and takes no options but --values-from and --overwrite.")
     with ProgressBar() as progress:
-        result = exporting.export(request, progress, model_of)
+        if column is None:
+            result = exporting.export(request, progress, model_of)
+        else:
+            result = export_column(source, column, values_from or [], out, overwrite, progress)
     show(result, as_json)
 
 

@@ -123,6 +123,14 @@ def folded(name: str) -> str:
     return RECBOLE_TYPE.sub("", unicodedata.normalize("NFC", name.strip()).casefold())
 
 
+def id_column(name: str, columns: Sequence[str]) -> str:
+    """Return a model's own spelling of one of its id columns."""
+    spellings = {folded(own): own for own in columns}
+    if folded(name) not in spellings:
+        raise DataError(f"The model has no id column {name!r}. It has {', '.join(columns)}.")
+    return spellings[folded(name)]
+
+
 def natural_order(name: str) -> list[Any]:
     """A sort key under which numbers sort as numbers."""
     return [int(part) if number % 2 else part for number, part in enumerate(re.split(r"(\d+)", name))]

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..data import values
-from ..data.chunks import Chunk, DataError, check_names, folded
+from ..data.chunks import Chunk, check_names, folded, id_column
 from ..data.columns import is_list, is_text, matches, plain
 from ..data.examples import Examples, convert, find_columns, time_keys
 from ..data.frames import Frame, as_array, columns_of
@@ -106,9 +106,7 @@ def sample_row(schema: Schema) -> dict[str, Any]:
 
 
 def keys_of(column: str, raw: Any, schema: Schema) -> np.ndarray:
-    names = {folded(name): name for name in (*schema.ids, *schema.bags)}
-    if (name := names.get(folded(column))) is None:
-        raise DataError(f"The model has no id column {column!r}. It has {', '.join(names.values())}.")
+    name = id_column(column, [*schema.ids, *schema.bags])
     chunk = Chunk(pa.table({name: as_array(name, raw)}), lambda row: f"Value {row + 1}")
     if name in schema.time_parts:
         return time_keys(chunk, name, schema)[schema.time_parts.index(name)]
