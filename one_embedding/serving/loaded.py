@@ -12,7 +12,7 @@ from ..core import generator
 from ..data.chunks import RULES
 from ..data.examples import Examples
 from ..tracing import has_runtime, require_runtime
-from ..tracing.graph import NotTraceable
+from ..tracing.graph import GraphRefused, NotTraceable
 from ..train.models import Network
 from ..train.scorer import Scorer
 from ..train.stored_model import StoredModel
@@ -78,7 +78,11 @@ class LoadedModel:
             return GraphScorer(self.graph)
         except NotTraceable as refusal:
             _log.info("%s Its module is run instead.", refusal)
-            return None
+        except GraphRefused as refusal:
+            if self._network is None:
+                raise
+            _log.warning("%s. The module is run instead.", refusal)
+        return None
 
     def answer(self, data: Any, is_limited: bool = False) -> Answer:
         """Score what `Model.predict` takes. With `is_limited`, refuse what is past a server's limits."""

@@ -17,6 +17,10 @@ class NotTraceable(ValueError):
     """A network does something that a graph cannot."""
 
 
+class GraphRefused(ValueError):
+    """ONNX Runtime cannot run a graph, as when it lacks an operator for some dtype."""
+
+
 class Axis(NamedTuple):
     """A dimension of an input, whose size differs from call to call."""
 

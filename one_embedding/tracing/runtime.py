@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..version import __version__
-from .graph import ELEMENT_TYPES, ML_OPSET, OPSET, Graph, Node
+from .graph import ELEMENT_TYPES, ML_OPSET, OPSET, Graph, GraphRefused, Node
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # otherwise importing it starts reports to its maker
 
@@ -56,4 +56,4 @@ def session_of(model: bytes) -> Any:
     try:
         return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"], enable_fallback=False)
     except Exception as error:  # its errors have no narrower base
-        raise ValueError(f"ONNX Runtime refuses its graph: {error}") from error
+        raise GraphRefused(f"ONNX Runtime refuses the model's graph: {error}") from error

@@ -9,7 +9,7 @@ from .._io.errors import DamagedFileError
 from ..data.batches import BATCH_IDS, cut, rebatched
 from ..data.examples import Examples
 from ..nn import Module
-from ..tracing.graph import NotTraceable
+from ..tracing.graph import GraphRefused, NotTraceable
 from ..tracing.runtime import session_of
 from ..transport.group import ALONE
 from .model_graph import Encoded, ModelGraph, PaddedBag
@@ -55,7 +55,7 @@ class GraphScorer(Scorer):
         try:
             outputs, predictions = self._session.run([OUTPUTS, PREDICTIONS], feed)
         except Exception as error:  # its errors have no narrower base
-            raise ValueError(f"ONNX Runtime cannot run the graph of {self.run.folder}: {error}") from error
+            raise GraphRefused(f"ONNX Runtime cannot run the graph of {self.run.folder}: {error}") from error
         return outputs, predictions, unknown
 
     def run_encoded(self, x: Encoded) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

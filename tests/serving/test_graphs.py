@@ -14,6 +14,7 @@ import pytest
 import one_embedding as flow
 from one_embedding import nn, train
 from one_embedding.serving import loaded, onnx_export
+from one_embedding.tracing.operators import MAPPINGS
 from one_embedding.train.models import MODELS
 from tests.serving.conftest import ROLES, make_records
 
@@ -46,6 +47,8 @@ def check_everywhere(command, run, records, expected, monkeypatch, tolerance=1e-
         feed = {
             name: np.array(example["inputs"][name], port["dtype"]) for name, port in outside.about["inputs"].items()
         }
+        if "rows" in feed:  # with no id column, JSON cannot show its width
+            feed["rows"] = feed["rows"].reshape(1, *outside.about["inputs"]["rows"]["shape"][1:])
         np.testing.assert_allclose(outside.session.run(None, feed)[0][0].ravel(), example["prediction"], 1e-5, 1e-5)
 
 
@@ -133,6 +136,20 @@ def test_a_model_with_no_trace_is_scored_by_its_class(command, tmp_path):
     assert not (tmp_path / "onnx").exists()
     with pytest.raises(ValueError, match=r"Pass it as `network`.*operator sort"):
         flow.load_model(tmp_path / "live")
+
+
+class WholeNumbers(Sorting):
+    def forward(self, x):
+        return self.out(x.flat()) + x.dense.long().sin().sum(1, keepdim=True)
+
+
+def test_a_graph_that_the_runtime_refuses_leaves_it_to_the_class(tmp_path, monkeypatch, caplog):
+    monkeypatch.setitem(MAPPINGS, "sin", lambda g, out, x: g("Sin", x))  # which takes no integers
+    train.fit(make_records(300, 0), run := tmp_path / "run", network=WholeNumbers, epochs=1, **ROLES)
+    assert flow.load_model(run, WholeNumbers).predict(NEW).tolist() == by_module(run, NEW, WholeNumbers).tolist()
+    assert "The module is run instead" in caplog.text
+    with pytest.raises(ValueError, match="ONNX Runtime refuses"):
+        flow.load_model(run)
 
 
 def test_the_example_needs_nothing_of_ours(live, command, tmp_path):

@@ -176,9 +176,20 @@ def test_overload_is_refused_and_not_queued(live, monkeypatch):
         await asyncio.sleep(scheduler.MAX_WAIT_SECONDS + 0.1)
         go_on.set()
         results = await asyncio.gather(*tasks, return_exceptions=True)
-        return [type(result) for result in (*results, await own.score(lambda: RECORDS, 10**5))]
+        assert list(map(type, results)) == [scheduler.Reply, *[scheduler.Overloaded] * 4]
 
-    assert asyncio.run(burst()) == [scheduler.Reply, *[scheduler.Overloaded] * 4, scheduler.Reply]
+        # Requests are now known to be slow, so a long line is refused though it has room.
+        monkeypatch.setattr(scheduler, "MAX_WAITING", 99)
+        go_on.clear()
+        tasks = [asyncio.create_task(own.score(lambda: go_on.wait() and RECORDS, 10**5)) for _ in range(12)]
+        await asyncio.sleep(0)
+        refused_at_once = [task.done() for task in tasks]
+        go_on.set()
+        await asyncio.gather(*tasks, return_exceptions=True)
+        assert refused_at_once[-1] and not refused_at_once[0]
+        assert len((await own.score(lambda: RECORDS, 10**5)).predictions) == len(RECORDS)
+
+    asyncio.run(burst())
 
 
 def test_a_servers_life(live, command, tmp_path):
@@ -226,10 +237,12 @@ def test_a_servers_life(live, command, tmp_path):
         assert running.process.wait() == 0 and "Traceback" not in running.log
 
 
-def test_mistakes_are_named_before_any_worker_starts(live, command, monkeypatch):
+def test_mistakes_are_named_before_any_worker_starts(live, command, monkeypatch, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert "Cannot listen" in command.error("serve", live, "--port", taken.getsockname()[1])
     assert "is not a run" in command.error("serve", live.parent, "--port", 0)
+    flip_bit(next(shutil.copytree(live, tmp_path / "damaged").glob("*.index")), 20)
+    assert "checksum" in command.error("serve", tmp_path / "damaged", "--port", 0)
     assert "--name" in command.error("serve", live, "--port", 0, "--name", "a/b")
     monkeypatch.setenv(server.TOKEN_VARIABLE, "")
     assert "is empty" in command.error("serve", live, "--port", 0)

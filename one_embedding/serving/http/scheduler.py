@@ -19,7 +19,7 @@ from .metrics import Metrics
 
 MAX_WAITING, MAX_WAITING_BYTES, MAX_WAIT_SECONDS = 256, 4 * MAX_BODY_BYTES, 1.0
 _SMALL_BODY_BYTES = 16 << 10
-_MOST_GATHERED = 64
+_MOST_GATHERED, _REQUESTS_IN_THE_MEAN = 64, 8
 
 
 class Overloaded(Exception):
@@ -36,6 +36,7 @@ class Scheduler:
         self._current, self._metrics = current, metrics
         self._thread = ThreadPoolExecutor(1, "scoring")
         self._waiting = self._waiting_bytes = 0
+        self._usual_seconds = 0.0  # that the thread has lately needed for a request
         self._small: list[tuple[Any, asyncio.Future[Reply | None]]] = []
 
     async def score(self, parse: Callable[[], Any], size: int) -> Reply:
@@ -72,15 +73,18 @@ class Scheduler:
                     reply.set_result(replies.get(place))
 
     async def _on_thread(self, parse: Callable[[], Any], size: int) -> Reply:
-        if self._waiting >= MAX_WAITING or self._waiting_bytes + size > MAX_WAITING_BYTES:
+        is_full = self._waiting >= MAX_WAITING or self._waiting_bytes + size > MAX_WAITING_BYTES
+        if is_full or self._waiting * self._usual_seconds > MAX_WAIT_SECONDS:
             raise Overloaded
         deadline = time.monotonic() + MAX_WAIT_SECONDS
 
         def work() -> tuple[LoadedModel, Answer]:
-            if time.monotonic() > deadline:
+            if (began := time.monotonic()) > deadline:
                 raise Overloaded
             model = self._current()
-            return model, model.answer(parse(), is_limited=True)
+            answer = model.answer(parse(), is_limited=True)
+            self._usual_seconds += (time.monotonic() - began - self._usual_seconds) / _REQUESTS_IN_THE_MEAN
+            return model, answer
 
         self._waiting += 1
         self._waiting_bytes += size

@@ -1,5 +1,6 @@
 """The process that listens, and keeps its workers alive."""
 
+import contextlib
 import ctypes
 import functools
 import gc
@@ -13,11 +14,14 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
 import uvicorn
 from uvicorn.config import LOGGING_CONFIG, STARTUP_FAILURE
 from uvicorn.supervisors import Multiprocess
 
+from ...data.chunks import DataError
 from ..model import Model
+from ..requests import sample_row
 
 TOKEN_VARIABLE = "ONE_EMBEDDING_TOKEN"
 _REFRESH_SECONDS = 0.05
@@ -35,14 +39,24 @@ def _token() -> str | None:
 
 
 def _load(folder: Path) -> Model:
-    return Model(folder, None, _REFRESH_SECONDS)
+    """Return a model whose files have been checked, and whose kernels are ready for a first request of any form."""
+    model = Model(folder, None, _REFRESH_SECONDS)
+    row = sample_row(model._current().schema)
+    for request in ([row], pa.Table.from_pylist([row])):
+        with contextlib.suppress(DataError, FloatingPointError):  # the made-up values may be far from the data's
+            model.predict(request)
+    return model
 
 
 def _make_worker(folder: Path, name: str) -> Any:
     from .app import make_app  # only now, since Prometheus' client reads the environment as it is imported
 
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)  # no worker outlives a supervisor that is killed
-    app = make_app(_load(folder)._current, name, _token())
+    try:
+        model = _load(folder)
+    except (OSError, ValueError) as error:  # it is replaced until the export is mended, and the other workers go on
+        sys.exit(f"A new worker cannot load the model: {error}")
+    app = make_app(model._current, name, _token())
     gc.freeze()  # a full collection would walk through all the libraries' objects, for tens of milliseconds
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     return app
@@ -71,7 +85,7 @@ def serve(folder: Path, host: str, port: int, workers: int, name: str) -> None:
         raise ValueError(f"--name may have letters, digits, and then also . and -, but got {name!r}.")
     token = _token()
     with _bind(host, port) as bound, tempfile.TemporaryDirectory(prefix="one-embedding-metrics-") as shared:
-        Model(folder, None)  # a mistake gets one clear message, and not a traceback from each worker
+        _load(folder)  # so that a mistake ends the command
         address, port = bound.getsockname()[:2]
         print(exposure_warning(address, token), end="", file=sys.stderr)
         os.environ["PROMETHEUS_MULTIPROC_DIR"] = shared
