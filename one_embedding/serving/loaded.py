@@ -92,11 +92,9 @@ class LoadedModel:
         if encoded is not None and (not is_limited or _is_within_limits(encoded)):
             return self._answer_encoded(encoded)
         stream = examples_of(data, self.schema, is_limited)
-        batches = list(self._scorer.score(map(self._checked, stream) if is_limited else stream))
-        outputs = [np.empty((0, len(self.schema.labels)), np.float32), *(batch.outputs for batch in batches)]
-        unknown = [np.empty((0, len(self.fields)), np.int32)]
-        predictions = self._scorer.predictions(np.concatenate(outputs))
-        return _answer(predictions, np.concatenate([*unknown, *(batch.unknown for batch in batches)]))
+        no_rows = np.empty((0, len(self.schema.labels)), np.float32), np.empty((0, len(self.fields)), np.int32)
+        batches = self._scorer.answers(map(self._checked, stream) if is_limited else stream)
+        return _answer(*map(np.concatenate, zip(no_rows, *batches, strict=True)))
 
     def answer_single_rows(self, requests: Sequence[Any]) -> tuple[list[int], Answer] | None:
         """Score together those requests that are plainly one row each, and say which. None leaves all to `answer`."""

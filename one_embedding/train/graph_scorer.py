@@ -33,6 +33,12 @@ def graph_of(stored: StoredModel, network: Network | None) -> ModelGraph:
     return ModelGraph(stored, trace)
 
 
+def _batches_to_pad(stream: Iterable[Examples]) -> Iterator[Examples]:
+    """One long list makes all the others as long."""
+    for batch in rebatched(stream, BATCH_ROWS):
+        yield from cut(batch, max(BATCH_IDS // max(batch.bags.lengths.max(0).sum(), 1), 1))
+
+
 class GraphScorer(Scorer):
     """Every rank scores every row."""
 
@@ -72,8 +78,9 @@ class GraphScorer(Scorer):
         return outputs, predictions, counts
 
     def score(self, stream: Iterable[Examples]) -> Iterator[Scored]:
-        for batch in rebatched(stream, BATCH_ROWS):
-            padded_length = max(batch.bags.lengths.max(0).sum(), 1)
-            for part in cut(batch, max(BATCH_IDS // padded_length, 1)):
-                outputs, _, unknown = self.run_encoded(Encoded.of(part))
-                yield Scored(part, outputs, unknown.astype(np.int32))
+        for batch in _batches_to_pad(stream):
+            outputs, _, unknown = self.run_encoded(Encoded.of(batch))
+            yield Scored(batch, outputs, unknown.astype(np.int32))
+
+    def answers(self, stream: Iterable[Examples]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        return (self.run_encoded(Encoded.of(batch))[1:] for batch in _batches_to_pad(stream))

@@ -75,6 +75,10 @@ class Scorer:
     def predictions(self, outputs: np.ndarray) -> np.ndarray:
         return self.run.task.predicted(from_numpy(outputs)).numpy()
 
+    def answers(self, stream: Iterable[Examples]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yield each batch's predictions, with its `Scored.unknown`."""
+        return ((self.predictions(batch.outputs), batch.unknown) for batch in self.score(stream))
+
     def score_while_reading(self, stream: Iterator[Examples], progress: Progress) -> Iterator[Scored]:
         rows = 0
         for batch in self.score(in_background(stream)):

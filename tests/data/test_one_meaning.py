@@ -158,7 +158,7 @@ FRAMES = {
 
 @pytest.mark.filterwarnings("ignore::FutureWarning")
 @pytest.mark.parametrize("seed", range(6))
-def test_every_writer_and_frame_gives_one_set_of_scores(seed, tmp_path):
+def test_every_writer_and_frame_gives_one_set_of_scores(seed, tmp_path, assert_as_predicted):
     table, run, out = random_table(seed), tmp_path / "run", tmp_path / "scores.parquet"
     names = table.column_names
     roles = {"sparse": ["part", *{"decimal"}.intersection(names)], "time": "when" if "when" in names else None}
@@ -179,6 +179,8 @@ def test_every_writer_and_frame_gives_one_set_of_scores(seed, tmp_path):
         if rounded and name.startswith(("pandas", "numpy", "python objects")) and name != "pandas on arrow":
             with pytest.raises(ValueError, match=f"'({'|'.join(rounded)})' holds the float"):
                 score(name)
+        elif name in WRITERS:
+            assert_as_predicted(score(name), expected, err_msg=name)
         else:
             assert score(name).tolist() == expected.tolist(), name
 

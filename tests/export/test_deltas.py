@@ -60,7 +60,7 @@ def test_a_base_and_ten_deltas_equal_a_full_export(
         layers.add(len(Version(live).files))
     command("export", runs / "10", "--format", "serving", "--out", tmp_path / "full", *options)
     assert (stored(live) == stored(tmp_path / "full"), deleted > 50, max(layers)) == (True, True, 1 + (overlay > 1))
-    assert command("table", "verify", live)["ok"] and len(list(live.iterdir())) == 3 + 2 * len(Version(live).files)
+    assert command("table", "verify", live)["ok"] and len(list(live.iterdir())) == 2 + 2 * len(Version(live).files)
     assert_equal(model.predict(log), oe.load_model(tmp_path / "full").predict(log))
     if not options:
         assert_as_predicted(model.predict(log), predicted(command, runs / "10", runs / "9.parquet"))

@@ -65,7 +65,7 @@ def test_a_historys_entries_with_no_row_read_as_zeros(kind, tmp_path):
     Command()("export", tmp_path / "run", "--format", "serving", "--out", tmp_path / "serving")
     scores = flow.load_model(tmp_path / kind).predict({"item": [1] * 3, "seen": [[], [-1, -2, -3], [2]]})
     assert scores[0] == pytest.approx(scores[1], abs=1e-7) != scores[2]
-    assert json.loads((tmp_path / "serving/export.json").read_text())["version"] == 3
+    assert json.loads((tmp_path / "serving/export.json").read_text())["version"] == 4
 
 
 def test_a_sharing_column_whose_values_get_no_rows_is_named(tmp_path):

@@ -241,7 +241,7 @@ def test_a_new_day_starts_from_the_last_and_leaves_it_untouched(command, shop, t
     assert files() == before
 
 
-def test_a_users_own_module_trains_through_the_same_trainer(shop, tmp_path):
+def test_a_users_own_module_trains_through_the_same_trainer(shop, tmp_path, monkeypatch):
     class Shallow(flow.nn.Linear):
         def __init__(self, shape):
             super().__init__(shape.flat, shape.labels)
@@ -253,6 +253,8 @@ def test_a_users_own_module_trains_through_the_same_trainer(shop, tmp_path):
     report = train.fit(shop / "train.csv", run, network=Shallow, eval=test, ignore=["importance", "seen"], lr=0.01)
     assert train.evaluate(run, test, network=Shallow)["auc"] == report["auc"] > 0.68
     assert train.predict(run, test, tmp_path / "p.csv", network=Shallow)["rows"] == 3000
+    assert train.evaluate(run, test)["auc"] == pytest.approx(report["auc"], abs=1e-5)  # by its trace
+    monkeypatch.setattr("one_embedding.train.scoring.has_runtime", lambda: False)
     with pytest.raises(ValueError, match="own module"):
         train.evaluate(run, test)
     with pytest.raises(TypeError, match="no option 'epoch'"):

@@ -64,7 +64,7 @@ class Regression:
     def lifts(self, counts, sums):
         return [counts * 0]
 
-    def predictions(self, outputs):
+    def predicted(self, outputs):
         return outputs
 
     def mean_loss(self, by_label):

@@ -54,7 +54,7 @@ def test_a_batch_that_is_run_in_parts_takes_the_same_step(tmp_path, monkeypatch,
     monkeypatch.setattr(sizes, "_FLOATS_AT_ONCE", 36 * 30)
     in_parts = train.fit(tmp_path / "log.parquet", tmp_path / "parts", **options)
     assert (in_parts["steps"], in_parts["train_loss"]) == (10, pytest.approx(whole["train_loss"]))
-    assert flow.load_model(tmp_path / "parts")._current()._model.rows_at_once == 30
+    assert flow.load_model(tmp_path / "parts")._current()._scorer._rows_at_once == 30
     assert_close(*(flow.load_model(tmp_path / name).predict(log) for name in ("parts", "whole")))
 
 
