@@ -14,6 +14,7 @@ ROOT = Path(__file__).parents[1]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 FLOOR_TESTS = [
     "tests/released/test_files.py",
+    "tests/serving/test_graphs.py",
     "tests/data/test_reading.py",
     "tests/export/test_formats.py",
     "tests/export/test_importing.py",

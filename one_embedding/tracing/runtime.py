@@ -27,7 +27,8 @@ class Port(NamedTuple):
 
 def _node(node: Node) -> Any:
     domain, _, operator = node.operator.rpartition(".")
-    return onnx.helper.make_node(operator, node.inputs, [node.output], domain=domain, **node.attributes)
+    # Older releases of ONNX Runtime fail to fuse nodes that have no names.
+    return onnx.helper.make_node(operator, node.inputs, [node.output], node.output, domain=domain, **node.attributes)
 
 
 def serialized(graph: Graph, inputs: Mapping[str, Port], outputs: Mapping[str, Port]) -> bytes:
