@@ -11,12 +11,12 @@ import pyarrow.compute as pc
 
 from .._io.progress import Progress
 from ..data import lists, values
-from ..data.chunks import Chunk, Source, id_column
+from ..data.chunks import Chunk, DataError, Source, id_column
 from ..data.columns import plain
 from ..data.kept import KeptColumns
 from ..data.output import PREDICTION_FORMATS, write_tables
 from ..data.schema import Schema
-from ..data.sources import Data, find_inputs, open_sources
+from ..data.sources import Data, find_inputs, listed, open_sources
 from ..export.index import is_export
 from ..export.version import Version
 from ..store.index import KeyIndex
@@ -28,8 +28,11 @@ from .stored_model import StoredModel
 
 def _values(sources: list[Source], name: str, schema: Schema, progress: Progress) -> Iterator[tuple[Any, np.ndarray]]:
     """Yield a column's values, or its lists' entries, with their keys."""
+    counts = [source.count_rows() or 0 for source in sources]
+    if not any(counts):
+        raise DataError(f"{listed(sources)} has no rows.")
     kept = KeptColumns(sources, [name], can_look_ahead=True)
-    progress.start("exporting", sum(source.count_rows() or 0 for source in sources))
+    progress.start("exporting", sum(counts))
     for source in sources:
         spelled = kept.spelling_in(source)[name]
         for piece in source.pieces([spelled]):

@@ -43,7 +43,9 @@ def test_a_list_of_values_will_do_and_mistakes_are_named(log, command, tmp_path)
     out, values = ("--out", tmp_path / "out.parquet"), ("--values-from", tmp_path / "items.csv")
     assert command("export", run, "--column", "item", *values, *out)["values_without_rows"] == 1
     assert pq.read_table(out[1])["value"].to_pylist() == ["3.0"]
+    (tmp_path / "none.csv").write_text("item\n")
     for args, message in [
+        (["--column", "item", "--values-from", tmp_path / "none.csv", *out, "--overwrite"], "has no rows"),
         (["--column", "item", *out], "--values-from"),
         ([*values, *out], "is for --column"),
         (["--column", "item", *values, *out], "--overwrite"),
