@@ -6,8 +6,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..data.chunks import DataError, natural_order
+from ..data.chunks import RULES, DataError, natural_order
 from ..data.columns import plain
+from ..data.ids import hash_ids
+from ..embedding.keys import missing_key
 from .figures import summary
 from .scorer import Scored, add_rows
 from .tasks.task import Metrics, Task
@@ -53,7 +55,7 @@ class ByFile(_Slices):
 class ByValue(_Slices):
     def __init__(self, task: Task, column: str) -> None:
         super().__init__(task)
-        self._column = column
+        self._column, self._names = column, {missing_key(""): _MISSING}  # a value is named as it is first spelled
 
     def __call__(self, batch: Scored) -> None:
         values = plain(batch.examples.kept[self._column])
@@ -62,8 +64,9 @@ class ByValue(_Slices):
         texts = pc.utf8_trim_whitespace(values.cast(pa.string())).fill_null("")
         names = pc.unique(texts)
         numbers = pc.index_in(texts, names).to_numpy()
-        for number, name in enumerate(names.to_pylist()):
-            self._add(name or _MISSING, batch, np.flatnonzero(numbers == number))
+        keys = hash_ids("", self._column, names, RULES).tolist()
+        for number, (key, name) in enumerate(zip(keys, names.to_pylist(), strict=True)):
+            self._add(self._names.setdefault(key, name), batch, np.flatnonzero(numbers == number))
             if len(self._open) > MAX_SLICES:
                 raise DataError(
                     f"--by is for a column of at most {MAX_SLICES:,} values, and {self._column!r} has more. "

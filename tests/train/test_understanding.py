@@ -53,3 +53,10 @@ def test_the_report_tells_test_from_validation_and_reads_well(trained):
     assert all(part in words for part in ("best step", "Importance", "day1.parquet"))
     assert not re.search(r"None|nan|\d\.0000", words)
     assert len(records(folder / "run", "valid_calibration")) == len(records(folder / "run", "calibration")) > 5
+
+
+def test_a_values_spellings_are_one_slice(tmp_path):
+    rows = {"label": [0, 1] * 4, "item": list("abababab"), "kind": ["é", "e\u0301", "2", "2.0", "", None, "nan", "x"]}
+    train.fit(rows, tmp_path / "run", model="lr", epochs=1, ignore="kind")
+    slices = train.evaluate(tmp_path / "run", rows, by="kind")["by"]
+    assert {name: figures["rows"] for name, figures in slices.items()} == {"é": 2, "2": 2, "(missing)": 3, "x": 1}
