@@ -1,7 +1,7 @@
 """A run's description, and reading a finished one. `run_folder.py` writes them."""
 
 import functools
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, get_type_hints
 
@@ -133,6 +133,7 @@ class Run:
         settings, schema = self.settings, self.schema
         return (
             None not in (settings.model, settings.dim, settings.dropout, settings.schedule, settings.patience)
+            and all(getattr(settings, one.name) is not None for one in fields(Settings) if one.default is not None)
             and set(settings.rates) <= set(schema.ids)
             and len(settings.loss) in (1, len(schema.labels))
             and (settings.init_std is not None or not schema.bin_edges)

@@ -81,6 +81,7 @@ def test_a_pipe_in_a_segments_place_is_not_waited_for(stored):
         ("table.initializers", []),
         ("table.seed", 2**64),
         ("model.settings.dim", 60_000),
+        ("model.settings.negative_rate", None),
         ("model.schema.means", []),
         ("model.schema.sparse", 3),
     ],
