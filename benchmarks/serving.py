@@ -83,8 +83,10 @@ def compare_with_floor(folder, log):
             feeds.append({"dense": np.nan_to_num(feed["numbers"]), "rows": feed["rows"]})
         np.testing.assert_allclose(network(feeds[0]), models["export"].predict(requests[0]), atol=1e-6)
         for name, model in models.items():
-            (least, _), (median, tail) = in_turn((network, feeds), (model.predict, requests))
-            print_row(name, rows, f"{least:.3f}", f"{median:.3f}", median / least, tail / median)
+            (least, _), (median, _) = in_turn((network, feeds), (model.predict, requests))
+            # In turn, one call in twenty follows the other network, and finds its weights gone from the cache.
+            ((usual, tail),) = in_turn((model.predict, requests))
+            print_row(name, rows, f"{least:.3f}", f"{median:.3f}", median / least, tail / usual)
 
 
 def with_table_of(live, rows):
