@@ -16,11 +16,11 @@ from .._io.locks import locked
 from ..store.rows import Rows
 from ..store.snapshots import discovery
 from ..store.snapshots.snapshot import RowSource
+from ..store.sorting import aligned
 from . import lmdb_file
 from .commit import commit_version, settle
 from .index import FIRST_FILE, ExportIndex, is_export
 from .runs import table_in
-from .sorting import aligned
 from .version import Version, merged
 
 # Changes are kept in a second file, the overlay, until they exceed this share of the first file's size.

@@ -16,10 +16,10 @@ from ..store.snapshots.partition import shard_of
 from ..store.snapshots.recasting import recast
 from ..store.snapshots.snapshot import RowSource, Snapshot
 from ..store.snapshots.writing import SnapshotWriter, fill, folders_to_write
+from ..store.sorting import aligned, sorted_rows
 from .counting import counted
 from .index import is_export
 from .runs import rates_in, table_in
-from .sorting import aligned, sorted_rows
 from .version import Version, verify_export
 
 

@@ -14,11 +14,11 @@ from .._io.files import digest_of
 from ..kernels.codes import Sought
 from ..store.protocols import Located
 from ..store.rows import Rows
+from ..store.sorting import aligned
 from . import lmdb_file
 from .encoding import decode
 from .hash_index import HashIndex
 from .index import FIRST_FILE, DenseFile, ExportIndex, RowsFile, index_of
-from .sorting import aligned
 
 _NOT_FOUND = -1
 _FOUND = Sought.FOUND.value

@@ -12,13 +12,13 @@ from ..._io.progress import Progress
 from ...store.rows import Rows
 from ...store.snapshots.recasting import recast
 from ...store.snapshots.snapshot import RowSource, Snapshot
+from ...store.sorting import aligned, sorted_rows
 from .. import deltas, lmdb_file
 from ..commit import commit_version, folder_to_write
 from ..counting import counted
 from ..encoding import encode, stored_width
 from ..index import INCOMING, ExportIndex, is_export
 from ..keys_and_weights import origin_of
-from ..sorting import aligned, sorted_rows
 from ..version import Version
 from .handler import ExportJob, Handler
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import xxhash
 
-from one_embedding.export import sorting
+from one_embedding.store import sorting
 from one_embedding.store.rows import RowLayout, Rows
 from one_embedding.store.snapshots import catalog, records
 from one_embedding.store.snapshots.manifest import Description

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from ..store.rows import RowLayout, Rows
-from ..store.snapshots import records
-from ..store.snapshots.segment import SegmentWriter
+from .rows import RowLayout, Rows
+from .snapshots import records
+from .snapshots.segment import SegmentWriter
 
 RUN_BYTES = 48 << 20
 
