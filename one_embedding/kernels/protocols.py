@@ -342,6 +342,19 @@ class Kernels(Protocol):
     def spread_bags(self, gradient: Array, offsets: Array, scales: Array, out: Array) -> None:
         """The gradient of `pool_bags` for its rows."""
 
+    def pair_dots(self, later: Array, earlier: Array, offsets: Array, out: Array) -> None:
+        """Set `out[offsets[i] + n, h]` to the dot product of `later[i, h]` and `earlier[i - n, h]`.
+
+        Position i has the pairs `offsets[i]:offsets[i + 1]`: with itself, and then with each one before it in its
+        sequence. Values are `(positions, heads, dim)`.
+        """
+
+    def pair_sums(self, weights: Array, x: Array, offsets: Array, of_later: bool, out: Array) -> None:
+        """Give each position the weighted sum of `x` at itself and its earlier partners, or else its later ones."""
+
+    def pair_softmax(self, scores: Array, offsets: Array, out: Array) -> None:
+        """Take the softmax over each position's pairs, in each head."""
+
 
 class HostKernels(Kernels, Protocol):
     """The CPU's back end, which has these calls as well."""
@@ -369,6 +382,12 @@ class HostKernels(Kernels, Protocol):
 
     def find_prefixed_texts(self, data: Array, starts: Array, ends: Array) -> bool:
         """Find texts that each follow their length, in four little-endian bytes. Say whether they fill `data`."""
+
+    def keep_best(self, scores: Array, first: int, best_scores: Array, best: Array) -> None:
+        """Offer each row's scores, of the items from `first` on, to its heap of the best so far.
+
+        A heap starts as scores of minus infinity. Of equal scores, the earlier item is kept.
+        """
 
     def find_buckets(self, keys: Array, buckets: int, out: Array) -> None:
         """Give each unsigned key its bucket in a hash index."""

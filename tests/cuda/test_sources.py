@@ -21,6 +21,7 @@ VARIANTS = {
     "initial.cu": [Variant(), Variant(wide=4)],
     "interaction.cu": [Variant(), Variant("double")],
     "linear.cu": [Variant(), Variant(wide=4), Variant("double"), Variant("double", 2)],
+    "pairs.cu": [Variant(), Variant("double")],
     "update.cu": [Variant(), *(Variant(wide=4, rule=rule) for rule in range(7))],
     "dense.cu": [Variant(), Variant("double", 2, codes.FTRL), *(Variant(wide=4, rule=rule) for rule in range(6))],
 }
@@ -75,5 +76,5 @@ def test_both_back_ends_offer_the_same_calls():
     host_only = {"hash_texts", "record_checksums", "trim_fields", "read_scattered"}
     host_only |= {"encode_records", "decode_records", "pool_keys", "reduce_bag_gradients"}
     host_only |= {"standardise", "standardise_backward", "classify_values", "find_blank_records", "requote"}
-    host_only |= {"encode_columns", "find_prefixed_texts", "find_buckets", "read_mapped_rows"}
+    host_only |= {"encode_columns", "find_prefixed_texts", "find_buckets", "read_mapped_rows", "keep_best"}
     assert set(backend("cuda").__all__) == set(backend("cpu").__all__) - host_only

@@ -8,6 +8,7 @@ import typing
 from ..._namespaces import public_names
 from .admission import *
 from .bags import *
+from .best import *
 from .cache import *
 from .dedup import *
 from .dense import *
@@ -23,6 +24,7 @@ from .mapped_rows import *
 from .memory import *
 from .narrow import *
 from .normalisation import *
+from .pairs import *
 from .records import *
 from .requests import *
 from .routing import *

@@ -16,12 +16,16 @@ __all__ = [
     "log_loss",
     "mean_log_loss",
     "mean_log_loss_backward",
+    "pair_dots",
+    "pair_softmax",
+    "pair_sums",
     "pool_bags",
     "spread_bags",
 ]
 
 _STRIP = 32  # columns whose bias gradient one block sums: a cache line of float32
 _ROWS_PER_THREAD = 4  # at least, before rows are shared among more blocks
+_PAIR_TEAM = 8  # as in pairs.cu
 _SUMMING_BLOCKS = 2 * TICKETS  # about what a GPU runs at once. Two slabs or more then leave a ticket for each strip
 
 
@@ -117,3 +121,17 @@ def pool_bags(rows: Array, offsets: Array, scales: Array, out: Array) -> None:
 
 def spread_bags(gradient: Array, offsets: Array, scales: Array, out: Array) -> None:
     _on_bags("spread_bags", gradient, offsets, scales, out)
+
+
+def pair_dots(later: Array, earlier: Array, offsets: Array, out: Array) -> None:
+    launch = kernel("pairs.cu", "pair_dots", Variant.of(out, packed=False))
+    launch(len(later) * later.shape[1] * _PAIR_TEAM, later, earlier, offsets, *later.shape, out)
+
+
+def pair_sums(weights: Array, x: Array, offsets: Array, of_later: bool, out: Array) -> None:
+    kernel("pairs.cu", "pair_sums", Variant.of(out, packed=False))(x.size, weights, x, offsets, *x.shape, of_later, out)
+
+
+def pair_softmax(scores: Array, offsets: Array, out: Array) -> None:
+    launch, positions = kernel("pairs.cu", "pair_softmax", Variant.of(out, packed=False)), len(offsets) - 1
+    launch(positions * out.shape[1], scores, offsets, positions, out.shape[1], out)
