@@ -8,7 +8,6 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from .batches import rebatched, shuffled_batches, window_rows
-from .dataset import Span
 from .examples import Examples
 
 
@@ -36,6 +35,12 @@ class Window(NamedTuple):
     batches: list[Batch]  # those from the cursor on
 
 
+class ExampleRows(Protocol):
+    def __len__(self) -> int: ...
+
+    def read(self, skip: int = 0) -> Iterator[Examples]: ...
+
+
 class BatchSource(Protocol):
     """What the training loop reads. It need not know how long it is, or ever end."""
 
@@ -47,7 +52,7 @@ class BatchSource(Protocol):
 class Epochs:
     """Passes over some rows. A window's shuffle is seeded by its position, so no generator is saved."""
 
-    rows: Span
+    rows: ExampleRows
     epochs: int
     batch_size: int
     ids_per_row: float

@@ -59,7 +59,7 @@ def _vector_length(sample: Sample, name: str) -> int | None:
 
 
 def infer_schema(
-    sources: Sequence[Source], roles: Roles, reading: Reading, read_targets: TargetReader
+    sources: Sequence[Source], roles: Roles, reading: Reading, read_targets: TargetReader, needs_ids: bool = True
 ) -> tuple[Schema, Examples, list[str]]:
     """Return the schema, the first rows under it, and warnings."""
     source = sources[0]
@@ -98,7 +98,7 @@ def infer_schema(
     # A list cannot be one id, so a typed list that is named as ids is a bag.
     role_of |= {name: "bag" for name in named["sparse"] if any(map(is_list, sample.types(name)))}
     dense, sparse, bags = ([name for name in features if role_of[name] == role] for role in named)
-    if not sparse and not bags and not time:
+    if needs_ids and not sparse and not bags and not time:
         raise DataError(f"{source.path} has no id columns, so there is nothing to embed. Name them with --sparse.")
     hashed_as = {**histories, **shared}
     if not_ids := sorted({*hashed_as, *hashed_as.values()} - {*sparse, *bags}):

@@ -1,4 +1,4 @@
-"""The raw columns that `--keep` copies, each in one type that holds its values in all files."""
+"""Raw columns that are kept, as `--keep` does, each in one type that holds its values in all files."""
 
 import contextlib
 import itertools
@@ -22,8 +22,15 @@ def _common_type(name: str, types: list[Any]) -> Any:
             schemas = [pa.schema({name: kind}) for kind in types]
             return pa.unify_schemas(schemas, promote_options="permissive").types[0]
     if any(map(pa.types.is_nested, types)):
-        raise DataError(f"--keep cannot copy {name!r}: it holds both {types[0]} and {types[1]}. Keep the files apart.")
+        raise DataError(f"Cannot keep {name!r}: it holds both {types[0]} and {types[1]}. Write the files alike.")
     return pa.large_string()
+
+
+def in_common_types(tables: Sequence[Any]) -> Any:
+    """Join tables that have the same columns."""
+    names = tables[0].column_names
+    schema = pa.schema({name: _common_type(name, [table[name].type for table in tables]) for name in names})
+    return pa.concat_tables(table.select(names).cast(schema) for table in tables)
 
 
 class KeptColumns:

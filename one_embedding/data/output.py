@@ -13,7 +13,7 @@ import pyarrow.parquet
 
 from .._io.staging import staged
 from .columns import is_text, plain
-from .sources import STANDARD_STREAM
+from .sources import STANDARD_STREAM, Input
 
 _FORMULA = r"^\s*[=+\-@]|^[\t\r]"
 _HARMLESS = r"^ *[-+@][-+@.,/: \pL\pN_]*$"  # numbers, handles, phone numbers and ids, which can call nothing
@@ -78,6 +78,11 @@ def _write_criteo(path: Path, schema: Any, tables: Iterable[Any]) -> list[str]:
 
 PREDICTION_FORMATS: dict[str, Writer] = {".csv": _write_csv, ".csv.gz": _write_csv, ".parquet": _write_parquet}
 LOG_FORMATS: dict[str, Writer] = {".tsv": _write_criteo, ".tsv.gz": _write_criteo, ".parquet": _write_parquet}
+
+
+def check_not_an_input(out: Path, inputs: Iterable[Input]) -> None:
+    if out.exists() and any(isinstance(one.path, Path) and out.samefile(one.path) for one in inputs):
+        raise ValueError(f"--out {out} is one of the inputs. Write to another file.")
 
 
 def write_tables(path: Path, formats: dict[str, Writer], tables: Iterable[Any]) -> list[str]:

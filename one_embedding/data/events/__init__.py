@@ -1,0 +1,1 @@
+"""Which user had which item, and when: the data of retrieval."""
