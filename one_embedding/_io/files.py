@@ -53,7 +53,7 @@ def make_folder(path: Path) -> None:
             raise
 
 
-def replace_file(path: Path, data: bytes) -> None:
+def replace_file(path: Path, data: bytes | memoryview) -> None:
     """Write a file so that it is whole or unchanged after a crash."""
     draft = path.with_name(f".{path.name}.{new_id()}")
     try:

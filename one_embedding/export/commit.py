@@ -21,6 +21,7 @@ import shutil
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
+from .._io.attachments import Attachments
 from .._io.errors import DamagedFileError
 from .._io.files import ID_PATTERN, children, digest_of, make_folder, new_id, replace_file, sync
 from .._io.locks import locked
@@ -28,10 +29,10 @@ from .._io.staging import being_written, clear_stage, staged
 from ..store.rows import Rows
 from . import lmdb_file
 from .hash_index import HashIndexWriter
-from .index import FIRST_FILE, INCOMING, INDEX, DenseFile, ExportIndex, index_of, is_export
+from .index import FIRST_FILE, INCOMING, INDEX, AttachedFile, DenseFile, ExportIndex, index_of, is_export
 
 # The names that a writer gives. Any other file in the folder is the user's, and is never removed.
-_OWN_FILE = re.compile(rf"data-{ID_PATTERN}\.(mdb|index)|dense-{ID_PATTERN}\.safetensors|\.link")
+_OWN_FILE = re.compile(rf"data-{ID_PATTERN}\.(mdb|index|arrow)|dense-{ID_PATTERN}\.safetensors|\.link")
 
 
 @contextlib.contextmanager
@@ -65,6 +66,7 @@ def commit_version(
     most_rows: int,
     dense: bytes | None,
     base: ExportIndex | None = None,
+    attachments: Attachments | None = None,
 ) -> None:
     """Make `index` the current version, with a new file of rows after the first of `base`. The caller has the lock."""
     incoming = folder / INCOMING
@@ -79,9 +81,15 @@ def commit_version(
                 hash_indexes += (copy.finish(),)
         else:
             rows_file, hash_indexes = lmdb_file.write(rows_path, index.stored_width, most_rows, sorted_rows), ()
-        dense_file = None if dense is None else _write_dense(folder, dense)
+        dense_file = None if dense is None else DenseFile(*_write_file(folder, f"dense-{new_id()}.safetensors", dense))
+        attached = tuple(
+            AttachedFile(name, *_write_file(folder, f"data-{new_id()}.arrow", content))
+            for name, content in (attachments or {}).items()
+        )
         sync(folder)
-        index = dataclasses.replace(index, files=(*kept, rows_file), hash_indexes=hash_indexes, dense=dense_file)
+        index = dataclasses.replace(
+            index, files=(*kept, rows_file), hash_indexes=hash_indexes, dense=dense_file, attachments=attached
+        )
         index.write(incoming / INDEX)
         if not kept:
             os.replace(rows_path, folder / FIRST_FILE)
@@ -92,11 +100,11 @@ def commit_version(
     settle(folder)
 
 
-def _write_dense(folder: Path, dense: bytes) -> DenseFile:
-    name = f"dense-{new_id()}.safetensors"
-    replace_file(folder / INCOMING / name, dense)  # there, so that `settle` removes a draft that a kill leaves
+def _write_file(folder: Path, name: str, content: bytes | memoryview) -> tuple[str, str]:
+    """Return its name and its digest."""
+    replace_file(folder / INCOMING / name, content)  # there, so that `settle` removes a draft that a kill leaves
     os.replace(folder / INCOMING / name, folder / name)
-    return DenseFile(name, digest_of(folder / name))
+    return name, digest_of(folder / name)
 
 
 def settle(folder: Path) -> bool:

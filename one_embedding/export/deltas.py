@@ -1,7 +1,7 @@
 """Deltas: finding what changed since a base, and applying that to an export.
 
 A delta is laid out like an export. It holds the rows that are new or changed, a mark for each deleted key, and the
-whole dense network. Its `base_id` names the only snapshot that it can be applied to.
+whole dense network and attachments. Its `base_id` names the only snapshot that it can be applied to.
 """
 
 import dataclasses
@@ -109,4 +109,4 @@ def _merge(old: Version, delta: Version) -> None:
     streams = [file.scan() for file in (*old.files[len(kept) :], *delta.files)]
     rows = merged(streams, keep_deletions=bool(kept))  # a deletion must go on hiding the row in the file that is kept
     most_rows = sum(file.entries for file in (*old.files, *delta.files))
-    commit_version(old.folder, index, rows, most_rows, delta.dense, old.index if kept else None)
+    commit_version(old.folder, index, rows, most_rows, delta.dense, old.index if kept else None, delta.attachments)

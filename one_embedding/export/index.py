@@ -5,7 +5,8 @@ An index is written in the oldest format version that can express it, so that ol
     1   a whole LMDB export of float32 rows, all in `data.mdb`
     2   adds serving exports, int8 rows, deltas, and several files of rows
     3   adds `model_version`, for a model that readers of version 2 would misread, and `totals_dim`
-    4   adds a hash index for each file of rows, in a whole serving export whose `model_version` needs 3
+    4   adds a hash index for each file of rows, in a whole serving export whose `model_version` needs 3, and a
+        retrieval model's `attachments`
 """
 
 import dataclasses
@@ -35,6 +36,7 @@ _COMMON_MEMBERS = {
 }
 _LMDB_MEMBERS = {"dense": type(None)}
 _SERVING_MEMBERS = {"dense": {"file": str, "digest": str}, "model": {}, "table": {}}
+_ATTACHED_MEMBERS = {"name": str, "file": str, "digest": str}
 _FILES_MEMBERS = {name: [{"file": str, "size": int, "digest": str}] for name in ("files", "hash_indexes")}
 
 
@@ -68,6 +70,15 @@ class DenseFile:
 
 
 @dataclass(frozen=True)
+class AttachedFile:
+    """An Arrow file that belongs to a serving export's model."""
+
+    name: str
+    file: str
+    digest: str
+
+
+@dataclass(frozen=True)
 class ExportIndex:
     """One version of an export. The fields are named as in the file."""
 
@@ -91,6 +102,7 @@ class ExportIndex:
     files: tuple[RowsFile, ...] = ()  # if several hold a key, the last one counts
     dense: DenseFile | None = None  # serving only
     hash_indexes: tuple[RowsFile, ...] = ()  # one for each of `files`, or none
+    attachments: tuple[AttachedFile, ...] = ()  # serving only
 
     @property
     def wants_hash_indexes(self) -> bool:
@@ -109,7 +121,8 @@ class ExportIndex:
     @property
     def file_names(self) -> list[str]:
         """The names of all the files that this version needs."""
-        return [entry.file for entry in (*self.files, *self.hash_indexes, self.dense) if entry is not None]
+        entries = (*self.files, *self.hash_indexes, *self.attachments, self.dense)
+        return [entry.file for entry in entries if entry is not None]
 
     @property
     def format_version(self) -> int:
@@ -117,14 +130,15 @@ class ExportIndex:
         is_plain = self.kind == "lmdb" and self.encoding == "float32" and not self.is_delta
         if is_plain and self.file_names == [FIRST_FILE]:
             return 1
-        if self.hash_indexes:
+        if self.hash_indexes or self.attachments:
             return 4
         return 3 if self.model_version > 1 else 2
 
     @classmethod
     def read(cls, folder: Path) -> "ExportIndex":
         """Read and check the index of the current version, in any version of the format."""
-        members: dict[str, Any] = {**_IMPLIED_BY_FORMAT_1, "model_version": 1, "totals_dim": 0, "hash_indexes": []}
+        members: dict[str, Any] = {**_IMPLIED_BY_FORMAT_1, "model_version": 1, "totals_dim": 0}
+        members |= {"hash_indexes": [], "attachments": []}
         members |= read_document(index_of(folder), _DOCUMENT, _NEWEST_FORMAT)
         return cls._from_members(folder / INDEX, members)
 
@@ -133,10 +147,11 @@ class ExportIndex:
         if not members.get("files"):  # format 1 describes its one file at the top level
             members["files"] = [{"file": FIRST_FILE, "size": members.get("size"), "digest": members.get("digest")}]
         expected = {**_COMMON_MEMBERS, **(_SERVING_MEMBERS if members["kind"] == "serving" else _LMDB_MEMBERS)}
-        check_members(path, members, {**expected, **_FILES_MEMBERS})
+        check_members(path, members, {**expected, **_FILES_MEMBERS, "attachments": [_ATTACHED_MEMBERS]})
         fields = {name: members[name] for name in expected}
         for name in _FILES_MEMBERS:
             fields[name] = tuple(RowsFile(entry["file"], entry["size"], entry["digest"]) for entry in members[name])
+        fields["attachments"] = tuple(AttachedFile(*map(one.get, _ATTACHED_MEMBERS)) for one in members["attachments"])
         if members["dense"] is not None:
             fields["dense"] = DenseFile(members["dense"]["file"], members["dense"]["digest"])
         index = cls(**fields)
@@ -162,7 +177,7 @@ class ExportIndex:
             del members["model"], members["table"]
         if self.format_version < 3:
             del members["model_version"]
-        for name in ("totals_dim", "hash_indexes"):
+        for name in ("totals_dim", "hash_indexes", "attachments"):
             if not members[name]:
                 del members[name]
         if self.format_version == 1:
@@ -174,6 +189,6 @@ class ExportIndex:
     def summary(self) -> dict[str, Any]:
         """Return what `table info` shows: all but the model, with the files last."""
         first = {"format": self.kind, "encoding": self.encoding, "base_id": self.base_id}
-        left_out = ("kind", "model", "table", "dense", "files", "hash_indexes")
+        left_out = ("kind", "model", "table", "dense", "files", "hash_indexes", "attachments")
         rest = {name: value for name, value in self._members().items() if name not in left_out}
         return {**first, **rest, "files": [dataclasses.asdict(entry) for entry in self.files]}

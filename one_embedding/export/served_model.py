@@ -1,7 +1,9 @@
 """The model that a run hands to an export. The layers above make it, since this one knows no model."""
 
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
+from .._io.attachments import Attachments
 from ..store.snapshots.snapshot import RowSource
 
 
@@ -14,3 +16,4 @@ class ServedModel(NamedTuple):
     snapshot_name: str
     snapshot: RowSource
     totals: RowSource | None = None  # the table behind its rates
+    attachments: Attachments = MappingProxyType({})

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from .._io.attachments import open_attachment
 from .._io.documents import open_one_version
 from .._io.errors import DamagedFileError
 from .._io.files import digest_of
@@ -58,6 +59,7 @@ class Version:
             for entry, file in zip(self.index.hash_indexes, self.files, strict=False)
         ]
         self.dense = None if self.index.dense is None else checked_path(folder, self.index.dense).read_bytes()
+        self.attachments = {one.name: open_attachment(folder / one.file, one.digest) for one in self.index.attachments}
 
     @classmethod
     def open(cls, folder: Path, verified: bool = False) -> "Version":

@@ -28,16 +28,16 @@ def _write(job: ExportJob) -> dict[str, Any]:
     if job.base_model is not None:
         base = job.base_model.snapshot  # the one that its totals belong to
     index = _new_index(job, base)
-    dense = None if job.model is None else job.model.dense
+    dense, attachments = (None, None) if job.model is None else (job.model.dense, job.model.attachments)
     with folder_to_write(job.request.out, job.check_destination) as folder:
         rows = _stored_rows(job.source, job.model and job.model.totals, index, folder / INCOMING, job.progress)
         if base is None:
-            commit_version(folder, index, rows, job.source.rows, dense)
+            commit_version(folder, index, rows, job.source.rows, dense, attachments=attachments)
             return {}
         base_id, base_rows = _read_base(base, job, index, folder)
         counts = Counter(written=0, deleted=0)
         delta_index, changes = dataclasses.replace(index, base_id=base_id), deltas.changes(base_rows, rows, counts)
-        commit_version(folder, delta_index, changes, job.source.rows + base.rows, dense)
+        commit_version(folder, delta_index, changes, job.source.rows + base.rows, dense, attachments=attachments)
         return dict(counts)
 
 
