@@ -17,6 +17,7 @@ from .store.errors import OptionError
 Check = Callable[[Any], str | None]  # says what a value must be, if it is not that
 # Under --init-from: kept unless it is given; never changed; or decided anew from the data unless it was ever given.
 Inheritance = Literal["kept", "fixed", "sized"]
+TaskKind = Literal["ranking", "retrieval"]
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Option:
     check: Check | None
     inheritance: Inheritance
     metavar: str | None
+    task: TaskKind | None  # the only one that takes it
 
     @property
     def flag(self) -> str:
@@ -63,10 +65,11 @@ def option(
     check: Check | None = None,
     inheritance: Inheritance = "kept",
     metavar: str | None = None,
+    task: TaskKind | None = None,
 ) -> Any:
     """Declare a field as an option. `shown_default` describes a default of None that is filled in later."""
     details = {"help": help, "shown_default": shown_default, "check": check, "inheritance": inheritance}
-    return dataclasses.field(default=default, metadata={**details, "metavar": metavar})
+    return dataclasses.field(default=default, metadata={**details, "metavar": metavar, "task": task})
 
 
 def options_of(section: Any) -> list[Option]:
@@ -78,6 +81,10 @@ def options_of(section: Any) -> list[Option]:
     return [
         Option(own.name, without_none(own.type), own.default, **own.metadata) for own in dataclasses.fields(section)
     ]
+
+
+def options_only_for(task: TaskKind, section: Any) -> list[str]:
+    return [declared.name for declared in options_of(section) if declared.task == task]
 
 
 def check_options(values: Any) -> None:

@@ -98,7 +98,7 @@ def check_read_only(place):
 
 def check_floors(place, wheel):
     extras = PROJECT["optional-dependencies"]
-    wanted = *PROJECT["dependencies"], *extras["rocksdb"], *extras["mpi"], *extras["serve"]
+    wanted = *PROJECT["dependencies"], *extras["rocksdb"], *extras["mpi"], *extras["serve"], *extras["ann"]
     floors = [line.replace(">=", "==") for line in wanted]
     place.install(wheel, *floors, "pytest", "hypothesis")
     place.run("one-embedding", "demo", *SMALL)

@@ -25,22 +25,33 @@ class Roles:
         "The column to predict: 0 to 1, -1/1 or true/false, unless the positive values are named. See --loss.",
         shown_default="label, click or clicked",
         metavar="NAME[=POSITIVE]",
+        task="ranking",
     )
+    user: str | None = option(None, "For sasrec and two_tower: the column of each event's user.", task="retrieval")
+    item: str | None = option(None, "For those too: the column of each event's item.", task="retrieval")
     dense: Sequence[str] = option((), "Columns to read as numbers, or as vectors of them.")
     sparse: Sequence[str] = option((), "Columns to read as ids.")
     multi: Sequence[str] = option((), "Columns of lists, as in a|b|c, whose rows are averaged.")
     ignore: Sequence[str] = option((), "Columns to leave out.")
-    time: str | None = option(None, "The column of each event's time, which gives its hour and weekday.")
-    weight: str | None = option(None, "The column of each row's weight in the loss and in the metrics.")
-    group: str | None = option(None, "Also report the AUC within each value of this column.")
-    share: Sequence[str] = option((), "The values of A use the rows of B.", metavar="A=B")
+    time: str | None = option(
+        None, "The column of each event's time, which gives its hour and weekday, or orders a user's items."
+    )
+    weight: str | None = option(None, "The column of each row's weight in the loss and in the metrics.", task="ranking")
+    group: str | None = option(None, "Also report the AUC within each value of this column.", task="ranking")
+    share: Sequence[str] = option((), "The values of A use the rows of B.", metavar="A=B", task="ranking")
     history: Sequence[str] = option(
-        (), "A list of earlier items, oldest first, that uses the rows of the column ITEM.", metavar="HIST:ITEM"
+        (),
+        "A list of earlier items, oldest first, that uses the rows of the column ITEM.",
+        metavar="HIST:ITEM",
+        task="ranking",
     )
     names: Sequence[str] = option((), "The columns of files that have no header.")
     no_header: bool = option(False, "The first line is data.")
     fields: int | None = option(
-        None, "For libsvm and libffm: the number of fields. 1 reads a libsvm row as one bag.", check=whole(1)
+        None,
+        "For libsvm and libffm: the number of fields. 1 reads a libsvm row as one bag.",
+        check=whole(1),
+        task="ranking",
     )
     dense_transform: str = option("log", "How numbers are scaled: log, standard or none.", check=one_of(TRANSFORMS))
 
@@ -65,6 +76,8 @@ class Roles:
 
     @property
     def form(self) -> Form:
-        known = [*self.dense, *self.sparse, *self.multi, *self.ignore, *filter(None, [self.time])]
+        known = [*self.dense, *self.sparse, *self.multi, *self.ignore, *filter(None, [self.time, self.user])]
         has_header = False if self.no_header else None
-        return Form(list(self.positives), self.names, known, has_header, self.fields, self.ignore)
+        return Form(
+            [*self.positives, *filter(None, [self.item])], self.names, known, has_header, self.fields, self.ignore
+        )

@@ -4,10 +4,10 @@ import importlib as _importlib
 import typing as _typing
 
 if _typing.TYPE_CHECKING:
-    from .api import evaluate, fit, predict, tune
+    from .api import evaluate, fit, predict, recommend, tune
     from .models.features import Features, History, Shape
 
-__all__ = ["Features", "History", "Shape", "evaluate", "fit", "predict", "tune"]
+__all__ = ["Features", "History", "Shape", "evaluate", "fit", "predict", "recommend", "tune"]
 
 
 def __getattr__(name: str) -> _typing.Any:

@@ -18,7 +18,8 @@ from ..transport.world import WORLD
 from . import job, scoring
 from .models import Network
 from .options import SECTIONS, Control, Machine, Settings
-from .planning import Job
+from .plans import Job
+from .retrieval import commands
 
 Data = PathLike | Sequence[PathLike] | Any  # or a pandas or polars frame, an Arrow table, a dict of columns or records
 _OPTIONS = [declared for section in SECTIONS.values() for declared in options_of(section)]
@@ -59,9 +60,10 @@ def make_job(data: Data, out: PathLike, options: dict[str, Any], network: Networ
 
     control = given_of(Control)
     eval_data, valid_data = control.pop("eval", ()), control.pop("valid_data", ())
+    items, users = control.pop("items", ()), control.pop("users", ())
     return Job(
         _data(data), Path(out), WORLD, given_of(Settings), given_of(Reading), Roles(**given_of(Roles)),
-        Machine(**given_of(Machine)), eval_data, Control(**control), network, valid_data, own_loss,
+        Machine(**given_of(Machine)), eval_data, Control(**control), network, valid_data, own_loss, items, users,
     )  # fmt: skip
 
 
@@ -72,12 +74,20 @@ def make_scoring(run: PathLike, data: Data, options: dict[str, Any], network: Ne
     return scoring.Scoring(Path(run), _data(data), Machine(**given), WORLD, reading, network)
 
 
+def make_asking(
+    events: Data | None, k: int | None, include_seen: bool, exact: bool, reading: dict[str, Any]
+) -> commands.Asking:
+    """Sort the options of `recommend`, and those of `eval` for a model that recommends."""
+    given = {name: value for name, value in reading.items() if value is not None}
+    return commands.Asking(() if events is None else _data(events), k, include_seen, exact, given)
+
+
 def fit(data: Data, out: PathLike, *, network: Network | None = None, **options: Any) -> dict[str, Any]:
     """Do what `one-embedding train` does, and return its results. The options are its flags, with underscores.
 
-    `data`, `valid_data` and `eval` are paths, or a pandas or polars frame or an Arrow table. `network` is a module
-    class of your own, which is made from a `Shape` and turns `Features` into logits. `loss` may be a function of the
-    logits and the labels.
+    `data`, `valid_data`, `eval`, `items` and `users` are paths, or a pandas or polars frame or an Arrow table.
+    `network` is a module class of your own, which is made from a `Shape` and turns `Features` into logits. `loss` may
+    be a function of the logits and the labels.
     """
     return job.train(make_job(data, out, options, network), Progress())
 
@@ -113,12 +123,14 @@ _show_options_of_fit()
 def evaluate(
     run: PathLike, data: Data, *, network: Network | None = None, cache_mb: float = 256, device: str = "cpu",
     separator: str | None = None, encoding: str | None = None, decimal_comma: bool | None = None,
-    list_separator: str | None = None, importance: bool = False, by: str | None = None,
+    list_separator: str | None = None, importance: bool = False, by: str | None = None, events: Data | None = None,
+    k: int | None = None, include_seen: bool = False, exact: bool = False,
 ) -> dict[str, Any]:  # fmt: skip
     """Do what `one-embedding eval` does, on paths or a frame. A run of your own module needs that class again."""
     options = {"cache_mb": cache_mb, "device": device, "separator": separator, "encoding": encoding}
     options |= {"decimal_comma": decimal_comma, "list_separator": list_separator}
-    return scoring.evaluate(make_scoring(run, data, options, network), Progress(), by, importance)
+    asking = make_asking(events, k, include_seen, exact, {})
+    return scoring.evaluate(make_scoring(run, data, options, network), Progress(), by, importance, asking)
 
 
 def predict(
@@ -130,3 +142,14 @@ def predict(
     options = {"cache_mb": cache_mb, "device": device, "separator": separator, "encoding": encoding}
     options |= {"decimal_comma": decimal_comma, "list_separator": list_separator}
     return scoring.predict(make_scoring(run, data, options, network), Path(out), column_names(keep), Progress())
+
+
+def recommend(
+    run: PathLike, events: Data, out: PathLike, *, k: int = 10, include_seen: bool = False, exact: bool = False,
+    separator: str | None = None, encoding: str | None = None, decimal_comma: bool | None = None,
+    list_separator: str | None = None,
+) -> dict[str, Any]:  # fmt: skip
+    """Do what `one-embedding recommend` does, on paths or a frame."""
+    reading = {"separator": separator, "encoding": encoding, "decimal_comma": decimal_comma}
+    asking = make_asking(events, k, include_seen, exact, {**reading, "list_separator": list_separator})
+    return WORLD.on_one_rank("recommending", lambda: commands.recommend(Path(run), asking, Path(out), Progress()))

@@ -16,7 +16,7 @@ class TrainingCurve:
     def __init__(self, run: Run, state: TrainState, group: Group) -> None:
         self._run, self._state, self._group = run, state, group
         self._unread: list[Outcome] = []
-        self._metrics = run.task.new_metrics()  # since the last point
+        self._metrics = run.training_task.new_metrics()  # since the last point
 
     def add(self, outcomes: list[Outcome]) -> None:
         self._unread += outcomes
@@ -43,4 +43,4 @@ class TrainingCurve:
     def add_point(self) -> None:
         self.catch_up()
         self._state.record("train", self._metrics.result())
-        self._metrics = self._run.task.new_metrics()
+        self._metrics = self._run.training_task.new_metrics()

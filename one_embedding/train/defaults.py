@@ -88,7 +88,7 @@ def inherited(given: Mapping[str, Any], roles: Roles, earlier: Run) -> Settings:
     return dataclasses.replace(earlier.settings, **{**dict.fromkeys(left_open), **given})
 
 
-def _filled(settings: Settings, **defaults: Any) -> Settings:
+def filled(settings: Settings, **defaults: Any) -> Settings:
     return dataclasses.replace(settings, **{n: value for n, value in defaults.items() if getattr(settings, n) is None})
 
 
@@ -102,40 +102,40 @@ def sized(settings: Settings, facts: Facts) -> Settings:
     # Small files need small batches, or an epoch is too few steps to learn from. Normalising needs larger ones.
     steps = 32 if settings.batch_norm else 256
     batch_size = min(max(2 ** int(math.log2(max(facts.rows / steps, 1))), 128), 4096)
-    return _filled(settings, epochs=facts.epochs, batch_size=batch_size)
+    return filled(settings, epochs=facts.epochs, batch_size=batch_size)
 
 
 def _for_pairs(settings: Settings) -> Settings:
     """The recipe that learns, over many epochs, which values go together. Normalising amplifies its tiny first rows."""
-    settings = _filled(settings, batch_norm=True)
+    settings = filled(settings, batch_norm=True)
     if not settings.batch_norm:
         return settings
     rate = OPTIMIZERS[str(settings.optimizer)][1]
     stop_on = "auc" if set(settings.loss) == {"logloss"} else None
-    return _filled(settings, init_std=0.0001, dropout=0.2, lr=rate / 2, schedule="plateau", patience=2, stop_on=stop_on)
+    return filled(settings, init_std=0.0001, dropout=0.2, lr=rate / 2, schedule="plateau", patience=2, stop_on=stop_on)
 
 
 def with_defaults(settings: Settings, schema: Schema, facts: Facts) -> Settings:
-    settings = _filled(settings, model="dlrm", dim=16, optimizer="adam", admit_after=2, table_l2=0.0)
-    settings = _filled(settings, average=settings.schedule is None and settings.model != CUSTOM)
+    settings = filled(settings, model="dlrm", dim=16, optimizer="adam", admit_after=2, table_l2=0.0)
+    settings = filled(settings, average=settings.schedule is None and settings.model != CUSTOM)
     has_mlp = hasattr(MODELS.get(str(settings.model)), "hidden")
     if settings.model == CUSTOM:
-        settings = _filled(settings, rates=[], dense_bins=0)
+        settings = filled(settings, rates=[], dense_bins=0)
     elif _sees_values_often(settings, facts):
-        settings = _filled(settings, rates=[])
+        settings = filled(settings, rates=[])
         if facts.values >= _MANY_VALUES and has_mlp:
             settings = _for_pairs(settings)
-        settings = _filled(settings, init_std=0.05)  # no row is so rare that it keeps its first noise
+        settings = filled(settings, init_std=0.05)  # no row is so rare that it keeps its first noise
     if settings.model == "dlrm":  # bins and rates widen its inputs, and its class has the sizes of earlier runs
-        settings = _filled(settings, hidden=[256, 128])
-    settings = _filled(
+        settings = filled(settings, hidden=[256, 128])
+    settings = filled(
         settings, lr=OPTIMIZERS[str(settings.optimizer)][1], schedule="constant", dropout=0.0, batch_norm=False,
         init_std=0.01, dense_bins=16, rates=["all"],
     )  # fmt: skip
     settings = sized(dataclasses.replace(settings, rates=rated_columns(settings.rates or [], schema)), facts)
     steps = facts.rows / (settings.batch_size or 1)
     overfits_rows = facts.has_validation and not _sees_values_often(settings, facts) and steps >= _STEPS_TO_LEARN_ROWS
-    settings = _filled(settings, restart_rows=bool(overfits_rows and settings.rates and has_mlp))
+    settings = filled(settings, restart_rows=bool(overfits_rows and settings.rates and has_mlp))
     is_smooth = settings.average and settings.schedule == "constant" and steps >= _FEW_STEPS
-    settings = _filled(settings, patience=1 if is_smooth and not settings.restart_rows else 2)
+    settings = filled(settings, patience=1 if is_smooth and not settings.restart_rows else 2)
     return settings

@@ -1,13 +1,11 @@
 """Validating, keeping the best model, and lowering the rate or stopping when validation no longer improves."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import Any
 
-from ..data.examples import Examples
 from .learner import Learner
 from .optimizers import SCHEDULES
 from .run import Run
-from .scorer import Scorer
 from .state import TrainState
 from .tasks.task import ByLabel
 
@@ -17,9 +15,9 @@ _SLACK = 1e-9  # in epochs, which are sums of fractions
 
 
 class EarlyStopping:
-    def __init__(self, run: Run, learner: Learner, scorer: Scorer, state: TrainState) -> None:
-        self._learner, self._scorer, self._state = learner, scorer, state
-        self._task, self._settings, self._counts_any_gain = run.task, run.settings, run.version < 3
+    def __init__(self, run: Run, learner: Learner, state: TrainState) -> None:
+        self._learner, self._state = learner, state
+        self._task, self._settings, self._counts_any_gain = run.training_task, run.settings, run.version < 3
         self.best: dict[str, Any] | None = None  # the learner's state at the best step
 
     def rate_share(self) -> float:
@@ -29,10 +27,10 @@ class EarlyStopping:
             state.rate_cuts
         )
 
-    def validate(self, rows: Iterator[Examples], is_last: bool) -> ByLabel:
+    def validate(self, measure: Callable[[], ByLabel], is_last: bool) -> ByLabel:
         state = self._state
         with state.timed("validating"), self._learner.as_finished():
-            by_label = self._scorer.figures(rows)
+            by_label = measure()
         state.record("valid", by_label)
         value, state.validation_due = self._task.watched(by_label), False
         if self._settings.refit and state.epochs_done < 1 - _SLACK and not is_last:

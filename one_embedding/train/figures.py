@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 Table = tuple[list[str], list[list[Any]]]  # a header, and rows
+_TRIAL_FIGURES = ("auc", "logloss", "rmse", "mae", "recall", "ndcg")
 
 
 def summary(by_label: dict[str, dict[str, Any]]) -> dict[str, Any]:
@@ -34,7 +35,7 @@ def _setting(name: str, value: Any) -> str:
 
 def trial_table(trials: Sequence[dict[str, Any]]) -> Table:
     """The first trial is of the defaults, and the others show how they differ from it."""
-    figures = [name for name in ("auc", "logloss", "rmse", "mae") if any(f"valid_{name}" in one for one in trials)]
+    figures = [name for name in _TRIAL_FIGURES if any(f"valid_{name}" in one for one in trials)]
     rows = []
     for trial in trials:
         changed = [_setting(*pair) for pair in trial["settings"].items() if pair not in trials[0]["settings"].items()]

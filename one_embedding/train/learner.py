@@ -18,9 +18,10 @@ from ..transport.group import Group
 from .admission import Admitter
 from .averaging import Average
 from .optimizers import make_optimizer, set_rates
-from .ranking_model import Inputs, RankingModel, rated_places
+from .ranking_model import rated_places
 from .rates import RunningTotals
 from .run import Run
+from .task_model import TaskModel
 
 MAX_PENALISED_WEIGHTS = 50_000_000
 
@@ -30,7 +31,7 @@ class Part(NamedTuple):
 
     examples: Examples  # of all ranks
     own_rows: int  # this rank's. A rank with none repeats one, with no weight, so that it can take part
-    inputs: Inputs
+    inputs: Any  # of the model
     targets: Tensor
     weights: Tensor | None
 
@@ -50,9 +51,9 @@ def diverged(what: str, rate: float) -> FloatingPointError:
 
 
 class Learner:
-    def __init__(self, run: Run, model: RankingModel, rows: LiveRows, totals: LiveRows | None, group: Group) -> None:
+    def __init__(self, run: Run, model: TaskModel, rows: LiveRows, totals: LiveRows | None, group: Group) -> None:
         self.model, self.rows = model, rows
-        self._settings, self._task, self._group = run.settings, run.task, group
+        self._settings, self._task, self._group = run.settings, run.training_task, group
         DistributedDataParallel(rows.module)
         DistributedDataParallel(model, broadcast_buffers=False)
         rated = rated_places(run.schema, run.settings)
@@ -64,8 +65,8 @@ class Learner:
 
     def parts_of(self, batch: Batch) -> list[Part]:
         """Send this rank's share of a batch to the device."""
-        parts, device = [], self.model.prior.device
-        for examples in cut(batch.examples, self.model.rows_at_once):
+        parts, device = [], self.model.device
+        for examples in cut(batch.examples, self.model.rows_at_once, self.model.ids_at_once):
             own = own_share(examples, self._group)
             to_run = own or examples[:1]
             weights = from_numpy(to_run.weights).to(device) if to_run.weights.size else None
@@ -75,7 +76,7 @@ class Learner:
         return parts
 
     def prefetch(self, part: Part) -> None:
-        for keys in (part.inputs.ids, part.inputs.bag_keys):
+        for keys in self.model.keys_to_prefetch(part.inputs):
             if keys.numel() or self._group.size > 1:  # other ranks may have keys for this one
                 self.rows.module.prefetch(keys)
 
@@ -123,8 +124,8 @@ class Learner:
             )
         rows = table(self.rows.own_keys())
         rows.backward(rows.detach() * (strength * self._group.size))  # the ranks' gradients are averaged
-        if self.model.bins is not None:
-            (self.model.bins.rows.square().sum() * (strength / 2)).backward()
+        for own in self.model.own_rows():
+            (own.square().sum() * (strength / 2)).backward()
 
     def _add_gradients(self, part: Part, batch_rows: int) -> Outcome:
         lookup = self.admitter.lookup(is_filler=not part.own_rows)

@@ -17,7 +17,7 @@ from ..store.limits import MAX_ADMIT_AFTER, MAX_DIM, POLICIES, ROW_DTYPES
 STORES = ("device_mem", "cached_host_mem", "cached_ssd")
 CUSTOM = "custom"  # a model that the user's program supplies
 LOSSES = ("logloss", "mse", "huber", "poisson")
-MAX_BINS = 256
+MAX_BINS, MAX_HISTORY_LENGTH = 256, 1024
 _BY_DATA = "by the data"
 _FRACTION = number(lambda value: 0 <= value < 1, "from 0 to below 1")
 _POSITIVE = number(lambda value: 0 < value < math.inf, "above 0")
@@ -26,9 +26,9 @@ _NOT_NEGATIVE = number(lambda value: 0 <= value < math.inf, "at least 0")
 
 # The registries below import the layers, which `--help` must not wait for.
 def _is_a_model(name: str) -> str | None:
-    from .models import MODELS
+    from .models import MODELS, RETRIEVERS
 
-    return None if name == CUSTOM else one_of(MODELS)(name)
+    return None if name == CUSTOM else one_of([*MODELS, *RETRIEVERS])(name)
 
 
 def _is_an_optimizer(name: str) -> str | None:
@@ -49,13 +49,18 @@ class Settings:
 
     model: str | None = option(
         None,
-        "dlrm, lr, fm, wide_deep, deepfm, dcn, dcn_v2, xdeepfm, pnn, final_mlp, din or mmoe.",
-        shown_default="dlrm",
+        "dlrm, lr, fm, wide_deep, deepfm, dcn, dcn_v2, xdeepfm, pnn, final_mlp, din or mmoe. To recommend, sasrec or "
+        "two_tower.",
+        shown_default="dlrm, or with --user sasrec",
         check=_is_a_model,
         inheritance="fixed",
     )
     dim: int | None = option(
-        None, "The width of an embedding.", shown_default="16", check=whole(1, MAX_DIM - 1), inheritance="fixed"
+        None,
+        "The width of an embedding.",
+        shown_default="16, or 64 to recommend",
+        check=whole(1, MAX_DIM - 1),
+        inheritance="fixed",
     )
     hidden: Sequence[int] | None = option(
         None,
@@ -66,10 +71,48 @@ class Settings:
         metavar="400,400",
     )
     batch_norm: bool | None = option(
-        None, "Normalise each hidden layer over the batch.", shown_default=_BY_DATA, inheritance="fixed"
+        None, "Normalise each hidden layer over the batch.", shown_default=_BY_DATA, inheritance="fixed", task="ranking"
     )
     cross_layers: int | None = option(
-        None, "For dcn, dcn_v2 and xdeepfm.", shown_default="2", check=whole(1, 64), inheritance="fixed"
+        None, "For dcn, dcn_v2 and xdeepfm.", shown_default="2", check=whole(1, 64), inheritance="fixed", task="ranking"
+    )
+    history_length: int | None = option(
+        None,
+        "How many of a user's latest items the model reads.",
+        shown_default="50",
+        check=whole(1, MAX_HISTORY_LENGTH),
+        inheritance="fixed",
+        task="retrieval",
+    )
+    blocks: int | None = option(
+        None,
+        "For sasrec: its attention blocks.",
+        shown_default="1",
+        check=whole(1, 64),
+        inheritance="fixed",
+        task="retrieval",
+    )
+    heads: int | None = option(
+        None,
+        "For sasrec: the heads of each block.",
+        shown_default="1",
+        check=whole(1, 256),
+        inheritance="fixed",
+        task="retrieval",
+    )
+    negatives: int | None = option(
+        None,
+        "The items drawn in each step, besides the batch's own, to score below its targets.",
+        shown_default="1,024",
+        check=whole(0, 1 << 16),
+        task="retrieval",
+    )
+    temperature: float | None = option(
+        None,
+        "The loss divides scores by this. Lower fits the events more closely.",
+        shown_default="0.08",
+        check=_POSITIVE,
+        task="retrieval",
     )
     init_std: float | None = option(
         None, "The deviation of a new row's values.", shown_default=_BY_DATA, check=_POSITIVE, inheritance="fixed"
@@ -80,6 +123,7 @@ class Settings:
         shown_default=_BY_DATA,
         check=whole(0, MAX_BINS),
         inheritance="fixed",
+        task="ranking",
     )
     rates: Sequence[str] | None = option(
         None,
@@ -87,6 +131,7 @@ class Settings:
         shown_default=_BY_DATA,
         inheritance="fixed",
         metavar="COLUMNS",
+        task="ranking",
     )
     loss: Sequence[str] = option(
         ("logloss",),
@@ -94,6 +139,7 @@ class Settings:
         shown_default="logloss",
         check=each(one_of(LOSSES)),
         inheritance="fixed",
+        task="ranking",
     )
     optimizer: str | None = option(
         None,
@@ -124,9 +170,15 @@ class Settings:
     )
     seed: int = option(0, "Decides first weights, the shuffle and dropout.", check=whole(0))
     valid: float = option(0.1, "The last fraction of the rows, to validate on. 0 for none.", check=_FRACTION)
-    refit: bool = option(False, "End with a pass over the validation rows.")
+    refit: bool = option(
+        False, "End with a pass over the validation rows.", shown_default="only if users' last events are held out"
+    )
     stop_on: str | None = option(
-        None, "What validation watches: auc or logloss.", shown_default=_BY_DATA, check=one_of(["auc", "logloss"])
+        None,
+        "What validation watches: auc or logloss.",
+        shown_default=_BY_DATA,
+        check=one_of(["auc", "logloss"]),
+        task="ranking",
     )
     patience: int | None = option(
         None, "Stop once validation has not improved for this many epochs.", shown_default="1 or 2", check=whole(1)
@@ -146,6 +198,7 @@ class Settings:
         None,
         "Begin each epoch from the table's first rows, so that repeats train only the dense weights.",
         shown_default=_BY_DATA,
+        task="ranking",
     )
     warmup: int = option(0, "The steps over which the rate rises.", check=whole(0), metavar="STEPS")
     weight_decay: float = option(0.0, "For dense weights, and for the rows in a batch.", check=_NOT_NEGATIVE)
@@ -154,6 +207,7 @@ class Settings:
         "Add half of this times the whole table's squared weights to the loss. Each step then reads every row.",
         shown_default="0",
         check=_NOT_NEGATIVE,
+        task="ranking",
     )
     clip_norm: float | None = option(None, "Scale each step's gradient down to this norm.", check=_POSITIVE)
     dropout: float | None = option(None, "The rate in hidden layers.", shown_default=_BY_DATA, check=_FRACTION)
@@ -161,6 +215,7 @@ class Settings:
         1.0,
         "The share of negative rows to train on. Predictions stay calibrated.",
         check=number(lambda value: 0 < value <= 1, "above 0, and at most 1"),
+        task="ranking",
     )
     admit_after: int | None = option(
         None,
@@ -168,6 +223,7 @@ class Settings:
         shown_default="2",
         check=whole(1, MAX_ADMIT_AFTER),
         inheritance="fixed",
+        task="ranking",
     )
     max_rows: int | None = option(None, "Evict rows to keep the table within this many.", check=whole(1))
     max_age: int | None = option(
@@ -217,6 +273,12 @@ class Control:
     eval: Sequence[Path] = option((), "Score this once the model is saved. May be repeated.", metavar="DATA")
     valid_data: Sequence[Path] = option(
         (), "Validate on this, in place of the last rows. May be repeated.", metavar="DATA"
+    )
+    items: Sequence[Path] = option(
+        (), "Columns that describe each --item. May be repeated.", metavar="FILE", task="retrieval"
+    )
+    users: Sequence[Path] = option(
+        (), "Columns that describe each --user. May be repeated.", metavar="FILE", task="retrieval"
     )
     overwrite: bool = option(False, "Replace the run at --out, once this one succeeds.")
     resume: bool = option(False, "Go on from the last checkpoint, if there is one.")

@@ -1,12 +1,13 @@
 """From examples, through a table's rows and a network, to outputs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .. import nn
 from .._tensor import Tensor
+from ..core.devices import device
 from ..data.examples import Examples
 from ..data.schema import Schema
 from ..embedding.lookups import RowLookup
@@ -18,6 +19,7 @@ from .bins import Bins
 from .models import Network
 from .models.features import MAX_HISTORY, Features, History, Shape
 from .models.sizes import rows_at_once
+from .task_model import TaskModel
 from .tasks import Task
 
 # A first-order weight's gradient is so much larger than an embedding's that it would set a row-wise rate alone.
@@ -64,13 +66,13 @@ def rated_places(schema: Schema, settings: Any) -> list[int]:
     return [schema.ids.index(name) for name in settings.rates]
 
 
-def column_dims(network: Network, dim: int) -> list[int]:
+def column_dims(network: Network | None, dim: int) -> list[int]:
     """A row holds the embedding, then the first-order weight, as far as the network uses them."""
     dims = [dim] if getattr(network, "uses_embeddings", True) else []
     return [*dims, 1] if getattr(network, "uses_weights", False) else dims
 
 
-class RankingModel(nn.Module):
+class RankingModel(TaskModel):
     """Gathers each column's rows, and has a network turn them into one output for each label. It holds no table."""
 
     def __init__(self, network: Network, schema: Schema, settings: Any, task: Task, group: Group) -> None:
@@ -94,8 +96,15 @@ class RankingModel(nn.Module):
         self.register_buffer("_shared_keys", from_numpy(schema.shared_keys(schema.ids)), persistent=False)
         self._bag_shared_keys = schema.shared_keys(schema.bags)
 
-    def _send(self, array: np.ndarray) -> Tensor:
-        return from_numpy(array).to(self.prior.device)
+    @property
+    def device(self) -> device:
+        return self.prior.device
+
+    def keys_to_prefetch(self, inputs: Inputs) -> Sequence[Tensor]:
+        return inputs.ids, inputs.bag_keys
+
+    def own_rows(self) -> Sequence[Tensor]:
+        return () if self.bins is None else (self.bins.rows,)
 
     def inputs(self, batch: Examples) -> Inputs:
         send, bags, offsets, histories = self._send, batch.bags, batch.bags.offsets, []
@@ -169,12 +178,3 @@ class RankingModel(nn.Module):
                 "label(s). For several labels, use --model mmoe."
             )
         return logits + baseline
-
-    def dense_state(self) -> dict[str, Any]:
-        """Return copies of the weights, on the CPU."""
-        return {name: value.to("cpu", copy=True) for name, value in self.state_dict().items()}
-
-    def load_dense_state(self, state: dict[str, Any]) -> None:
-        if {name: value.shape for name, value in state.items()} != {n: v.shape for n, v in self.dense_state().items()}:
-            raise ValueError("The run's dense weights are those of another model.")
-        self.load_state_dict(state, strict=False)

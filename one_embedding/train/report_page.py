@@ -5,14 +5,17 @@ from html import escape
 from importlib import resources
 from typing import Any
 
-from .._options import flag
+from .._options import flag, options_only_for
 from .charts import Series, chart, section, table
 from .figures import slice_table, trial_table
+from .options import Settings
 from .run import Run
 
 _TITLES = {
     "auc": "AUC", "group_auc": "AUC within groups", "logloss": "Log loss", "calibration": "Calibration",
     "rmse": "RMSE", "mae": "Mean absolute error", "own_loss": "Own loss",
+    "recall": "Recall at 10", "ndcg": "NDCG at 10", "coverage": "Coverage", "popular_recall": "Recall by popularity",
+    "popular_ndcg": "NDCG by popularity",
 }  # fmt: skip
 _NAMED_FILES = 3
 
@@ -96,7 +99,7 @@ class Page:
             saved_at = best[0]
         test = [{**self._scores["Test"], "epoch": saved_at}] if "Test" in self._scores else []
         for label in self._run.schema.labels:
-            for figure, title in self._run.task.charts.items():
+            for figure, title in self._run.training_task.charts.items():
                 series = [
                     Series(
                         "training, before each update", self._points(self._of_kind("train"), label, figure), "faint"
@@ -139,7 +142,7 @@ class Page:
         if not (trials := self._of_kind("trial")):
             return
         header, rows = trial_table(trials)
-        judged = self._run.settings.stop_on or "logloss"
+        judged = "ndcg" if self._run.is_retrieval else self._run.settings.stop_on or "logloss"
         place = header.index(judged) if judged in header else 2
         series = [
             Series(state, [(row[0], row[place]) for row in rows if row[1] == state and row[place]], style, False)
@@ -151,10 +154,11 @@ class Page:
 
     def _details(self) -> Iterator[str]:
         chosen = self._run.sized_by_data or ()
+        idle = ["valid", *options_only_for("ranking", Settings)] if self._run.is_retrieval else []
         settings = [
             (flag(name), _setting_text(value), "by default" if name in chosen else "")
             for name, value in vars(self._run.settings).items()
-            if value is not None
+            if value is not None and name not in idle
         ]
         yield section("Settings", table(["Option", "Value", ""], settings), style="settings")
         if columns := [(one["name"], one["values"], one["rows"]) for one in self._of_kind("column")]:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, get_type_hints
 
 from .._io import documents
+from .._io.attachments import Attachments, open_attachment
 from .._io.errors import DamagedFileError
 from ..data.drift import Profile, fits
 from ..data.examples import TargetReader
@@ -17,27 +18,37 @@ from ..serialization import load
 from ..store.snapshots import catalog
 from ..store.snapshots.snapshot import Snapshot
 from ..transport.group import Group
-from .models import MODELS, Network
+from .models import MODELS, RETRIEVERS, Network
 from .options import CUSTOM, Settings
 from .ranking_model import RankingModel, column_dims
 from .tasks import Task, task_for
-from .tasks.task import OwnLoss
+from .tasks.retrieval import RetrievalTask
+from .tasks.task import OwnLoss, TrainingTask
 
 VERSION = 3
 SNAPSHOT = "final"
 DENSE, CHECKPOINT = "dense", "checkpoint"
+# What a retrieval run keeps beside its table, by name.
+ATTACHMENTS = {name: RUN_TABLE.with_name(f"{name}.arrow") for name in ("catalogue", "histories", "items", "users")}
 _KIND = "one-embedding run"
 _SCHEMA = {**get_type_hints(Schema), "reading": get_type_hints(Reading)}
+_OPTIONAL = {
+    "sized_by_data": list[str] | None,
+    "trace": dict | None,
+    "descriptions": dict,
+    "attachments": dict[str, str],
+}
 # The members that each version added, by section. A run is written back in its own version, which has none of them.
 _ADDED = {
     2: {"": ["sized_by_data"], "schema": ["omits_rare_history"]},
     3: {
-        "": ["profile", "valid_data", "has_own_loss", "trace"],
+        "": ["profile", "valid_data", "has_own_loss", "trace", "descriptions", "description_data", "attachments"],
         "schema": ["rules", "reading", "vectors", "time", "time_zone", "bin_edges", "label_means", "label_deviations"],
-        "roles": ["time"],
+        "roles": ["time", "user", "item"],
         "settings": [
             "hidden", "batch_norm", "cross_layers", "init_std", "dense_bins", "rates", "loss", "refit", "stop_on",
-            "table_l2", "clip_norm", "average", "restart_rows",
+            "table_l2", "clip_norm", "average", "restart_rows", "history_length", "blocks", "heads", "negatives",
+            "temperature",
         ],
     },
 }  # fmt: skip
@@ -55,6 +66,18 @@ def is_run(folder: Path) -> bool:
     return (folder / RUN_INDEX).is_file()
 
 
+def _with_pairs(schema: dict[str, Any]) -> dict[str, Any]:
+    """A document sorts its keys, but the order of the labels is that of the model's outputs."""
+    return schema | {name: list(schema[name].items()) for name in ("labels", "histories")}
+
+
+def _read_schema(folder: Path, stored: dict[str, Any]) -> Schema:
+    schema = {**stored, **{name: dict(stored[name]) for name in ("labels", "histories")}}
+    documents.check_members(folder, schema, {name: _SCHEMA[name] for name in schema})
+    schema["reading"] = Reading(**schema.get("reading", {}))
+    return Schema(**schema)
+
+
 @dataclass(frozen=True)
 class Run:
     folder: Path
@@ -69,11 +92,31 @@ class Run:
     valid_data: list[list[str]] = field(default_factory=list)  # as `data`
     has_own_loss: bool = False
     trace: dict[str, Any] | None = None  # from `model_trace.trace_of`, once it has finished
+    descriptions: dict[str, Schema] = field(default_factory=dict)  # of the files of "items" and of "users"
+    description_data: list[list[str]] = field(default_factory=list)  # those files, as `data`
+    attachments: dict[str, str] = field(default_factory=dict)  # their digests, once it has finished
     version: int = VERSION  # of the format
     own_loss: OwnLoss | None = None  # is not stored
 
+    @property
+    def is_retrieval(self) -> bool:
+        return self.settings.model in RETRIEVERS
+
+    def check_predicts(self) -> None:
+        if self.is_retrieval:
+            raise ValueError(f"{self.folder} recommends items, and predicts no label. Use `recommend`.")
+
+    def check_recommends(self) -> None:
+        if not self.is_retrieval:
+            raise ValueError(f"{self.folder} predicts labels. To recommend items, train with --user and --item.")
+
+    @functools.cached_property
+    def training_task(self) -> TrainingTask:
+        return RetrievalTask(self.schema.bags[0]) if self.is_retrieval else self.task
+
     @functools.cached_property
     def task(self) -> Task:
+        self.check_predicts()
         return task_for(self.settings)(self.settings, self.schema, self.own_loss)
 
     @property
@@ -98,8 +141,9 @@ class Run:
             for section, names in _ADDED[version].items():
                 for name in names:
                     del (body[section] if section else body)[name]
-        # As pairs, since the order of the labels is that of the model's outputs.
-        body["schema"] |= {name: list(body["schema"][name].items()) for name in ("labels", "histories")}
+        body["schema"] = _with_pairs(body["schema"])
+        for role in self.descriptions:
+            body["descriptions"][role] = _with_pairs(body["descriptions"][role])
         return body
 
     @classmethod
@@ -113,16 +157,14 @@ class Run:
     def from_description(cls, folder: Path, described: dict[str, Any]) -> "Run":
         try:
             body = dict(described)
-            schema = body.pop("schema")
-            schema = {**schema, **{name: dict(schema[name]) for name in ("labels", "histories")}}
-            documents.check_members(folder, schema, {name: _SCHEMA[name] for name in schema})
-            optional = {"sized_by_data": list[str] | None, "trace": dict | None}
-            documents.check_members(folder, {**dict.fromkeys(optional), **body}, optional)
-            schema["reading"] = Reading(**schema.get("reading", {}))
+            schema = _read_schema(folder, body.pop("schema"))
+            documents.check_members(folder, body, {name: kind for name, kind in _OPTIONAL.items() if name in body})
+            descriptions = {role: _read_schema(folder, own) for role, own in body.pop("descriptions", {}).items()}
             body["version"] = max((number for number, added in _ADDED.items() if added[""][0] in body), default=1)
             settings = Settings(**{**_SETTINGS_BEFORE_3, **body.pop("settings")})
-            run = cls(folder, settings, Roles(**body.pop("roles")), Schema(**schema), **body)
+            run = cls(folder, settings, Roles(**body.pop("roles")), schema, descriptions=descriptions, **body)
             is_possible = run.schema.is_valid() and fits(run.profile, run.schema) and run._settings_fit()
+            is_possible = is_possible and run.attachments.keys() <= ATTACHMENTS.keys() and run._retrieval_fits()
         except (KeyError, TypeError, ValueError) as error:
             raise DamagedFileError(f"{folder} is damaged: its model's description is malformed ({error}).") from error
         if not is_possible:
@@ -139,7 +181,17 @@ class Run:
             and (settings.init_std is not None or not schema.bin_edges)
         )
 
+    def _retrieval_fits(self) -> bool:
+        settings, schema = self.settings, self.schema
+        return not self.is_retrieval or (
+            None not in (settings.history_length, settings.negatives, settings.temperature, settings.init_std)
+            and len(schema.sparse) == len(schema.bags) == 1
+            and settings.dim % (settings.heads or 1) == 0
+            and all(role in ("items", "users") and own.is_valid() for role, own in self.descriptions.items())
+        )
+
     def network(self, given: Network | None) -> Network:
+        self.check_predicts()
         if (self.settings.model == CUSTOM) != (given is not None):
             wanted = "a program's own module. Pass it as `network`" if given is None else self.settings.model
             hint = ""
@@ -164,6 +216,7 @@ class FinishedRun:
     snapshot: Snapshot
     dense: dict[str, Any]  # the `weights`, and their `optimizer` state
     totals: Snapshot | None  # for `--rates`
+    attachments: Attachments = field(default_factory=dict)
 
     @property
     def tables(self) -> dict[Path, Snapshot]:
@@ -178,6 +231,8 @@ class FinishedRun:
                 raise ValueError(f"{folder} has not finished training. Run its `train` command again with --resume.")
             snapshot = catalog.open_snapshot(run.folder / RUN_TABLE, SNAPSHOT)
             totals = catalog.open_snapshot(run.folder / RUN_RATES, SNAPSHOT) if run.settings.rates else None
-            return cls(run, snapshot, load(run.folder / DENSE, map_location="cpu"), totals)
+            digests = run.attachments.items()
+            attachments = {name: open_attachment(run.folder / ATTACHMENTS[name], digest) for name, digest in digests}
+            return cls(run, snapshot, load(run.folder / DENSE, map_location="cpu"), totals, attachments)
 
         return documents.open_one_version(lambda: current_run(folder) / RUN_INDEX, open_files)

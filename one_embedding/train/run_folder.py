@@ -29,6 +29,7 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
+from .._io.attachments import Attachments
 from .._io.files import children, make_folder, remove_drafts, replace_file, sync
 from .._io.locks import locked
 from .._io.staging import is_vacant
@@ -39,7 +40,7 @@ from ..store.snapshots.paths import shard_name
 from ..store.snapshots.workspace import Workspace, remove_unused_shards
 from ..transport.group import Group
 from . import report
-from .run import CHECKPOINT, DENSE, SNAPSHOT, FinishedRun, Run, is_run
+from .run import ATTACHMENTS, CHECKPOINT, DENSE, SNAPSHOT, FinishedRun, Run, is_run
 
 _ATTEMPT = re.compile(r"\.attempt-(\d+)")
 SEARCH, BEST_OPTIONS = ".search", "best.toml"
@@ -52,6 +53,15 @@ def _has_checkpoint(folder: Path) -> bool:
 
 def _is_finished(folder: Path) -> bool:
     return is_run(folder) and Run.read(folder).results is not None
+
+
+def _store_attachments(folder: Path, attachments: Attachments) -> None:
+    """Leave these, and no others."""
+    for name, path in ATTACHMENTS.items():
+        if name in attachments:
+            replace_file(folder / path, attachments[name])
+        else:
+            (folder / path).unlink(missing_ok=True)
 
 
 class RunFolder:
@@ -162,6 +172,7 @@ class RunFolder:
         checkpoints.save(finished.dense, target / DENSE, global_dst_rank=0)
 
         def finish() -> None:
+            _store_attachments(target, finished.attachments)
             self._write_results(dataclasses.replace(run, folder=target), records)
             self._install_replacement()
             checkpoints.remove(self._out / CHECKPOINT)
@@ -192,6 +203,7 @@ class RunFolder:
         if new.totals is None:
             catalog.delete(out / RUN_RATES, SNAPSHOT)
         checkpoints.save(new.dense, out / DENSE)
+        _store_attachments(out, new.attachments)
         for name in (*_REPORTS, RUN_INDEX):
             replace_file(out / name, (incoming / name).read_bytes())
         for folder in [*self._attempts(), incoming]:  # without its run.json, a folder is only a leftover
@@ -206,13 +218,14 @@ class RunFolder:
         for folder in [*self._attempts(), out / INCOMING_RUN]:
             if folder.exists() and not _has_checkpoint(folder):
                 shutil.rmtree(folder)
-        for name in (*_REPORTS, RUN_INDEX):
+        for name in (*_REPORTS, RUN_INDEX, *map(str, ATTACHMENTS.values())):
             remove_drafts(out / name)
         is_finished = _is_finished(out)
         if not is_finished:
             catalog.delete(out / RUN_TABLE, SNAPSHOT)
             catalog.delete(out / RUN_RATES, SNAPSHOT)
             checkpoints.remove(out / DENSE)
+            _store_attachments(out, {})
             for name in _REPORTS:
                 (out / name).unlink(missing_ok=True)
         if is_finished or not _has_checkpoint(out):

@@ -12,7 +12,7 @@ import pyarrow as pa
 from .._io.progress import Progress
 from ..data.dataset import Dataset
 from ..data.drift import Drift
-from ..data.output import PREDICTION_FORMATS, write_tables
+from ..data.output import PREDICTION_FORMATS, check_not_an_input, write_tables
 from ..data.sources import STANDARD_STREAM, Data, find_inputs, open_sources, open_standard_input
 from ..export.index import is_export
 from ..export.version import Version
@@ -22,6 +22,7 @@ from .figures import summary
 from .importance import MOST_ROWS, importance, sample_of
 from .models import Network
 from .options import Machine
+from .retrieval import commands
 from .run import FinishedRun, Run
 from .scorer import Scorer
 from .slices import ByFile, ByValue
@@ -96,8 +97,24 @@ def _scorer(task: Scoring, opened: FinishedRun | Version, dataset: Dataset, prog
     return Scorer.of(stored, task.network, task.group, task.machine.device)
 
 
-def evaluate(task: Scoring, progress: Progress, by: str | None = None, with_importance: bool = False) -> dict[str, Any]:
+def _evaluate_retrieval(task: Scoring, asking: commands.Asking, progress: Progress) -> dict[str, Any]:
+    if task.machine.device != "cpu":
+        raise ValueError("Items are searched on the CPU. Leave out --device.")
+    asking = dataclasses.replace(asking, reading=task.reading)
+    return task.group.on_one_rank("evaluating", lambda: commands.evaluate(task.folder, task.data, asking, progress))
+
+
+def evaluate(
+    task: Scoring, progress: Progress, by: str | None = None, with_importance: bool = False,
+    asking: commands.Asking | None = None,
+) -> dict[str, Any]:  # fmt: skip
     run, stored = _open_model(task)
+    if run.is_retrieval:
+        if by is not None or with_importance:
+            raise ValueError("--by and --importance are for models that predict labels.")
+        return _evaluate_retrieval(task, asking or commands.Asking(), progress)
+    if asking not in (None, commands.Asking()):
+        raise ValueError("--events, -k, --include-seen and --exact are for models that recommend.")
     schema = run.schema.with_reading(task.reading)
     sources = open_sources(find_inputs(task.data), schema.form)
     dataset = Dataset(sources, schema, run.read_targets, keep=[] if by is None else [by])
@@ -115,14 +132,14 @@ def _rows_to_predict(task: Scoring, run: Run, out: Path, keep: Sequence[str]) ->
             raise ValueError("Only one process can read standard input. Name a file, or run without mpiexec.")
         return Dataset([open_standard_input(schema.form)], schema, read_targets=None, keep=keep)
     inputs = find_inputs(task.data)
-    if out.exists() and any(isinstance(one.path, Path) and out.samefile(one.path) for one in inputs):
-        raise ValueError(f"--out {out} is one of the inputs. Write the predictions to another file.")
+    check_not_an_input(out, inputs)
     return Dataset(open_sources(inputs, schema.form), schema, read_targets=None, keep=keep)
 
 
 def predict(task: Scoring, out: Path, keep: Sequence[str], progress: Progress) -> dict[str, Any]:
     """Write each row's prediction, in order, after the columns in `keep`."""
     run, stored = _open_model(task)
+    run.check_predicts()
     drift = Drift(run.schema, run.profile)
     names = [f"prediction_{label}" for label in run.schema.labels] if len(run.schema.labels) > 1 else ["prediction"]
     if clashes := [name for name in keep if name in names]:

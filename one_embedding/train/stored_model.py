@@ -2,15 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
+from .._io.attachments import Attachments
 from .._io.errors import DamagedFileError
 from .._io.progress import Progress
 from .._tensor import Tensor
 from ..core.devices import device
 from ..embedding.frozen import FrozenEmbedding
-from ..export.index import INDEX
+from ..export.index import INDEX, is_export
 from ..export.version import Version
 from ..ops.creation import from_numpy
 from ..serialization.checkpoints import read_arrays
@@ -43,6 +45,7 @@ class StoredModel:
     totals: Totals | None
     # For a matrix of keys: each one's weights and then its totals, and which keys have a row. The others get any values
     read: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+    attachments: Attachments
 
     @classmethod
     def of_run(cls, finished: FinishedRun, machine: Machine, progress: Progress) -> "StoredModel":
@@ -59,7 +62,9 @@ class StoredModel:
             return np.concatenate([part.numpy() for part in parts], 2), known.numpy()
 
         version = snapshot.description.snapshot_id
-        return cls(finished.run, version, finished.dense["weights"], snapshot.rows, rows, totals, read)
+        return cls(
+            finished.run, version, finished.dense["weights"], snapshot.rows, rows, totals, read, finished.attachments
+        )
 
     @classmethod
     def of_export(cls, version: Version) -> "StoredModel":
@@ -74,7 +79,14 @@ class StoredModel:
             dense_weights(version.dense or b"", run),
         )
         totals = (lambda keys: from_numpy(version.totals(keys.numpy()))) if run.settings.rates else None
-        return cls(run, index.snapshot_id, weights, version.rows, rows, totals, version.read)
+        return cls(run, index.snapshot_id, weights, version.rows, rows, totals, version.read, version.attachments)
+
+    @classmethod
+    def open(cls, folder: Path, progress: Progress) -> "StoredModel":
+        """Open a run or a serving export, for the CPU."""
+        if is_export(folder):
+            return cls.of_export(Version.open(folder))
+        return cls.of_run(FinishedRun.open(folder), Machine(), progress)
 
     def make_model(self, network: Network | None, group: Group, device: str = "cpu") -> RankingModel:
         model = self.run.make_model(self.rows.embedding_dim, network, group).to(device)

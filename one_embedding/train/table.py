@@ -25,8 +25,13 @@ def _store_options(machine: Machine, path: Path, capacity: int) -> Options:
     return stores.make_device_mem_store_options(path, capacity)
 
 
-def make_table(settings: Any, network: Network, machine: Machine, path: Path, capacity: int, values: int) -> Embedding:
-    """`values` is about how many it will meet, repeats included, which sizes the admission counters."""
+def make_table(
+    settings: Any, network: Network | None, machine: Machine, path: Path, capacity: int, values: int
+) -> Embedding:
+    """`values` is about how many it will meet, repeats included, which sizes the admission counters.
+
+    Without a `network`, a row is just an embedding.
+    """
     if settings.init_std is None:  # as in runs before format version 3
         spread = 0.01 if getattr(network, "uses_weights", False) else 0.05
         initializer = make_uniform_initializer(-spread, spread)

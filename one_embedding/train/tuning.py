@@ -14,7 +14,7 @@ from .._options import flag
 from . import planning
 from .job import train
 from .options import Control
-from .planning import Job, Plan
+from .plans import Job, Plan
 from .run_folder import SEARCH, RunFolder
 from .search import Search, Trial, is_poor, stored_subject
 from .search_space import SearchSpace, Values

@@ -14,16 +14,15 @@ from ..data import lists, values
 from ..data.chunks import Chunk, DataError, Source, id_column
 from ..data.columns import plain
 from ..data.kept import KeptColumns
-from ..data.output import PREDICTION_FORMATS, write_tables
+from ..data.output import PREDICTION_FORMATS, check_not_an_input, write_tables
 from ..data.schema import Schema
-from ..data.sources import Data, find_inputs, listed, open_sources
-from ..export.index import is_export
-from ..export.version import Version
+from ..data.sources import Data, Input, find_inputs, listed, open_sources
 from ..store.index import KeyIndex
 from .models import MODELS
-from .options import Machine
-from .run import FinishedRun
+from .retrieval.catalogue import Catalogue
 from .stored_model import StoredModel
+
+_PARQUET = {".parquet": PREDICTION_FORMATS[".parquet"]}
 
 
 def _values(sources: list[Source], name: str, schema: Schema, progress: Progress) -> Iterator[tuple[Any, np.ndarray]]:
@@ -50,22 +49,38 @@ def _values(sources: list[Source], name: str, schema: Schema, progress: Progress
             progress.advance(piece.rows)
 
 
+def _export_catalogue(stored: StoredModel, inputs: list[Input], out: Path, progress: Progress) -> dict[str, Any]:
+    """Write the vectors that are searched: all of them, or those of the items in some files."""
+    run = stored.run
+    catalogue, [name] = Catalogue.stored(stored.attachments, run.settings.dim, run.folder), run.schema.bags
+    table, unknown = catalogue.table.select(["id", "key", "vector"]).rename_columns(["value", "key", "embedding"]), 0
+    if inputs:
+        as_single_ids = dataclasses.replace(run.schema, sparse=[name], bags=[])
+        found = _values(open_sources(inputs, as_single_ids.form), name, as_single_ids, progress)
+        wanted = np.unique(np.concatenate([np.unique(keys) for _, keys in found]))
+        table = table.filter(np.isin(catalogue.keys, wanted))
+        unknown = len(wanted) - len(table)
+    write_tables(out, _PARQUET, [table])
+    return {"out": str(out), "column": name, "rows": len(table), "values_without_rows": unknown}
+
+
 def export_column(
     folder: Path, column: str, data: Data, out: Path, overwrite: bool, progress: Progress
 ) -> dict[str, Any]:
     """Write each distinct value that has a row of its own, as it is first spelled in the data."""
-    if not data:
-        raise ValueError("A model keeps its values' keys only. Name files that hold the values, with --values-from.")
     if out.exists() and not overwrite:
         raise FileExistsError(f"{out} exists. Choose another --out, or replace it with --overwrite.")
-    inputs = find_inputs(data)
-    if out.exists() and any(isinstance(one.path, Path) and out.samefile(one.path) for one in inputs):
-        raise ValueError(f"--out {out} is one of the inputs. Write the embeddings to another file.")
-    if is_export(folder):
-        stored = StoredModel.of_export(Version.open(folder))
-    else:
-        stored = StoredModel.of_run(FinishedRun.open(folder), Machine(), progress)
+    inputs, stored = find_inputs(data) if data else [], StoredModel.open(folder, progress)
+    check_not_an_input(out, inputs)
     schema, dim, width = stored.run.schema, stored.run.settings.dim, stored.rows.embedding_dim
+    if stored.run.is_retrieval:
+        owners = {name: own for own in stored.run.descriptions.values() for name in (*own.sparse, *own.bags)}
+        column = id_column(column, [*schema.bags, *owners])
+        if column in schema.bags:
+            return _export_catalogue(stored, inputs, out, progress)
+        schema = owners[column]
+    if not data:
+        raise ValueError("A model keeps its values' keys only. Name files that hold the values, with --values-from.")
     name, seen, written = id_column(column, [*schema.sparse, *schema.bags]), KeyIndex(), 0
     has_embedding = width >= dim and getattr(MODELS.get(stored.run.settings.model), "uses_embeddings", True)
     has_bias = width > dim or not has_embedding
@@ -89,5 +104,5 @@ def export_column(
             written += len(firsts)
             yield pa.table(columns)
 
-    write_tables(out, {".parquet": PREDICTION_FORMATS[".parquet"]}, tables())
+    write_tables(out, _PARQUET, tables())
     return {"out": str(out), "column": name, "rows": written, "values_without_rows": len(seen) - written}

@@ -1,4 +1,8 @@
-"""The trainer's models. Each is made from a `Shape`, and turns `Features` into logits."""
+"""The trainer's models.
+
+Each of `MODELS` is made from a `Shape`, and turns `Features` into logits. Each of `RETRIEVERS` is made from a
+`SequenceShape`, and turns the vectors of a history's items, and of its user, into a query at each position.
+"""
 
 from collections.abc import Callable
 from typing import TypeAlias
@@ -11,6 +15,9 @@ from .features import Shape
 from .final_mlp import FinalMLP
 from .linear import FM, DeepFM, LogisticRegression, WideAndDeep, XDeepFM
 from .mmoe import MMoE
+from .sasrec import SASRec
+from .sequences import SequenceShape
+from .two_tower import TwoTower
 
 Network: TypeAlias = Callable[[Shape], Module]
 MODELS: dict[str, Network] = {
@@ -27,3 +34,4 @@ MODELS: dict[str, Network] = {
     "mmoe": MMoE,
     "dlrm": DLRM,
 }
+RETRIEVERS: dict[str, Callable[[SequenceShape], Module]] = {"sasrec": SASRec, "two_tower": TwoTower}

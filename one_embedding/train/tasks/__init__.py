@@ -1,4 +1,4 @@
-"""The registry of tasks. A task owns its targets, loss, metrics and predictions."""
+"""The registry of the tasks that predict labels. A task owns its targets, loss, metrics and predictions."""
 
 from typing import Any
 

@@ -25,10 +25,26 @@ class Metrics(Protocol):
     def result(self) -> dict[str, Any]: ...
 
 
-class Task(Protocol):
-    """A model gives one raw output for each row and label, such as a logit. The task says what that means."""
+class TrainingTask(Protocol):
+    """All that the training loop knows of what is learnt."""
 
     charts: dict[str, str]  # the figures that the report draws over time, with their titles
+
+    def as_trained(self, outputs: Tensor) -> Tensor:
+        """Return the outputs that the training rows call for, where those are a biased sample."""
+
+    def loss(self, outputs: Tensor, targets: Tensor, weights: Tensor | None) -> Tensor:
+        """Return the mean over the targets."""
+
+    def new_metrics(self) -> Metrics:
+        """They take arrays with a column for each label, and give `ByLabel`."""
+
+    def watched(self, by_label: ByLabel) -> float:
+        """Return what early stopping minimises."""
+
+
+class Task(TrainingTask, Protocol):
+    """A model gives one raw output for each row and label, such as a logit. The task says what that means."""
 
     def __init__(self, settings: Any, schema: Schema, own_loss: OwnLoss | None = None) -> None:
         """Refuse settings that do not fit, such as `negative_rate`, which drops rows whose targets are not above 0."""
@@ -44,22 +60,10 @@ class Task(Protocol):
     def prior(self, sample: Examples) -> np.ndarray:
         """Return the constant output for each label that a new model starts from."""
 
-    def as_trained(self, outputs: Tensor) -> Tensor:
-        """Return the outputs that the training rows call for, where those are a biased sample."""
-
-    def loss(self, outputs: Tensor, targets: Tensor, weights: Tensor | None) -> Tensor:
-        """Return the mean over rows and labels."""
-
     def lifts(self, counts: Tensor, sums: Tensor) -> list[Tensor]:
         """Return how far some values' targets lie above the usual, by label, given their sums in the last dimension."""
 
-    def new_metrics(self) -> Metrics:
-        """They take arrays with a column for each label, and give `ByLabel`."""
-
     def mean_loss(self, by_label: ByLabel) -> float: ...
-
-    def watched(self, by_label: ByLabel) -> float:
-        """Return what early stopping minimises."""
 
     def harm(self, before: ByLabel, after: ByLabel) -> tuple[str, float]:
         """Return the figure by which importance is judged, and how much worse it has become."""
