@@ -52,8 +52,10 @@ __all__ = [
 ]
 
 
-def load_model(path: PathLike, network: Any = None, refresh_every: float | None = None) -> "Model":
+def load_model(path: PathLike, network: Any = None, refresh_every: float | None = None, exact: bool = False) -> "Model":
     """Open a run or a serving export. The result's `predict(columns)` scores raw values, and `labels` names outputs.
+
+    A retrieval model has `recommend` and `similar` instead. With `exact`, they score every item of a large catalogue.
 
     A model on an export follows the deltas that are applied to it. A call waits for a new version to load, unless
     `refresh_every` gives the seconds at which a thread looks for one. A run of your own module needs that `network`
@@ -61,4 +63,4 @@ def load_model(path: PathLike, network: Any = None, refresh_every: float | None 
     """
     from .serving.model import Model
 
-    return Model(Path(path), network, refresh_every)
+    return Model(Path(path), network, refresh_every, exact)

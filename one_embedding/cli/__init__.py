@@ -6,12 +6,12 @@ import typer
 
 from ..transport.world import WORLD, fail
 from ..version import __version__
-from . import doctor, running, serving, tables, training
+from . import doctor, recommending, running, serving, tables, training
 
 _SHARED_COMMANDS = ("demo", "train", "tune", "eval", "predict", "run")
 
 app = typer.Typer(
-    help="Train click-through-rate models with huge embedding tables.",
+    help="Train click-through-rate models and recommenders with huge embedding tables.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -20,6 +20,8 @@ for command in (training.demo, training.synth, training.train, training.tune):
     app.command()(command)
 app.command("eval")(training.evaluate)
 app.command()(training.predict)
+app.command()(recommending.recommend)
+app.command()(recommending.similar)
 app.command()(serving.serve)
 app.command()(tables.export)
 app.add_typer(tables.app, name="table")

@@ -15,14 +15,14 @@ from ..train.options import Machine
 from ..transport.world import WORLD
 from .options import with_options
 from .output import AsJson, ProgressBar, show, show_table
+from .recommending import READING_OPTIONS, Events, Exact, IncludeSeen, K, OutFile, RunFolder, check_one_output
 
 Data = Annotated[
     list[Path],
     Argument(metavar="DATA...", help="CSV, TSV, JSON lines, Parquet, libsvm or libffm files, folders or globs."),
 ]
-RunFolder = Annotated[Path, Argument(metavar="RUN", help="The --out folder of `train`, or a serving export.")]
 NewRun = Annotated[Path, Option(metavar="RUN", help="The folder for the trained model.")]
-_SCORING_OPTIONS = ("cache_mb", "device", "separator", "encoding", "decimal_comma", "list_separator")
+_SCORING_OPTIONS = ("cache_mb", "device", *READING_OPTIONS)
 
 
 def _show_scores(result: dict[str, Any], as_json: bool) -> None:
@@ -43,7 +43,7 @@ def demo(
     as_json: AsJson = False,
     **machine: Any,
 ) -> None:
-    """Generate a click log, train on it, evaluate, save, reload, predict and export."""
+    """Generate a click log, train on it, evaluate, save, reload, predict and export. Then recommend."""
     from .._io.staging import is_vacant
     from ..train import demo
 
@@ -107,7 +107,7 @@ def _exit_if_interrupted() -> Iterator[None]:
 
 @with_options()
 def train(data: Data, out: NewRun, config: Config = None, as_json: AsJson = False, **options: Any) -> None:
-    """Train a model on click logs, and save it."""
+    """Train a model on click logs, or with --user and --item on events, and save it."""
     from ..train import api, job
 
     with _exit_if_interrupted(), ProgressBar() as progress:
@@ -143,14 +143,19 @@ def evaluate(
     data: Data,
     importance: Annotated[bool, Option("--importance", help="Add what is lost when each column is shuffled.")] = False,
     by: Annotated[str | None, Option(metavar="COLUMN", help="Add the figures for each of its values.")] = None,
+    events: Events = None,
+    k: K = None,
+    include_seen: IncludeSeen = False,
+    exact: Exact = False,
     as_json: AsJson = False,
     **options: Any,
 ) -> None:
-    """Report a trained model's AUC and log loss, or its errors."""
+    """Report a trained model's AUC and log loss, or its errors, or the recall and NDCG of its recommendations."""
     from ..train import api, scoring
 
     with ProgressBar() as progress:
-        result = scoring.evaluate(api.make_scoring(run, data, options), progress, by, importance)
+        asking = api.make_asking(events, k, include_seen, exact, {})
+        result = scoring.evaluate(api.make_scoring(run, data, options), progress, by, importance, asking)
     _show_scores(result, as_json)
 
 
@@ -158,9 +163,7 @@ def evaluate(
 def predict(
     run: RunFolder,
     data: Data,
-    out: Annotated[
-        Path, Option(metavar="FILE", help="A file ending in .csv, .csv.gz or .parquet, or - for standard output.")
-    ],
+    out: OutFile,
     keep: Annotated[str | None, Option(help="Input columns to copy to the output, as a comma list.")] = None,
     as_json: AsJson = False,
     **options: Any,
@@ -168,8 +171,7 @@ def predict(
     """Write each row's prediction. DATA may be -, for standard input."""
     from ..train import api, scoring
 
-    if as_json and str(out) == "-":
-        raise ValueError("--json and --out - cannot share standard output. Leave one out.")
+    check_one_output(out, as_json)
     with ProgressBar() as progress:
         result = scoring.predict(api.make_scoring(run, data, options), out, api.column_names(keep), progress)
     if str(out) != "-":

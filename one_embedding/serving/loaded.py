@@ -34,7 +34,7 @@ class Answer(NamedTuple):
 
 
 @contextlib.contextmanager
-def _leaving_the_generator_alone() -> Iterator[None]:
+def leaving_the_generator_alone() -> Iterator[None]:
     """Making a model draws first weights, which the saved ones replace."""
     state = generator.get_rng_state()
     try:
@@ -53,7 +53,7 @@ class LoadedModel:
         self._plan: Plan | None = None
         self._scorer: Scorer
         if self._graph_scorer is None:
-            with _leaving_the_generator_alone():
+            with leaving_the_generator_alone():
                 self._scorer = Scorer.of(stored, network, ALONE)
             return
         self._scorer = self._graph_scorer
@@ -68,7 +68,7 @@ class LoadedModel:
         from ..train.graph_scorer import graph_of
 
         is_stored = self._network is None and self._stored.run.trace is not None
-        with contextlib.nullcontext() if is_stored else _leaving_the_generator_alone():
+        with contextlib.nullcontext() if is_stored else leaving_the_generator_alone():
             return graph_of(self._stored, self._network)
 
     def _load_graph(self) -> "GraphScorer | None":

@@ -1,9 +1,10 @@
-"""Scoring raw values, with a run or with a serving export."""
+"""Scoring raw values, and recommending, with a run or with a serving export."""
 
 import dataclasses
 import threading
 import time
 import weakref
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +17,13 @@ from ..export.index import is_export
 from ..export.served_model import ServedModel
 from ..kernels.forks import delaying_forks
 from ..train.models import Network
-from ..train.options import Machine
 from ..train.run import SNAPSHOT, FinishedRun, is_run
 from ..train.stored_model import StoredModel
 from .loaded import LoadedModel
+from .recommending import LoadedRecommender, Recommendations, Wish
 from .requests import keys_of
+
+Loaded = LoadedModel | LoadedRecommender
 
 
 def model_of(folder: Path) -> ServedModel:
@@ -29,9 +32,11 @@ def model_of(folder: Path) -> ServedModel:
         raise ValueError(f"This format needs a run, but {folder} is only a table. Use --format lmdb for that.")
     finished = FinishedRun.open(folder)
     weights = {name: np.asarray(value.numpy(), order="C") for name, value in finished.dense["weights"].items()}
-    run = dataclasses.replace(finished.run, data=[], valid_data=[], results={}, sized_by_data=None)
+    run = dataclasses.replace(finished.run, data=[], valid_data=[], description_data=[], results={}, sized_by_data=None)
     dense = safetensors.numpy.save(weights)
-    return ServedModel(run.described(), run.version, dense, SNAPSHOT, finished.snapshot, finished.totals)
+    return ServedModel(
+        run.described(), run.version, dense, SNAPSHOT, finished.snapshot, finished.totals, finished.attachments
+    )
 
 
 def _refresh_while_in_use(model: "weakref.ref[Model]", seconds: float) -> None:
@@ -42,23 +47,33 @@ def _refresh_while_in_use(model: "weakref.ref[Model]", seconds: float) -> None:
 
 
 class Model:
-    """A trained click model, on the CPU. Threads may share it."""
+    """A trained model, on the CPU. Threads may share it."""
 
     @delaying_forks()
-    def __init__(self, folder: Path, network: Network | None, refresh_every: float | None = None) -> None:
+    def __init__(
+        self, folder: Path, network: Network | None, refresh_every: float | None = None, exact: bool = False
+    ) -> None:
         if refresh_every is not None and not refresh_every > 0:
             raise ValueError(f"refresh_every must be a number of seconds above 0, but got {refresh_every}.")
         self._loading, self._refresh_every = threading.Lock(), refresh_every
         self._refresher: threading.Thread | None = None
-        self._follower: Follower[LoadedModel] | None = None
+        self._folder, kinds = folder, set[bool]()
+
+        def load(stored: StoredModel) -> Loaded:
+            if kinds - {stored.run.is_retrieval}:
+                raise ValueError("its model is now of another task.")
+            kinds.add(stored.run.is_retrieval)
+            return LoadedRecommender(stored, exact) if stored.run.is_retrieval else LoadedModel(stored, network)
+
+        self._follower: Follower[Loaded] | None = None
         if is_export(folder):
             self._follower = Follower(
-                folder, lambda version: LoadedModel(StoredModel.of_export(version), network), refresh_every is not None
+                folder, lambda version: load(StoredModel.of_export(version)), refresh_every is not None
             )
             self._loaded = self._follower.current()
             self._current()
         else:
-            self._loaded = LoadedModel(StoredModel.of_run(FinishedRun.open(folder), Machine(), Progress()), network)
+            self._loaded = load(StoredModel.open(folder, Progress()))
 
     @delaying_forks()
     def _refresh(self) -> None:
@@ -66,7 +81,7 @@ class Model:
         with self._loading:
             self._loaded = self._follower.current()
 
-    def _current(self) -> LoadedModel:
+    def _current(self) -> Loaded:
         if self._follower is None:
             return self._loaded
         if self._refresh_every is None:
@@ -76,6 +91,16 @@ class Model:
             self._refresher = threading.Thread(target=_refresh_while_in_use, args=arguments, daemon=True)
             self._refresher.start()
         return self._loaded
+
+    def _predicting(self) -> LoadedModel:
+        if not isinstance(loaded := self._current(), LoadedModel):
+            raise ValueError(f"{self._folder} recommends items, and predicts no label. Use `recommend`.")
+        return loaded
+
+    def _recommending(self) -> LoadedRecommender:
+        if not isinstance(loaded := self._current(), LoadedRecommender):
+            raise ValueError(f"{self._folder} predicts labels. To recommend items, train with --user and --item.")
+        return loaded
 
     @property
     def labels(self) -> list[str]:
@@ -91,7 +116,24 @@ class Model:
         `columns` holds raw values: a pandas or polars frame, an Arrow table, a list of records, or a dict of columns,
         in which a single value stands for every row. All of one call is scored by one version of an export.
         """
-        return self._current().answer(columns).predictions
+        return self._predicting().answer(columns).predictions
+
+    @delaying_forks()
+    def recommend(
+        self, user: Any = None, history: Iterable[Any] = (), k: int = 10, exclude: Iterable[Any] = (), *,
+        include_seen: bool = False,
+    ) -> Recommendations:  # fmt: skip
+        """Return a list of the `k` best `(item, score)`, with none that the user has had or that is excluded.
+
+        `history`, oldest first, follows the items that the model keeps for `user`. If it knows nothing of either, the
+        items are the most popular ones, and the list's `source` is "popular" in place of "model".
+        """
+        return self._recommending().recommend(Wish(user, history, k, exclude, include_seen))
+
+    @delaying_forks()
+    def similar(self, item: Any, k: int = 10) -> Recommendations:
+        """Return a list of the `k` other `(item, score)` whose vectors have the highest cosine with this item's."""
+        return self._recommending().similar(item, k)
 
     @delaying_forks()
     def keys(self, column: str, values: Any) -> np.ndarray:
@@ -101,7 +143,7 @@ class Model:
     @delaying_forks()
     def onnx_inputs(self, columns: Any) -> dict[str, np.ndarray]:
         """Return the inputs of the graph that `export --format onnx` writes, for what `predict` takes."""
-        graph = self._current().graph
+        graph = self._predicting().graph
         from .onnx_export import inputs_of
 
         return inputs_of(graph, columns)

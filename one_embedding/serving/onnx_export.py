@@ -109,6 +109,10 @@ def _write(job: ExportJob) -> dict[str, Any]:
     if job.snapshot_name != job.model.snapshot_name:
         raise ValueError("--format onnx exports a run's final model. Leave out --snapshot.")
     run = Run.from_description(job.request.source, job.model.description)
+    if run.is_retrieval:
+        raise ValueError(
+            "A model that recommends has no ONNX graph. Use --format serving, or --column for its vectors."
+        )
     snapshots: Any = job.model.snapshot, {"weights": dense_weights(job.model.dense, run)}, job.model.totals
     graph = graph_of(StoredModel.of_run(FinishedRun(run, *snapshots), Machine(), job.progress), None)
     with job.draft() as folder:

@@ -3,7 +3,7 @@
 import hmac
 import time
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 from prometheus_client import CONTENT_TYPE_LATEST
@@ -14,10 +14,13 @@ from starlette.responses import HTMLResponse, Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from ...data.schema import Schema
 from ...version import __version__
 from ..limits import MAX_BODY_BYTES, TooLarge
 from ..loaded import LoadedModel
-from . import openapi
+from ..model import Loaded
+from ..recommending import LoadedRecommender
+from . import openapi, recommending
 from .inference_protocol import HEADER_LENGTH, Inference, model_metadata, parse_json
 from .metrics import Metrics
 from .scheduler import Overloaded, Scheduler
@@ -56,11 +59,28 @@ async def _body(request: Request) -> bytes:
             return b"".join(parts)
 
 
+class Ranker(NamedTuple):
+    """A click model that orders so many of the items that the server's own model finds."""
+
+    current: Callable[[], LoadedModel]
+    candidates: int
+
+
 class _Routes:
-    def __init__(self, current: Callable[[], LoadedModel], name: str, has_token: bool) -> None:
-        self._current, self._name, self._has_token = current, name, has_token
+    def __init__(self, current: Callable[[], Loaded], ranker: Ranker | None, name: str, has_token: bool) -> None:
+        self._current, self._ranker, self._name, self._has_token = current, ranker, name, has_token
         self._metrics = Metrics(current)
-        self._scheduler = Scheduler(current, self._metrics)
+        self._scheduler = Scheduler(self._predictor, self._metrics)
+
+    def _predictor(self) -> LoadedModel:
+        if not isinstance(model := self._current() if self._ranker is None else self._ranker.current(), LoadedModel):
+            raise HTTPException(404, "This server's model predicts no label. Use /recommend or /similar.")
+        return model
+
+    def _recommender(self) -> LoadedRecommender:
+        if not isinstance(model := self._current(), LoadedRecommender):
+            raise HTTPException(404, "This server's model recommends nothing. Use /predict.")
+        return model
 
     def scoring(self, handler: Handler) -> Handler:
         """Time a route, and turn its errors into refusals."""
@@ -81,7 +101,7 @@ class _Routes:
         return timed
 
     def _named_model(self, request: Request) -> LoadedModel:
-        model = self._current()
+        model = self._predictor()
         if request.path_params["name"] != self._name:
             raise HTTPException(404, f"This server's one model is {self._name!r}.")
         if request.path_params.get("version", model.version) != model.version:
@@ -89,9 +109,25 @@ class _Routes:
         return model
 
     async def predict(self, request: Request) -> Response:
+        self._predictor()
         body = await _body(request)
         predictions, version = await self._scheduler.score(lambda: parse_json(body), len(body))
         return _json({"prediction": predictions.tolist(), "version": version})
+
+    async def recommend(self, request: Request) -> Response:
+        model, body = self._recommender(), await _body(request)
+        ranker, candidates = (None, 0) if self._ranker is None else (self._ranker.current(), self._ranker.candidates)
+        reply, ranked = await self._scheduler.on_thread(
+            lambda: recommending.recommend(model, ranker, candidates, parse_json(body)), len(body)
+        )
+        self._metrics.recommendations.labels(reply["source"]).inc()
+        if ranker is not None and ranked is not None:
+            self._metrics.count(ranker, ranked)
+        return _json(reply)
+
+    async def similar(self, request: Request) -> Response:
+        model, body = self._recommender(), await _body(request)
+        return _json(await self._scheduler.on_thread(lambda: recommending.similar(model, parse_json(body)), len(body)))
 
     async def infer(self, request: Request) -> Response:
         schema, body = self._named_model(request).schema, await _body(request)
@@ -120,12 +156,17 @@ class _Routes:
     async def metrics(self, request: Request) -> Response:
         return Response(self._metrics.text(), media_type=CONTENT_TYPE_LATEST)
 
+    def _described(self) -> tuple[openapi.Json, Schema | None]:
+        """Return the description, and the columns of /predict if the server has that route."""
+        recommends = isinstance(self._current(), LoadedRecommender)
+        schema = None if recommends and self._ranker is None else self._predictor().schema
+        return openapi.description(self._name, schema, recommends, self._has_token), schema
+
     async def description(self, request: Request) -> Response:
-        return _json(openapi.description(self._name, self._current().schema, self._has_token))
+        return _json(self._described()[0])
 
     async def page(self, request: Request) -> Response:
-        schema = self._current().schema
-        return HTMLResponse(openapi.page(openapi.description(self._name, schema, self._has_token), schema))
+        return HTMLResponse(openapi.page(*self._described()))
 
 
 def _behind_token(app: ASGIApp, token: str) -> ASGIApp:
@@ -141,9 +182,10 @@ def _behind_token(app: ASGIApp, token: str) -> ASGIApp:
     return guarded
 
 
-def make_app(current: Callable[[], LoadedModel], name: str, token: str | None) -> ASGIApp:
-    own = _Routes(current, name, token is not None)
-    routes = [Route("/predict", own.scoring(own.predict), methods=["POST"])]
+def make_app(current: Callable[[], Loaded], name: str, token: str | None, ranker: Ranker | None = None) -> ASGIApp:
+    own = _Routes(current, ranker, name, token is not None)
+    posts = {"/predict": own.predict, "/recommend": own.recommend, "/similar": own.similar}
+    routes = [Route(path, own.scoring(handler), methods=["POST"]) for path, handler in posts.items()]
     routes += [Route(path, own.health) for path in _HEALTH]
     for model in ("/v2/models/{name}", "/v2/models/{name}/versions/{version}"):
         routes.append(Route(f"{model}/infer", own.scoring(own.infer), methods=["POST"]))

@@ -12,6 +12,7 @@ from prometheus_client.core import InfoMetricFamily
 from prometheus_client.multiprocess import MultiProcessCollector
 
 from ..loaded import Answer, LoadedModel
+from ..model import Loaded
 
 _SECONDS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5)
 _SECONDS_BETWEEN_UPDATES = 0.5  # of a counter for each column, which would cost more than the scoring
@@ -20,7 +21,7 @@ _SECONDS_BETWEEN_UPDATES = 0.5  # of a counter for each column, which would cost
 class Metrics:
     """Only the event loop's thread may call it."""
 
-    def __init__(self, current: Callable[[], LoadedModel]) -> None:
+    def __init__(self, current: Callable[[], Loaded]) -> None:
         self._current, self._registry = current, CollectorRegistry()
         is_shared = "PROMETHEUS_MULTIPROC_DIR" in os.environ
         common: dict[str, Any] = {"namespace": "one_embedding", "registry": None if is_shared else self._registry}
@@ -31,6 +32,7 @@ class Metrics:
         self.seconds = functools.cache(seconds.labels)
         self._rows = Counter("rows", "Rows scored.", **common)
         self._unknown = Counter("unknown_values", "Ids and list entries that have no row.", ["column"], **common)
+        self.recommendations = Counter("recommendations", "Lists of items given.", ["source"], **common)
         self._pending: dict[tuple[str, ...], np.ndarray] = {}
         for name in current().fields:
             self._unknown.labels(name)

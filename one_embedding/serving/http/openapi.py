@@ -5,6 +5,7 @@ import json
 from typing import Any
 
 from ...data.schema import Schema
+from ...train.retrieval.recommender import MAX_K
 from ...version import __version__
 from .. import limits
 from ..requests import sample_row
@@ -66,12 +67,32 @@ def _post(summary: str, body: Json, example: Any, reply: Json) -> Json:
         "post": {
             "summary": summary,
             "requestBody": {"required": True, **_content(body, example=example)},
-            "responses": {"200": {"description": "The predictions.", **_content(reply)}, **refusals},
+            "responses": {"200": {"description": "The answer.", **_content(reply)}, **refusals},
         }
     }
 
 
-def description(name: str, schema: Schema, has_token: bool) -> Json:
+def _recommending_paths(has_ranker: bool) -> Json:
+    ids, k = _array(_ID, limits.MAX_LIST_LENGTH), {"type": "integer", "minimum": 1, "maximum": MAX_K, "default": 10}
+    wish = {"user": _ID, "history": ids, "k": k, "exclude": ids, "include_seen": {"type": "boolean"}}
+    reply = {"items": _array({"type": ["string", "integer"]}), "scores": _array({"type": "number"}), "version": _TEXT}
+    more = {"source": {"enum": ["model", "popular"]}, **({"ranker_version": _TEXT} if has_ranker else {})}
+    if has_ranker:
+        wish["context"] = {"type": "object", "description": "one value for each of the ranker's other columns"}
+    closed = {"additionalProperties": False}
+    return {
+        "/recommend": _post(
+            "The best items for a user, a history, or both.",
+            _object({}, wish) | closed, {"user": "a", "history": ["b", "c"], "k": 10}, _object(reply | more),
+        ),
+        "/similar": _post(
+            "The items that are most like one.",
+            _object({"item": _ID}, {"k": k}) | closed, {"item": "b"}, _object(reply)
+        ),
+    }  # fmt: skip
+
+
+def _predicting_paths(name: str, schema: Schema) -> Json:
     columns, row, model = _columns(schema), sample_row(schema), f"/v2/models/{name}"
     by_column = {column: {"anyOf": [value, _array(value, limits.MAX_ROWS)]} for column, value in columns.items()}
     rows = {"anyOf": [_array(_object(columns), limits.MAX_ROWS), _object(by_column)]}
@@ -88,7 +109,7 @@ def description(name: str, schema: Schema, has_token: bool) -> Json:
         }
         for column, value in row.items()
     ]
-    paths = {
+    return {
         "/predict": _post(
             "Score records, or columns in which a single value stands for every row.",
             rows, [row], _object({"prediction": prediction, "version": _TEXT}),
@@ -100,13 +121,22 @@ def description(name: str, schema: Schema, has_token: bool) -> Json:
         ),
         model: _get("The model's version, inputs and output."),
         f"{model}/ready": _get("Whether the model is ready."),
+    }  # fmt: skip
+
+
+def description(name: str, schema: Schema | None, recommends: bool, has_token: bool) -> Json:
+    """`schema` is that of the model that predicts, if there is one."""
+    paths = {
+        **(_recommending_paths(has_ranker=schema is not None) if recommends else {}),
+        **({} if schema is None else _predicting_paths(name, schema)),
         "/v2": _get("The server's name, version and extensions."),
         "/v2/health/live": _get("Whether the server answers.", is_open=True),
         "/v2/health/ready": _get("Whether the server has loaded its model.", is_open=True),
         "/metrics": _get("Prometheus metrics."),
-    }  # fmt: skip
+    }
+    jobs = ("Recommends items. " if recommends else "") + (f"Predicts {', '.join(schema.labels)}. " if schema else "")
     about = (
-        f"Predicts {', '.join(schema.labels)}. A request may have {limits.MAX_BODY_BYTES >> 20} MiB, "
+        f"{jobs}A request may have {limits.MAX_BODY_BYTES >> 20} MiB, "
         f"{limits.MAX_ROWS:,} rows, and lists of {limits.MAX_LIST_LENGTH:,} entries."
     )
     return {
@@ -118,7 +148,7 @@ def description(name: str, schema: Schema, has_token: bool) -> Json:
     }
 
 
-def page(described: Json, schema: Schema) -> str:
+def page(described: Json, schema: Schema | None) -> str:
     """It has no script, and fetches nothing."""
 
     def table(rows: list[tuple[str, str]]) -> str:
@@ -131,12 +161,15 @@ def page(described: Json, schema: Schema) -> str:
         for path, methods in described["paths"].items()
         for method, operation in methods.items()
     ]
-    columns = [(name, value["description"]) for name, value in _columns(schema).items()]
-    example = html.escape(json.dumps([sample_row(schema)], ensure_ascii=False))
+    details = ""
+    for path in [path for path in ("/recommend", "/similar", "/predict") if path in described["paths"]]:
+        example = described["paths"][path]["post"]["requestBody"]["content"]["application/json"]["example"]
+        details += f"<h2>A body for {path}</h2><pre>{html.escape(json.dumps(example, ensure_ascii=False))}</pre>"
+    if schema is not None:
+        columns = [(name, value["description"]) for name, value in _columns(schema).items()]
+        details += f"<h2>Columns</h2><p>Any may be null.</p>{table(columns)}"
     return (
         f'<!doctype html><html lang="en"><meta charset="utf-8"><title>{title}</title><style>{_STYLE}</style>'
         f'<h1>{title}</h1><p>{about} <a href="openapi.json">The OpenAPI description</a> has every message.</p>'
-        f"<h2>Routes</h2>{table(routes)}<h2>Refusals</h2>{table(list(_REFUSALS.items()))}"
-        f"<h2>A body for /predict</h2><pre>{example}</pre>"
-        f"<h2>Columns</h2><p>Any may be null.</p>{table(columns)}</html>"
+        f"<h2>Routes</h2>{table(routes)}<h2>Refusals</h2>{table(list(_REFUSALS.items()))}{details}</html>"
     )

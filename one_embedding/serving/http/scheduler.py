@@ -9,7 +9,7 @@ import contextlib
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from .metrics import Metrics
 MAX_WAITING, MAX_WAITING_BYTES, MAX_WAIT_SECONDS = 256, 4 * MAX_BODY_BYTES, 1.0
 _SMALL_BODY_BYTES = 16 << 10
 _MOST_GATHERED, _REQUESTS_IN_THE_MEAN = 64, 8
+T = TypeVar("T")
 
 
 class Overloaded(Exception):
@@ -42,12 +43,12 @@ class Scheduler:
     async def score(self, parse: Callable[[], Any], size: int) -> Reply:
         """`parse` returns what `Model.predict` takes, from a body of this size."""
         if size > _SMALL_BODY_BYTES:
-            return await self._on_thread(parse, size)
+            return await self._score_on_thread(parse, size)
         data, loop = parse(), asyncio.get_running_loop()
         if not self._small:
             loop.call_soon(self._gather, 0)
         self._small.append((data, reply := loop.create_future()))
-        return await reply or await self._on_thread(lambda: data, size)
+        return await reply or await self._score_on_thread(lambda: data, size)
 
     def _gather(self, seen: int) -> None:
         """Give the loop another turn for as long as the last one brought requests. It never sleeps for them."""
@@ -72,26 +73,33 @@ class Scheduler:
                 if not reply.cancelled():
                     reply.set_result(replies.get(place))
 
-    async def _on_thread(self, parse: Callable[[], Any], size: int) -> Reply:
+    async def _score_on_thread(self, parse: Callable[[], Any], size: int) -> Reply:
+        def work() -> tuple[LoadedModel, Answer]:
+            model = self._current()
+            return model, model.answer(parse(), is_limited=True)
+
+        model, answer = await self.on_thread(work, size)
+        self._metrics.count(model, answer)
+        return Reply(answer.predictions, model.version)
+
+    async def on_thread(self, work: Callable[[], T], size: int) -> T:
+        """Do a request's work in its turn, unless that is too far off."""
         is_full = self._waiting >= MAX_WAITING or self._waiting_bytes + size > MAX_WAITING_BYTES
         if is_full or self._waiting * self._usual_seconds > MAX_WAIT_SECONDS:
             raise Overloaded
         deadline = time.monotonic() + MAX_WAIT_SECONDS
 
-        def work() -> tuple[LoadedModel, Answer]:
+        def timed_work() -> T:
             if (began := time.monotonic()) > deadline:
                 raise Overloaded
-            model = self._current()
-            answer = model.answer(parse(), is_limited=True)
+            result = work()
             self._usual_seconds += (time.monotonic() - began - self._usual_seconds) / _REQUESTS_IN_THE_MEAN
-            return model, answer
+            return result
 
         self._waiting += 1
         self._waiting_bytes += size
         try:
-            model, answer = await asyncio.get_running_loop().run_in_executor(self._thread, work)
+            return await asyncio.get_running_loop().run_in_executor(self._thread, timed_work)
         finally:
             self._waiting -= 1
             self._waiting_bytes -= size
-        self._metrics.count(model, answer)
-        return Reply(answer.predictions, model.version)

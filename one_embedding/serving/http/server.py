@@ -12,7 +12,7 @@ import socket
 import sys
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import uvicorn
@@ -21,7 +21,9 @@ from uvicorn.supervisors import Multiprocess
 
 from ...data.chunks import DataError
 from ..model import Model
+from ..recommending import LoadedRecommender
 from ..requests import sample_row
+from ..two_stage import check_can_rank
 
 TOKEN_VARIABLE = "ONE_EMBEDDING_TOKEN"
 _REFRESH_SECONDS = 0.05
@@ -38,25 +40,47 @@ def _token() -> str | None:
     return token and token.strip()
 
 
-def _load(folder: Path) -> Model:
-    """Return a model whose files have been checked, and whose kernels are ready for a first request of any form."""
-    model = Model(folder, None, _REFRESH_SECONDS)
-    row = sample_row(model._current().schema)
+class Served(NamedTuple):
+    folder: Path
+    name: str
+    ranker: Path | None = None
+    candidates: int = 0
+    exact: bool = False
+
+
+def _warmed(model: Model) -> Model:
+    """Have the kernels ready for a first request of any form."""
+    loaded = model._current()
+    if isinstance(loaded, LoadedRecommender):
+        model.recommend(history=loaded.catalogue.ids[:1])
+        return model
+    row = sample_row(loaded.schema)
     for request in ([row], pa.Table.from_pylist([row])):
         with contextlib.suppress(DataError, FloatingPointError):  # the made-up values may be far from the data's
             model.predict(request)
     return model
 
 
-def _make_worker(folder: Path, name: str) -> Any:
-    from .app import make_app  # only now, since Prometheus' client reads the environment as it is imported
+def _load(served: Served) -> tuple[Model, Model | None]:
+    """Return the model and any ranker, whose files have been checked."""
+    model = _warmed(Model(served.folder, None, _REFRESH_SECONDS, served.exact))
+    if served.ranker is None:
+        return model, None
+    ranker = _warmed(Model(served.ranker, None, _REFRESH_SECONDS, exact=True))
+    check_can_rank(model._recommending(), ranker._predicting())
+    return model, ranker
+
+
+def _make_worker(served: Served) -> Any:
+    from .app import Ranker, make_app  # only now, since Prometheus' client reads the environment as it is imported
 
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)  # no worker outlives a supervisor that is killed
     try:
-        model = _load(folder)
+        model, ranker = _load(served)
     except (OSError, ValueError) as error:  # it is replaced until the export is mended, and the other workers go on
         sys.exit(f"A new worker cannot load the model: {error}")
-    app = make_app(model._current, name, _token())
+    second_stage = None if ranker is None else Ranker(ranker._predicting, served.candidates)
+    app = make_app(model._current, served.name, _token(), second_stage)
     gc.freeze()  # a full collection would walk through all the libraries' objects, for tens of milliseconds
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     return app
@@ -80,25 +104,26 @@ def exposure_warning(address: str, token: str | None) -> str:
     return f"Warning: anyone who can reach {address} can use this model, since {TOKEN_VARIABLE} is not set.\n"
 
 
-def serve(folder: Path, host: str, port: int, workers: int, name: str) -> None:
+def serve(served: Served, host: str, port: int, workers: int) -> None:
+    name = served.name
     if not re.fullmatch(r"\w[\w.-]*", name, re.ASCII):
         raise ValueError(f"--name may have letters, digits, and then also . and -, but got {name!r}.")
     token = _token()
     with _bind(host, port) as bound, tempfile.TemporaryDirectory(prefix="one-embedding-metrics-") as shared:
-        _load(folder)  # so that a mistake ends the command
+        _load(served._replace(exact=True))  # so that a mistake ends the command. This one needs no index
         address, port = bound.getsockname()[:2]
         print(exposure_warning(address, token), end="", file=sys.stderr)
         os.environ["PROMETHEUS_MULTIPROC_DIR"] = shared
         own_log = {"one_embedding": {"handlers": ["default"], "level": "WARNING", "propagate": False}}
         config = uvicorn.Config(
-            functools.partial(_make_worker, folder.absolute(), name), factory=True, workers=workers, lifespan="off",
+            functools.partial(_make_worker, served), factory=True, workers=workers, lifespan="off",
             ws="none", proxy_headers=False, access_log=False, server_header=False, log_level="warning",
             log_config={**LOGGING_CONFIG, "loggers": {**LOGGING_CONFIG["loggers"], **own_log}},
             timeout_graceful_shutdown=_SECONDS_TO_FINISH, timeout_worker_healthcheck=_SECONDS_TO_HANG,
         )  # fmt: skip
         supervisor = Multiprocess(config, sockets=[bound])  # also for one worker, so that it is replaced if it dies
         shown = f"[{address}]" if ":" in address else address
-        print(f"Serving {folder} at http://{shown}:{port}", file=sys.stderr, flush=True)
+        print(f"Serving {served.folder} at http://{shown}:{port}", file=sys.stderr, flush=True)
         supervisor.run()
     if any(process.exitcode == STARTUP_FAILURE for process in supervisor.processes):
         raise OSError("A worker could not start.")
