@@ -114,6 +114,8 @@ def test_the_demo_reloads_what_it_trained(command):
     report = command("demo", "--rows", 10_000)
     assert report["auc"] == report["reloaded_auc"] > 0.6
     assert report["exported_rows"] == report["table_rows"]
+    shown = report["recommendations"]
+    assert len({*shown["recommended"]} - {*shown["history"]}) == 5 and shown["recall"] > shown["popular_recall"]
 
 
 @pytest.mark.parametrize("options", [["cached_host_mem"], ["cached_ssd"], ["cached_ssd", "--engine", "rocksdb"]])

@@ -15,6 +15,7 @@ import one_embedding as flow
 from benchmarks.launching import ROOT, TOOL, finish, launch, launcher, output, start
 from one_embedding import train
 from one_embedding.train.options import STORES
+from tests.retrieval import conftest as retrieval
 from tests.support import assert_equal, assert_same_rows, saved_rows
 from tests.train.test_real_work import make_log
 
@@ -129,3 +130,14 @@ def test_a_oneflow_script_runs_on_two_ranks(tmp_path):
     assert done.returncode == 0, done.stderr
     trained, reloaded = (float(word.strip(",")) for word in done.stdout.split()[-3::2])
     assert trained == reloaded > 0.85
+
+
+def test_ranks_train_a_recommender_that_one_process_can_use(tmp_path):
+    events, items, run = tmp_path / "events.csv", tmp_path / "items.csv", tmp_path / "run"
+    retrieval.make_events().to_csv(events, index=False)
+    retrieval.make_items().to_csv(items, index=False)
+    options = {**retrieval.SMALL, "items": items, "epochs": 4, "batch_size": 59, "store": STORES[2], "eval": events}
+    found = json.loads(output(3, *TOOL, "train", events, "--out", run, "--json", *retrieval.flags(options)))
+    alone = train.fit(events, tmp_path / "alone", **options)
+    assert found["valid_recall"] == pytest.approx(alone["valid_recall"], abs=0.07) and found["valid_recall"] > 0.45
+    assert found["table_rows"] == alone["table_rows"] and len(flow.load_model(run).recommend("u1", k=500)) > 150

@@ -14,11 +14,13 @@ import numpy as np
 
 import one_embedding as flow
 from one_embedding import train
-from one_embedding.train.models import MODELS
+from one_embedding.data.synthetic_events import synthetic_events, synthetic_items
+from one_embedding.train.models import MODELS, RETRIEVERS
 from one_embedding.train.trainer import Trainer
 
 KEYS = np.array([*range(40), 2**55 - 1, 2**55])
 TRAINING = {"model": "fm", "dim": 4, "multi": "tags", "epochs": 1, "batch_size": 32, "valid": 0, "lr": 0.05}
+EVENTS = {"user": "user", "item": "item", "time": "step"}
 _INITIALIZERS = flow.make_uniform_initializer(-1, 1), flow.make_normal_initializer(0, 1)
 # By folder: the optimizer, the store that wrote it, and the module's options.
 TABLES = {
@@ -117,6 +119,30 @@ def write_runs(folder):
         yield name, flow.load_model(folder / name).predict(columns(folder / "tuesday.csv"))
 
 
+def recommendations(path):
+    """Return the items and scores for a known user, a history, a user who has only columns, and a stranger."""
+    model = flow.load_model(path)
+    return np.array([model.recommend(3), model.recommend(history=[5, 9]), model.recommend(99), model.recommend()])
+
+
+def write_retrieval_runs(folder):
+    users = {"user": [*range(20), 99], "age": [n % 3 for n in range(21)]}
+    for name in RETRIEVERS:
+        options = {
+            "model": name,
+            "dim": 4,
+            "history_length": 5,
+            "epochs": 1,
+            "hidden": None if name == "sasrec" else [4],
+        }
+        train.fit(
+            synthetic_events(20, 30, 0), folder / name, items=synthetic_items(32), users=users, **EVENTS, **options
+        )
+        yield name, recommendations(folder / name)
+    export = "export sasrec --out sasrec-serving --format serving"
+    subprocess.run([sys.executable, "-m", "one_embedding", *export.split()], check=True, cwd=folder)
+
+
 def model_output(name):
     """A run stores only weights, so each model's weights must keep their names, shapes and meaning."""
 
@@ -136,6 +162,7 @@ def main(target):
     os.chdir(target)
     folder = Path()  # a table's state dict records its path as it was given
     expected = dict([*(pair for name in TABLES for pair in write_table(folder, name)), *write_runs(folder)])
+    expected |= dict(write_retrieval_runs(folder))
     for name in MODELS:
         expected[f"model/{name}/shapes"], expected[f"model/{name}/logits"] = model_output(name)
     np.savez_compressed(folder / "expected.npz", **expected)

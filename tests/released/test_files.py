@@ -70,6 +70,16 @@ def test_a_model_predicts_the_same(name, like, stored, expected):
     assert_close(predictions(stored, name), expected[like])
 
 
+@pytest.mark.parametrize("folder", sorted(Path(__file__).parent.glob("v*/sasrec")), ids=lambda path: path.parent.name)
+def test_a_model_recommends_the_same_and_trains_on(folder, tmp_path):
+    stored = shutil.copytree(folder.parent, tmp_path / "stored")
+    expected = np.load(stored / "expected.npz")
+    for name, like in {"sasrec": "sasrec", "sasrec-serving": "sasrec", "two_tower": "two_tower"}.items():
+        assert_close(files.recommendations(stored / name), expected[like], atol=1e-5)
+    train.fit({"user": [3], "item": [77], "step": [0]}, tmp_path / "again", init_from=stored / "sasrec", epochs=1)
+    assert 77 in dict(flow.load_model(tmp_path / "again").recommend(k=100))
+
+
 def test_a_run_resumes_and_another_starts_from_it(stored, expected):
     results = train.fit(stored / "monday.csv", stored / "unfinished", resume=True, **files.TRAINING)
     assert results["resumed_from_step"] == 4
