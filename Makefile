@@ -54,6 +54,7 @@ bench-more: $(VENV)/.tools
 	$(BIN)/python -m benchmarks.memory
 	$(BIN)/python -m benchmarks.reading
 	$(BIN)/python -m benchmarks.serving
+	$(BIN)/python -m benchmarks.search
 
 soak: $(VENV)/.tools
 	$(PYTEST) --long

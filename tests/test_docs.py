@@ -1,5 +1,6 @@
 """The manual and the examples stay true."""
 
+import ast
 import json
 import re
 import runpy
@@ -15,6 +16,7 @@ import one_embedding as flow
 from benchmarks.servers import serving
 from one_embedding import cli, train
 from tests.commands import Command
+from tests.retrieval import conftest as retrieval
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -23,6 +25,13 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 def test_the_example_learns_and_reloads(capsys):
     runpy.run_path(str(ROOT / "examples/train_table.py"), run_name="__main__")
     assert capsys.readouterr().out == "rows 1000, AUC 1.00\n"
+
+
+def test_the_two_stages_example_ranks_by_the_request(capsys):
+    runpy.run_path(str(ROOT / "examples/two_stages.py"), run_name="__main__")
+    on_phone, on_desktop = (ast.literal_eval(line.split(" ", 1)[1]) for line in capsys.readouterr().out.splitlines())
+    assert len(on_phone) == 3 and max(on_phone.values()) < 50 < min(on_desktop.values())
+    assert all(25 < item < 65 for item in [*on_phone, *on_desktop])
 
 
 def test_the_torchrec_example_learns_and_reloads(capsys):
@@ -50,6 +59,9 @@ def readers_files(tmp_path_factory):
     for name in ("clicks.csv", "new.csv", "logs/monday/0.csv", "logs/tuesday/0.csv"):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text("request_id,clicked,user,item,price,tags\n" + rows)
+    for seed, name in enumerate(["events.csv", "next-events.csv"]):
+        retrieval.make_events(40, 40, seed).rename(columns={"step": "at"}).to_csv(folder / name, index=False)
+    retrieval.make_items(40).to_csv(folder / "items.csv", index=False)
     return folder
 
 
