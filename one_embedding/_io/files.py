@@ -5,9 +5,12 @@ import os
 import re
 import uuid
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import xxhash
+
+if TYPE_CHECKING:
+    from .remote import RemotePath
 
 PathLike: TypeAlias = str | os.PathLike[str]
 ID_PATTERN = "[0-9a-f]{32}"
@@ -73,6 +76,6 @@ def remove_drafts(path: Path) -> None:
             sibling.unlink()
 
 
-def digest_of(path: Path) -> str:
+def digest_of(path: "Path | RemotePath") -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, xxhash.xxh3_64).hexdigest()

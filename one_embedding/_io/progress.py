@@ -10,6 +10,9 @@ class Progress:
     def advance(self, amount: float, status: str = "") -> None:
         """Count units as done."""
 
+    def show_status(self, status: str) -> None:
+        """Say how far a job has come that has no total."""
+
     def note(self, message: str) -> None:
         """Say something that should stay on the screen."""
 

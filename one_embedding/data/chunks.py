@@ -21,6 +21,12 @@ class DataError(ValueError):
     """An input cannot be read as a click log."""
 
 
+class MissingColumns(DataError):
+    def __init__(self, message: str, names: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.names = names
+
+
 class EmptyFileError(DataError):
     """A file has neither rows nor a header."""
 
@@ -37,6 +43,7 @@ class Form:
     optional: Sequence[str] | None = None  # the `columns` that a header may lack, besides labels. None: any of them
     reading: Reading = field(default_factory=Reading)
     rules: int = RULES
+    skips_bad_rows: bool = False  # if so, they must not keep the file from being opened
 
     @property
     def needed(self) -> list[str]:
@@ -72,6 +79,26 @@ class Piece(NamedTuple):
 
     rows: int
     parse: Callable[[], Chunk]
+    cut: "Callable[[int, int], Piece] | None" = None  # `part`, where some rows may parse although all do not
+    text: bytes | None = None  # of a text file's rows
+
+    def part(self, start: int, stop: int) -> "Piece":
+        if self.cut is not None:
+            return self.cut(start, stop)
+
+        def parse() -> Chunk:
+            whole = self.parse()
+            return Chunk(whole.columns[start:stop], lambda row: whole.place(start + row), whole.decimal_comma)
+
+        return Piece(stop - start, parse)
+
+    def then(self, change: Callable[[Chunk], Chunk]) -> "Piece":
+        """Return a piece whose chunk is changed once it is parsed."""
+
+        def cut(start: int, stop: int) -> Piece:
+            return self.part(start, stop).then(change)
+
+        return Piece(self.rows, lambda: change(self.parse()), cut, self.text)
 
 
 class Named(Protocol):

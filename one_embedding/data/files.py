@@ -3,36 +3,44 @@
 import dataclasses
 import functools
 import urllib.parse
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 import pyarrow as pa
 
 from .._io.files import digest_of
+from .._io.remote import RemotePath
 from .chunks import Chunk, DataError, Form, Piece, Source, folded
 from .formats import open_format
 
 _NULL_PARTITIONS = ("__HIVE_DEFAULT_PARTITION__", "NULL")  # the second is DuckDB's
 
 
-def _stamp(path: Path) -> tuple[int, ...] | None:
+def _stamp(path: Path | RemotePath) -> tuple[int, ...] | None:
     """A program can set a file's modification time back, but not its change time."""
+    if isinstance(path, RemotePath):
+        return path.stamp()
     try:
         status = path.stat()
     except FileNotFoundError:
         return None
-    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return status.st_size, status.st_mtime_ns, status.st_ino, status.st_ctime_ns
 
 
-def _partitions(path: Path) -> dict[str, str | None]:
+def _partitions(path: Path | RemotePath) -> dict[str, str | None]:
     pairs = (map(urllib.parse.unquote, folder.split("=", 1)) for folder in path.parent.parts if "=" in folder[1:])
     return {name: None if value in _NULL_PARTITIONS else value for name, value in pairs}
 
 
 class DataFile:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path | RemotePath) -> None:
         self.path, self.name, self._stamp = path, path.name, _stamp(path)
         self._digest: str | None = None
+
+    @property
+    def size_and_time(self) -> tuple[int, ...] | None:
+        """As it was found, or None if it had gone."""
+        return self._stamp and self._stamp[:2]
 
     def digest(self) -> str:
         """Read the file through. From then on, a `touch` or a `chmod` is told from a change of its contents."""
@@ -82,14 +90,13 @@ class _FileSource(Source):
         try:
             for piece in self._source.pieces(own or self._source.names[:1], numeric, skip):  # one gives the length
                 self._file.check()
-                yield Piece(piece.rows, functools.partial(self._with_partitions, piece.parse, columns))
+                yield piece.then(functools.partial(self._with_partitions, columns=columns))
         except (OSError, ValueError):
             self._file.check()  # a change would be the cause
             raise
         self._file.check()
 
-    def _with_partitions(self, parse: Callable[[], Chunk], columns: Sequence[str]) -> Chunk:
-        chunk = parse()
+    def _with_partitions(self, chunk: Chunk, columns: Sequence[str]) -> Chunk:
         table = chunk.columns
         for name in self._values.keys() & set(columns):
             table = table.append_column(name, pa.repeat(pa.scalar(self._values[name], pa.string()), len(table)))

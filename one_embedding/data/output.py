@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
+from .._io.remote import is_remote, uploaded
 from .._io.staging import staged
 from .columns import is_text, plain
 from .sources import STANDARD_STREAM, Input
@@ -100,5 +101,5 @@ def write_tables(path: Path, formats: dict[str, Writer], tables: Iterable[Any]) 
         sys.stdout.flush()
         with open(sys.stdout.fileno(), "wb", closefd=False) as standard_output:
             return write(standard_output, first.schema, itertools.chain([first], stream))
-    with staged(path) as draft:
+    with uploaded(path) if is_remote(path) else staged(path) as draft:
         return write(draft, first.schema, itertools.chain([first], stream))

@@ -44,11 +44,23 @@ class Schema:
     bin_edges: Mapping[str, list[float]] = field(default_factory=dict)  # between the quantiles of scaled numbers
     label_means: Sequence[float] = ()  # runs before format version 3 have none, and need none
     label_deviations: Sequence[float] = ()
+    added: Sequence[str] = ()  # the columns that came after the model's first run
+    began_with_numbers: bool | None = None  # once columns have changed: whether the network was first given any
 
     @property
     def inputs(self) -> list[str]:
         """The columns that a prediction needs."""
         return [*self.dense, *self.sparse, *self.bags, *filter(None, [self.time])]
+
+    @property
+    def added_fields(self) -> list[str]:
+        """The embeddings of the added columns."""
+        bins = [f"{name}:bin" for name in self.added if name in self.bin_edges]
+        return [
+            *(name for name in self.added if name in (*self.sparse, *self.bags)),
+            *bins,
+            *(self.time_parts if self.time in self.added else ()),
+        ]
 
     @property
     def time_parts(self) -> list[str]:

@@ -6,21 +6,39 @@ import difflib
 import glob
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Protocol, TypeVar
 
-from .chunks import DataError, EmptyFileError, Form, Named, Source, folded, natural_order
+from .._io.remote import RemotePath, is_remote, objects_at
+from .chunks import DataError, EmptyFileError, Form, MissingColumns, Named, Source, folded, natural_order
 from .files import DataFile
 from .formats import open_format
 from .frames import Frame
 from .standard_input import StandardInput
 
 Data = Sequence[Path] | Frame  # as a user names it
-Input = DataFile | Frame
+P = TypeVar("P", Path, RemotePath)
 STANDARD_STREAM = Path("-")
 _MARKERS = ("_SUCCESS", "_committed_", "_started_", "_metadata", "_common_metadata", "_temporary", "_delta_log")
 
 
-def _in_order(paths: Iterable[Path]) -> list[Path]:
-    return sorted(paths, key=lambda path: ([natural_order(part) for part in path.parts], path))
+class Input(Protocol):
+    """A file, a frame, or the beginning of a stream."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def path(self) -> object: ...
+
+    def open(self, form: Form) -> Source: ...
+
+    def digest(self) -> str: ...
+
+    def has_changed(self) -> bool: ...
+
+
+def _in_order(paths: Iterable[P]) -> list[P]:
+    return sorted(paths, key=lambda path: ([natural_order(part) for part in path.parts], path.parts))
 
 
 def _files_at(path: Path) -> list[Path]:
@@ -40,15 +58,27 @@ def _files_at(path: Path) -> list[Path]:
     return [file for match in _in_order(map(Path, glob.glob(str(path), recursive=True))) for file in _files_at(match)]
 
 
+def files_at(path: Path) -> Sequence[Path | RemotePath]:
+    """Expand a folder, a prefix or a glob. Within them, names that begin with `.` or `_` are left out."""
+    if not is_remote(path):
+        return list(dict.fromkeys(_files_at(path)))
+    objects, spelled_out = objects_at(path)
+    return _in_order(one for one in objects if not any(part.startswith((".", "_")) for part in one.parts[spelled_out:]))
+
+
 def find_inputs(data: Data) -> list[Input]:
     """Expand folders and globs, each in order of name."""
     if isinstance(data, Frame):
         return [data]
-    files = []
+    files: list[Path | RemotePath] = []
     for path in data:
         if path == STANDARD_STREAM and not path.exists():
-            raise DataError("Only `predict` reads standard input, and then nothing else. Name the data files.")
-        found = list(dict.fromkeys(_files_at(path)))
+            raise DataError(
+                "Only `train` and `predict` read standard input, and then nothing else. Name the data files."
+            )
+        found = files_at(path)
+        if not found and is_remote(path):
+            raise DataError(f"{RemotePath(path)} holds no files. Name the data files.")
         if not found and not (path.exists() and path.name.startswith(("_", "."))):
             raise DataError(f"{path} {'holds no files' if path.exists() else 'does not exist'}. Name the data files.")
         files += found
@@ -92,8 +122,12 @@ def find_column(source: Named, name: str) -> str:
     if folded(name) not in spellings:
         nearest = difflib.get_close_matches(folded(name), spellings, n=1, cutoff=0)
         hint = f" The nearest is {spellings[nearest[0]]!r}." if nearest else ""
-        raise DataError(f"{source.path} has no column {name!r}.{hint}")
+        raise MissingColumns(f"{source.path} has no column {name!r}.{hint}", [name])
     return spellings[folded(name)]
+
+
+def has_column(source: Source, name: str) -> bool:
+    return folded(name) in map(folded, [*source.names, *source.structs])
 
 
 def find_struct(source: Source, name: str) -> str | None:

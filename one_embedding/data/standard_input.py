@@ -20,22 +20,25 @@ class StandardInput:
     def __str__(self) -> str:
         return "standard input"
 
-    def open(self, mode: str) -> io.BufferedReader:
-        return io.BufferedReader(_Reader(self))
+    def open(self, mode: str) -> io.RawIOBase | io.BufferedReader:
+        return io.BufferedReader(Reader(self))
+
+    def _more(self, size: int) -> bytes:
+        return sys.stdin.buffer.read(size)
 
     def read(self, at: int, size: int) -> bytes:
         if at < len(self._start):
             return bytes(self._start[at : at + size])
         if at < self._bytes_read:
             raise DataError(f"No row is in the first {_REPLAYED_BYTES >> 20} MiB of standard input.")
-        data = sys.stdin.buffer.read(size)
+        data = self._more(size)
         if self._bytes_read < _REPLAYED_BYTES:
             self._start += data
         self._bytes_read += len(data)
-        return data
+        return data[:size]  # any more is among the start
 
 
-class _Reader(io.RawIOBase):
+class Reader(io.RawIOBase):
     def __init__(self, source: StandardInput) -> None:
         self._source, self._at = source, 0
 

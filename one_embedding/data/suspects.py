@@ -31,14 +31,25 @@ def warn_of_partitions(source: Source, used: Collection[str]) -> Iterator[str]:
             yield f"{name!r} is a partition of the folder, and is left out. To use it, pass --sparse or another role."
 
 
+def new_columns(source: Source, columns: Collection[str]) -> list[str]:
+    known = {*map(folded, columns), *map(UNNAMED.format, range(1, len(source.names) + 1))}
+    return [name for name in source.names if folded(name) not in known and name not in source.partitions]
+
+
+def warn_of_unused(source: Source, names: Sequence[str], origin: object = "the model") -> str:
+    return (
+        f"{source.path} has {', '.join(map(repr, names))}, which {origin} lacks, so that is not used. A run that "
+        f"starts with --init-from can take it: --add-columns {','.join(names)}."
+    )
+
+
 def warn_of_new_columns(sources: Sequence[Source], columns: Collection[str], origin: object) -> Iterator[str]:
     """Name the columns besides those of `origin`, once each."""
-    known = set(map(folded, columns))
+    known = list(columns)
     for source in sources:
-        known.update(map(UNNAMED.format, range(1, len(source.names) + 1)))
-        if names := [name for name in source.names if folded(name) not in known and name not in source.partitions]:
-            yield f"{source.path} has {', '.join(map(repr, names))}, which {origin} lacks, so that is not used."
-            known.update(map(folded, names))
+        if names := new_columns(source, known):
+            yield warn_of_unused(source, names, origin)
+            known += names
 
 
 def _tells_the_label(scores: np.ndarray, labels: np.ndarray) -> bool:

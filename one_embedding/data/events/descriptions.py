@@ -20,7 +20,7 @@ from ..ragged import Ragged, first_of_each, places_in
 from ..roles import Roles
 from ..sample import Sample
 from ..schema import Schema
-from ..sources import find_column, listed
+from ..sources import find_column, has_column, listed
 from .files import Ids, read_ids
 
 COLUMNS = {
@@ -30,10 +30,6 @@ COLUMNS = {
     "numbers": pa.large_list(pa.float32()),
 }
 _WRITTEN = "written."  # before the name of each column that is kept as its file has it, for a ranker to read
-
-
-def has_column(source: Source, name: str) -> bool:
-    return folded(name) in map(folded, [*source.names, *source.structs])
 
 
 def infer_description(sources: Sequence[Source], id_name: str, roles: Roles) -> tuple[Schema, list[str]]:

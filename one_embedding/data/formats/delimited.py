@@ -17,7 +17,7 @@ import pyarrow.csv
 
 from ...kernels import backend
 from ...kernels.codes import Blankness
-from ..chunks import RECBOLE_TYPE, UNNAMED, Chunk, DataError, Form, Piece, Source, check_names, folded
+from ..chunks import RECBOLE_TYPE, UNNAMED, Chunk, DataError, Form, MissingColumns, Piece, Source, check_names, folded
 from ..columns import matches
 from .headers import NUMBER_OR_TRUTH, find_header, names_without_header
 from .lines import MAX_RECORD_BYTES, Block, File, count_records, cut_blocks, first_block, first_of
@@ -76,9 +76,10 @@ class DelimitedSource(Source):
             self.names = [RECBOLE_TYPE.sub("", name) for name in self.names]
         present = set(map(folded, self.names))
         if missing := [name for name in self.form.needed if folded(name) not in present]:
-            raise DataError(
+            raise MissingColumns(
                 f"{self.path} has no column {', '.join(map(repr, missing))}. Add or rename them in its header, on line "
-                f"{self._header_line}. If that line is a row, put a header above it."
+                f"{self._header_line}. If that line is a row, put a header above it.",
+                missing,
             )
 
     def _split(self, record: str, strict: bool = False) -> list[str]:
@@ -119,7 +120,7 @@ class DelimitedSource(Source):
 
     def pieces(self, columns: Sequence[str], numeric: Collection[str] = (), skip: int = 0) -> Iterator[Piece]:
         for block in self._filled_blocks(self._header_line):
-            yield Piece(len(block.ends), functools.partial(self._parse, block, columns, numeric))
+            yield block.piece(functools.partial(self._parse, columns=columns, numeric=numeric))
 
     def warnings(self) -> list[str]:
         return [f"{self.path} has {self._empty_rows:,} empty row(s), which are skipped."] if self._empty_rows else []

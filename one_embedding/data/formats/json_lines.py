@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
 
+from ..bad_rows import good_chunks
 from ..chunks import MAX_COLUMNS, Chunk, DataError, EmptyFileError, Form, Piece, Source, folded
 from ..columns import first_failure, names_and_structs, select
 from ..standard_input import StandardInput
@@ -113,7 +114,9 @@ class JsonLinesSource(Source):
         self.path, self.form, self.names, self.structs = path, form, [], []
         self._later_names: set[str] = set()
         for block in blocks(path, form.reading.encoding):
-            self.add_columns(*names_and_structs(_parse(block).schema))
+            piece = block.piece(lambda lines: Chunk(_parse(lines), lines.place))
+            for chunk in good_chunks(piece) if form.skips_bad_rows else [piece.parse()]:
+                self.add_columns(*names_and_structs(chunk.columns.schema))
             if isinstance(path, StandardInput) or set(map(folded, self.names)) >= set(map(folded, form.needed)):
                 break
         if not self.names and not self.structs:
@@ -129,7 +132,7 @@ class JsonLinesSource(Source):
 
     def pieces(self, columns: Sequence[str], numeric: Collection[str] = (), skip: int = 0) -> Iterator[Piece]:
         for block in blocks(self.path, self.form.reading.encoding):
-            yield Piece(len(block.ends), functools.partial(self._chunk, block, columns))
+            yield block.piece(functools.partial(self._chunk, columns=columns))
 
     def _chunk(self, block: Block, columns: Sequence[str]) -> Chunk:
         table = _parse(block)

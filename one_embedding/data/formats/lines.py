@@ -2,6 +2,7 @@
 
 import codecs
 import contextlib
+import functools
 from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,14 +10,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from ..._io.remote import RemotePath
 from ...kernels import backend
 from ...kernels.codes import Blankness
-from ..chunks import DataError, EmptyFileError
+from ..chunks import Chunk, DataError, EmptyFileError, Piece
 from ..standard_input import StandardInput
 
 BLOCK_BYTES = MAX_RECORD_BYTES = 2 << 20  # equal, so that only a block's first record can be too long
 CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
-File = Path | StandardInput
+File = Path | RemotePath | StandardInput
 _NAME_THE_ENCODING = "Name its encoding with --encoding, such as utf-8, utf-16 or cp1252"
 
 
@@ -61,6 +63,18 @@ class Block(NamedTuple):
         lengths = np.diff(self.ends, prepend=0)
         text = np.frombuffer(self.text, np.uint8)[np.repeat(is_kept, lengths)].tobytes()
         return Block(self.path, text, lengths[is_kept].cumsum(), self.numbers[is_kept])
+
+    def part(self, start: int, stop: int) -> "Block":
+        first = self.ends[start - 1] if start else 0
+        return Block(
+            self.path, self.text[first : self.ends[stop - 1]], self.ends[start:stop] - first, self.numbers[start:stop]
+        )
+
+    def piece(self, parse: Callable[["Block"], Chunk]) -> Piece:
+        def cut(start: int, stop: int) -> Piece:
+            return self.part(start, stop).piece(parse)
+
+        return Piece(len(self.ends), functools.partial(parse, self), cut, self.text)
 
     def blankness(self, separator: str = "\0") -> np.ndarray:
         found = np.empty(len(self.ends), np.uint8)

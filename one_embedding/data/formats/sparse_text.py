@@ -82,7 +82,7 @@ class SparseTextSource(Source):
 
     def pieces(self, columns: Sequence[str], numeric: Collection[str] = (), skip: int = 0) -> Iterator[Piece]:
         for block in blocks(self.path, self.form.reading.encoding):
-            yield Piece(len(block.numbers), functools.partial(self._parse, block, columns))
+            yield block.piece(functools.partial(self._parse, columns=columns))
 
     def _fields_of(self, block: Block, entries: _Entries) -> np.ndarray:
         if entries.has_fields:

@@ -1,0 +1,1 @@
+"""Data with no known end: standard input, and folders that are followed."""
