@@ -7,6 +7,7 @@ from ..core.base import wrap
 from ..kernels.arrays import Array
 from ..ops.where import where
 from ..store.snapshots.held import HeldSnapshot
+from ..store.snapshots.manifest import Description
 from ..store.snapshots.snapshot import Snapshot
 from .modules import Embedding
 
@@ -60,6 +61,12 @@ class LiveRows:
 
     def has_diverged(self) -> bool:
         return self._table.has_diverged()
+
+    def take_changed_keys(self) -> Array:
+        return self._table.take_changed_keys()
+
+    def describe(self) -> Description:
+        return self._table.describe()
 
     def snapshot(self) -> Snapshot:
         return self._table.snapshot()

@@ -29,10 +29,10 @@ from .._io.staging import being_written, clear_stage, staged
 from ..store.rows import Rows
 from . import lmdb_file
 from .hash_index import HashIndexWriter
-from .index import FIRST_FILE, INCOMING, INDEX, AttachedFile, DenseFile, ExportIndex, index_of, is_export
+from .index import FIRST_FILE, INCOMING, INDEX, AttachedFile, DenseFile, ExportIndex, RowsFile, index_of, is_export
 
 # The names that a writer gives. Any other file in the folder is the user's, and is never removed.
-_OWN_FILE = re.compile(rf"data-{ID_PATTERN}\.(mdb|index|arrow)|dense-{ID_PATTERN}\.safetensors|\.link")
+OWN_FILE = re.compile(rf"data-{ID_PATTERN}\.(mdb|index|arrow)|dense-{ID_PATTERN}\.safetensors|\.link")
 
 
 @contextlib.contextmanager
@@ -68,36 +68,69 @@ def commit_version(
     base: ExportIndex | None = None,
     attachments: Attachments | None = None,
 ) -> None:
-    """Make `index` the current version, with a new file of rows after the first of `base`. The caller has the lock."""
-    incoming = folder / INCOMING
-    kept, hash_indexes = ((), ()) if base is None else (base.files[:1], base.hash_indexes[:1])
-    try:
-        make_folder(incoming)
+    """Make `index` the current version, with a new file of rows after those of `base`. The caller has the lock."""
+    kept, hash_indexes = ((), ()) if base is None else (base.files, base.hash_indexes)
+    with _settling(folder) as incoming:
         rows_path = folder / f"data-{new_id()}.mdb" if kept else incoming / FIRST_FILE
-        if index.wants_hash_indexes:
-            with (folder / f"data-{new_id()}.index").open("wb") as file:
-                copy = HashIndexWriter(file, index.stored_width)
-                rows_file = lmdb_file.write(rows_path, index.stored_width, most_rows, copy.passing(sorted_rows))
-                hash_indexes += (copy.finish(),)
-        else:
-            rows_file, hash_indexes = lmdb_file.write(rows_path, index.stored_width, most_rows, sorted_rows), ()
+        rows_file, new_indexes = write_rows(rows_path, folder, index, sorted_rows, most_rows)
         dense_file = None if dense is None else DenseFile(*_write_file(folder, f"dense-{new_id()}.safetensors", dense))
         attached = tuple(
             AttachedFile(name, *_write_file(folder, f"data-{new_id()}.arrow", content))
             for name, content in (attachments or {}).items()
         )
-        sync(folder)
-        index = dataclasses.replace(
-            index, files=(*kept, rows_file), hash_indexes=hash_indexes, dense=dense_file, attachments=attached
+        files, hash_indexes = (*kept, rows_file), (*hash_indexes, *new_indexes) if new_indexes else ()
+        _commit(
+            folder,
+            dataclasses.replace(index, files=files, hash_indexes=hash_indexes, dense=dense_file, attachments=attached),
         )
-        index.write(incoming / INDEX)
-        if not kept:
-            os.replace(rows_path, folder / FIRST_FILE)
+
+
+def commit_merge(folder: Path, old: tuple[RowsFile, ...], scratch: Path, new: RowsFile, new_index: RowsFile) -> None:
+    """Put a file from `scratch` in the place of those that it was merged from, if the export still has them.
+
+    The caller has the lock. No row changes, so the version stays what it is.
+    """
+    index = ExportIndex.read(folder)
+    first = index.files.index(old[0]) if old[0] in index.files else 0
+    if index.files[first : first + len(old)] != old:
+        return
+    with _settling(folder) as incoming:
+        os.replace(scratch / new.file, (folder if first else incoming) / new.file)
+        os.replace(scratch / new_index.file, folder / new_index.file)
+        files, hash_indexes = list(index.files), list(index.hash_indexes)
+        files[first : first + len(old)], hash_indexes[first : first + len(old)] = [new], [new_index]
+        _commit(folder, dataclasses.replace(index, files=tuple(files), hash_indexes=tuple(hash_indexes)))
+
+
+@contextlib.contextmanager
+def _settling(folder: Path) -> Iterator[Path]:
+    """Yield `INCOMING`, and afterwards finish the write, or undo it."""
+    try:
+        make_folder(folder / INCOMING)
+        yield folder / INCOMING
     except BaseException:
         with contextlib.suppress(OSError):  # the next writer tries again
             settle(folder)
         raise
     settle(folder)
+
+
+def _commit(folder: Path, index: ExportIndex) -> None:
+    sync(folder)
+    index.write(folder / INCOMING / INDEX)
+    if (first_file := folder / INCOMING / FIRST_FILE).exists():
+        os.replace(first_file, folder / FIRST_FILE)
+
+
+def write_rows(
+    path: Path, index_folder: Path, index: ExportIndex, sorted_rows: Iterable[Rows], most_rows: int
+) -> tuple[RowsFile, tuple[RowsFile, ...]]:
+    """Write an LMDB file. Return it, and its hash index if the export wants one."""
+    if not index.wants_hash_indexes:
+        return lmdb_file.write(path, index.stored_width, most_rows, sorted_rows), ()
+    with (index_folder / f"data-{new_id()}.index").open("wb") as file:
+        copy = HashIndexWriter(file, index.stored_width)
+        return lmdb_file.write(path, index.stored_width, most_rows, copy.passing(sorted_rows)), (copy.finish(),)
 
 
 def _write_file(folder: Path, name: str, content: bytes | memoryview) -> tuple[str, str]:
@@ -133,5 +166,5 @@ def settle(folder: Path) -> bool:
 def _remove_unused_files(folder: Path) -> None:
     needed = ExportIndex.read(folder).file_names if is_export(folder) else []
     for path in children(folder):
-        if _OWN_FILE.fullmatch(path.name) and path.name not in needed:
+        if OWN_FILE.fullmatch(path.name) and path.name not in needed:
             path.unlink()

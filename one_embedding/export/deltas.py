@@ -20,11 +20,9 @@ from ..store.sorting import aligned
 from . import lmdb_file
 from .commit import commit_version, settle
 from .index import FIRST_FILE, ExportIndex, is_export
+from .merging import files_to_keep
 from .runs import table_in
 from .version import Version, merged
-
-# Changes are kept in a second file, the overlay, until they exceed this share of the first file's size.
-_MOST_OVERLAY = 0.25
 
 
 def open_base(table: Path, since: str) -> Version | RowSource:
@@ -91,22 +89,24 @@ def apply(target: Path, delta_folder: Path) -> dict[str, Any]:
     return {"out": str(target), "rows": delta.rows, "step": delta.index.step, "snapshot_id": delta.index.snapshot_id}
 
 
-def _fits_in_overlay(old: ExportIndex, delta: ExportIndex) -> bool:
-    first, *overlays = old.files
-    if old.kind != "serving" or first.file != FIRST_FILE:
+def can_add_a_file(old: ExportIndex, new: ExportIndex) -> bool:
+    if old.kind != "serving" or old.files[0].file != FIRST_FILE:
         return False  # other programs read only an LMDB export's `data.mdb`, so that must hold every row
-    if delta.wants_hash_indexes and not old.hash_indexes:
-        return False
-    return sum(entry.size for entry in (*overlays, *delta.files)) <= _MOST_OVERLAY * first.size
+    return bool(old.hash_indexes) or not new.wants_hash_indexes
 
 
 def _merge(old: Version, delta: Version) -> None:
-    """Join the delta with the export's overlay, or if that would be too large, with all of the export."""
+    """Join the delta with the export's last few files, or if those have grown large, with all of them."""
     check_alike(old.index, delta.index, str(old.folder))
-    index = dataclasses.replace(delta.index, base_id=None)
-    kept = old.index.files[:1] if _fits_in_overlay(old.index, index) else ()
-    old.verify(old.index.files[len(kept) :])
-    streams = [file.scan() for file in (*old.files[len(kept) :], *delta.files)]
-    rows = merged(streams, keep_deletions=bool(kept))  # a deletion must go on hiding the row in the file that is kept
+    index, files = dataclasses.replace(delta.index, base_id=None), old.index.files
+    kept = (
+        files_to_keep([entry.size for entry in (*files, *index.files)], len(files))
+        if can_add_a_file(old.index, index)
+        else 0
+    )
+    old.verify(files[kept:])
+    streams = [file.scan() for file in (*old.files[kept:], *delta.files)]
+    rows = merged(streams, keep_deletions=kept > 0)  # a deletion must go on hiding the row in a file that is kept
     most_rows = sum(file.entries for file in (*old.files, *delta.files))
-    commit_version(old.folder, index, rows, most_rows, delta.dense, old.index if kept else None, delta.attachments)
+    base = dataclasses.replace(old.index, files=files[:kept], hash_indexes=old.index.hash_indexes[:kept])
+    commit_version(old.folder, index, rows, most_rows, delta.dense, base, delta.attachments)

@@ -1,15 +1,20 @@
 """Exporting a snapshot: choosing the format, and the checks that all formats share."""
 
+import dataclasses
 import functools
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from .._io.progress import Progress
+from .._io.remote import RemotePath, check_local, is_remote
 from .._io.staging import is_vacant
 from ..embedding.stores import check_block_size
 from ..store.snapshots import discovery
 from ..store.snapshots.recasting import recast
+from ..store.snapshots.snapshot import RowSource
+from . import uploading
 from .formats import FORMATS
 from .formats.handler import ExportJob
 from .index import ExportIndex, is_export
@@ -26,6 +31,8 @@ def export(
     name = _choose_format(request)
     format, table = FORMATS[name], table_in(request.source)
     _check_options(request, format.options)
+    if is_remote(request.out):
+        return _export_remotely(dataclasses.replace(request, format=name), progress, model_of)
     model = base_model = None
     if format.needs_model:
         if model_of is None:
@@ -36,21 +43,35 @@ def export(
     _check_inputs_survive(request, table)
 
     snapshot = request.snapshot or discovery.latest_name(table)
-    source = recast(discovery.open_any_format(table, snapshot))
+    stored: RowSource = discovery.open_any_format(table, snapshot)
     if model is not None and snapshot == model.snapshot_name:
-        source = recast(model.snapshot)  # these rows belong to the model, even if the run has just been replaced
+        stored = model.snapshot  # these rows belong to the model, even if the run has just been replaced
+    source = recast(stored)
     dim = weights_width(source, request.dim)
     if not source.description.dim_is_known and request.dim is None and not format.keeps_state:
         progress.note(f"Writing all {dim} values of each row. If some are optimizer state, pass --dim.")
 
     check_destination = functools.partial(_check_destination, request, name)
-    job = ExportJob(request, name, table, snapshot, source, dim, model, base_model, progress, check_destination)
+    job = ExportJob(request, name, table, snapshot, source, stored, dim, model, base_model, progress, check_destination)
     result = {"out": str(request.out), "format": name, "snapshot": snapshot, "rows": source.rows, "dim": dim}
     return result | format.handler().write(job)
 
 
+def _export_remotely(
+    request: ExportRequest, progress: Progress, model_of: Callable[[Path], ServedModel] | None
+) -> dict[str, Any]:
+    target, name = RemotePath(request.out), str(request.format)
+    uploading.check_target(target, name, FORMATS[name].is_folder, request.overwrite)
+    with tempfile.TemporaryDirectory() as folder:
+        local = Path(folder, target.name)
+        result = export(dataclasses.replace(request, out=local), progress, model_of)
+        uploading.upload(local, target, name)
+    return {**result, "out": str(target)}
+
+
 def _choose_format(request: ExportRequest) -> str:
     name = request.format
+    check_local("--since", Path(request.since or "."))
     if name is None and request.since is not None:
         if is_export(Path(request.since)):
             name = ExportIndex.read(Path(request.since)).kind

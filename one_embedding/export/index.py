@@ -23,6 +23,8 @@ INDEX = "export.json"
 FIRST_FILE = "data.mdb"  # the name that LMDB opens in a folder, and so the only file that other programs read
 INCOMING = ".export.next"  # the folder in which the next version is prepared
 
+Lineage = dict[str, list[list[str]]]  # from `lineage.lineage_of`
+
 _DOCUMENT = "one-embedding lmdb export"
 _NEWEST_FORMAT = 4
 _IMPLIED_BY_FORMAT_1 = {"kind": "lmdb", "encoding": "float32", "base_id": None, "dense": None}
@@ -33,6 +35,7 @@ _COMMON_MEMBERS = {
     **dict.fromkeys(("base_id", "key_space"), str | None),
     **dict.fromkeys(("table_id", "key_type"), str),
     **dict.fromkeys(("export_version", "model_version", "totals_dim"), int),
+    "lineage": Lineage,
 }
 _LMDB_MEMBERS = {"dense": type(None)}
 _SERVING_MEMBERS = {"dense": {"file": str, "digest": str}, "model": {}, "table": {}}
@@ -103,6 +106,7 @@ class ExportIndex:
     dense: DenseFile | None = None  # serving only
     hash_indexes: tuple[RowsFile, ...] = ()  # one for each of `files`, or none
     attachments: tuple[AttachedFile, ...] = ()  # serving only
+    lineage: Lineage = field(default_factory=dict)  # a hint, from format 3 on, which readers may pass over
 
     @property
     def wants_hash_indexes(self) -> bool:
@@ -138,7 +142,7 @@ class ExportIndex:
     def read(cls, folder: Path) -> "ExportIndex":
         """Read and check the index of the current version, in any version of the format."""
         members: dict[str, Any] = {**_IMPLIED_BY_FORMAT_1, "model_version": 1, "totals_dim": 0}
-        members |= {"hash_indexes": [], "attachments": []}
+        members |= {"hash_indexes": [], "attachments": [], "lineage": {}}
         members |= read_document(index_of(folder), _DOCUMENT, _NEWEST_FORMAT)
         return cls._from_members(folder / INDEX, members)
 
@@ -177,7 +181,8 @@ class ExportIndex:
             del members["model"], members["table"]
         if self.format_version < 3:
             del members["model_version"]
-        for name in ("totals_dim", "hash_indexes", "attachments"):
+            members["lineage"] = {}
+        for name in ("totals_dim", "hash_indexes", "attachments", "lineage"):
             if not members[name]:
                 del members[name]
         if self.format_version == 1:
@@ -189,6 +194,6 @@ class ExportIndex:
     def summary(self) -> dict[str, Any]:
         """Return what `table info` shows: all but the model, with the files last."""
         first = {"format": self.kind, "encoding": self.encoding, "base_id": self.base_id}
-        left_out = ("kind", "model", "table", "dense", "files", "hash_indexes", "attachments")
+        left_out = ("kind", "model", "table", "dense", "files", "hash_indexes", "attachments", "lineage")
         rest = {name: value for name, value in self._members().items() if name not in left_out}
         return {**first, **rest, "files": [dataclasses.asdict(entry) for entry in self.files]}

@@ -105,16 +105,20 @@ class Version:
 
     def read(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For a matrix of keys, return each one's weights and then its totals, or zeros, and which keys have a row."""
-        index, flat = self.index, keys.ravel()
+        index, (rows, known) = self.index, self.read_stored(keys)
+        if index.encoding != "float32":
+            rows = np.hstack([decode(rows, self.dim, index.encoding), rows[:, self._width - index.totals_dim :]])
+        return rows.reshape(*keys.shape, rows.shape[1]), known.reshape(keys.shape)
+
+    def read_stored(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """`read`, with the rows still encoded, and both results flat."""
+        flat = keys.ravel()
         states, words = np.zeros(len(flat), np.uint8), np.zeros((len(flat), self._width), np.uint32)
         for file in reversed(self._hash_indexes):  # the newest file that has a key decides
             file.read(flat, keys.shape[1], states, words)
         if not self._hash_indexes:
             self._search_trees(flat, states, words)
-        rows = words.view(np.float32)
-        if index.encoding != "float32":
-            rows = np.hstack([decode(rows, self.dim, index.encoding), rows[:, self._width - index.totals_dim :]])
-        return rows.reshape(*keys.shape, rows.shape[1]), (states == _FOUND).reshape(keys.shape)
+        return words.view(np.float32), states == _FOUND
 
     def _search_trees(self, keys: np.ndarray, states: np.ndarray, words: np.ndarray) -> None:
         distinct, places = np.unique(keys, return_inverse=True)

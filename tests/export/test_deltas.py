@@ -11,7 +11,7 @@ import pytest
 
 import one_embedding as flow
 from one_embedding import train
-from one_embedding.export import deltas, index
+from one_embedding.export import index
 from one_embedding.export.version import Version
 from tests.support import assert_equal, flip_bit, ids, oe, step
 from tests.train.test_real_work import make_log
@@ -49,7 +49,7 @@ def predicted(command, run, log):
 def test_a_base_and_ten_deltas_equal_a_full_export(
     options, overlay, command, runs, tmp_path, monkeypatch, assert_as_predicted
 ):
-    monkeypatch.setattr(deltas, "_MOST_OVERLAY", overlay)
+    monkeypatch.setattr("one_embedding.export.merging._MOST_OVERLAY", overlay)
     live, deleted, log = tmp_path / "live", 0, pq.read_table(runs / "9.parquet")
     command("export", runs / "0", "--format", "serving", "--out", live, *options)
     model, layers = oe.load_model(live), set()

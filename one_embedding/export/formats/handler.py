@@ -24,6 +24,7 @@ class ExportJob:
     table: Path  # the table's own path, also when the request names a run
     snapshot_name: str
     source: RowSource  # in float32, whatever the table stores
+    stored: RowSource  # the same, as it is stored
     dim: int  # how many of a row's values are weights
     model: ServedModel | None  # only for a format that `needs_model`
     base_model: ServedModel | None  # of the run that `since` names, if the model has totals

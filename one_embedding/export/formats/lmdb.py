@@ -19,6 +19,8 @@ from ..counting import counted
 from ..encoding import encode, stored_width
 from ..index import INCOMING, ExportIndex, is_export
 from ..keys_and_weights import origin_of
+from ..lineage import changes_since, lineage_of
+from ..served_model import serving_index
 from ..version import Version
 from .handler import ExportJob, Handler
 
@@ -30,13 +32,28 @@ def _write(job: ExportJob) -> dict[str, Any]:
     index = _new_index(job, base)
     dense, attachments = (None, None) if job.model is None else (job.model.dense, job.model.attachments)
     with folder_to_write(job.request.out, job.check_destination) as folder:
-        rows = _stored_rows(job.source, job.model and job.model.totals, index, folder / INCOMING, job.progress)
+        rows = rows_to_store(job.source, job.model and job.model.totals, index, folder / INCOMING, job.progress)
         if base is None:
             commit_version(folder, index, rows, job.source.rows, dense, attachments=attachments)
             return {}
-        base_id, base_rows = _read_base(base, job, index, folder)
-        counts = Counter(written=0, deleted=0)
-        delta_index, changes = dataclasses.replace(index, base_id=base_id), deltas.changes(base_rows, rows, counts)
+        delta_index, counts = (
+            dataclasses.replace(index, base_id=_checked_base(base, job, index)),
+            Counter(written=0, deleted=0),
+        )
+        base_totals = job.base_model and job.base_model.totals
+        ancestor = base if isinstance(base, Version) else lineage_of(base, base_totals)
+        totals, evicts = (None, False) if job.model is None else (job.model.totals, job.model.evicts)
+        if (known := changes_since(ancestor, job.stored, totals, index, evicts)) is not None:
+            deleted = int(lmdb_file.is_deleted(known).sum())
+            counts.update(written=len(known.keys) - deleted, deleted=deleted)
+            changes = iter([known])
+        elif isinstance(base, Version):
+            base.verify(base.index.files)
+            changes = deltas.changes(base.scan(), rows, counts)
+        else:
+            changes = deltas.changes(
+                rows_to_store(base, base_totals, index, folder / INCOMING, job.progress), rows, counts
+            )
         commit_version(folder, delta_index, changes, job.source.rows + base.rows, dense, attachments=attachments)
         return dict(counts)
 
@@ -45,14 +62,14 @@ def _new_index(job: ExportJob, base: Version | RowSource | None) -> ExportIndex:
     """Return the index of a whole export, as yet without its files."""
     saved = job.source.description
     is_int8 = job.request.int8 or (isinstance(base, Version) and base.index.encoding == "int8")
-    origin = origin_of(saved, job.source.rows, job.dim)
-    index = ExportIndex(**origin, kind=job.format, encoding="int8" if is_int8 else "float32")
+    encoding = "int8" if is_int8 else "float32"
     if job.model is None:
-        return index
-    return dataclasses.replace(
-        index, model=job.model.description, model_version=job.model.description_version,
-        table=dataclasses.asdict(saved), totals_dim=_width(job.model.totals),
-    )  # fmt: skip
+        return ExportIndex(**origin_of(saved, job.source.rows, job.dim), kind=job.format, encoding=encoding)
+    model = job.model
+    index = serving_index(
+        model.description, model.description_version, saved, job.source.rows, _width(model.totals), encoding
+    )
+    return dataclasses.replace(index, lineage=lineage_of(job.stored, model.totals))
 
 
 def _width(totals: RowSource | None) -> int:
@@ -70,7 +87,7 @@ def _with_totals(weights: Iterator[Rows], totals: Iterator[Rows], width: int) ->
             yield rows._replace(values=np.hstack([rows.values, added]))
 
 
-def _stored_rows(
+def rows_to_store(
     source: RowSource, totals: RowSource | None, index: ExportIndex, scratch: Path, progress: Progress
 ) -> Iterator[Rows]:
     """Yield a snapshot's weights as an export stores them: encoded, and in order of key."""
@@ -91,7 +108,7 @@ def _index_with_totals(job: ExportJob) -> ExportIndex:
 
 def stored_rows(job: ExportJob, scratch: Path) -> Iterator[Rows]:
     """Yield each row's weights and then its totals, in order of key."""
-    return _stored_rows(job.source, job.model and job.model.totals, _index_with_totals(job), scratch, job.progress)
+    return rows_to_store(job.source, job.model and job.model.totals, _index_with_totals(job), scratch, job.progress)
 
 
 def write_rows_with_totals(job: ExportJob, folder: Path) -> None:
@@ -102,14 +119,11 @@ def write_rows_with_totals(job: ExportJob, folder: Path) -> None:
     commit_version(folder, whole, stored_rows(job, folder / INCOMING), job.source.rows, None)
 
 
-def _read_base(
-    base: Version | RowSource, job: ExportJob, index: ExportIndex, folder: Path
-) -> tuple[str, Iterator[Rows]]:
-    """Check that a delta can follow `base`. Return its snapshot's id, and its rows as an export stores them."""
+def _checked_base(base: Version | RowSource, job: ExportJob, index: ExportIndex) -> str:
+    """Check that a delta can follow `base`, and return its snapshot's id."""
     if isinstance(base, Version):
         deltas.check_alike(base.index, index, f"--since {base.folder}")
-        base.verify(base.index.files)
-        return base.index.snapshot_id, base.scan()
+        return base.index.snapshot_id
     if not isinstance(base, Snapshot):
         raise ValueError(f"{base.label} is in OneFlow's format, which has no identity. Give its export as --since.")
     totals = job.base_model and job.base_model.totals
@@ -121,7 +135,7 @@ def _read_base(
         for saved in (base.description, job.source.description)
     )
     deltas.check_alike(dataclasses.replace(old, totals_dim=_width(totals)), new, base.label)
-    return base.description.snapshot_id, _stored_rows(base, totals, index, folder / INCOMING, job.progress)
+    return base.description.snapshot_id
 
 
 HANDLER = Handler(_write, is_replaceable=is_export)

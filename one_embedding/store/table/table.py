@@ -24,6 +24,7 @@ from ...transport.group import Group
 from ..protocols import Located, Store
 from ..rows import RowLayout
 from ..snapshots.held import held_snapshot
+from ..snapshots.manifest import Description
 from ..snapshots.paths import TablePath, check_snapshot_name
 from ..snapshots.snapshot import RowSource, Snapshot
 from ..spec import TableSpec
@@ -65,6 +66,7 @@ class Table:
         self.gradient_scale = 1.0  # for the sum over several ranks
         self._admission, self._limits, self._stated_width = admission, limits, stated_width
         self._optimizer_state: tuple[str, ...] | None = None
+        self._changed: list[np.ndarray] | None = None  # keys, once someone has asked for them
         with contextlib.ExitStack() as undo:
             with group.together("opening a table"):
                 self._folder = SnapshotFolder(path, shard, group)
@@ -227,11 +229,19 @@ class Table:
         return victims(self.group, self._store.usages, due, step.number, rows, step.usage_afterwards())
 
     def _take_step(self, step: Step, evicted: np.ndarray, must_succeed: bool) -> None:
+        if self._changed is not None:
+            self._changed += [step.usage_afterwards()[0], evicted]
         self._local.take_step(step, must_succeed)
         self.clear_gradient()
         self._local.drop(evicted)
         if self._admission is not None:
             self._admission.age(step.number)
+
+    def take_changed_keys(self) -> np.ndarray:
+        """Return this rank's keys that steps have updated or evicted since the last call. The first call finds none."""
+        with self._local.turn():
+            changed, self._changed = self._changed or [], []
+        return np.unique(np.concatenate([NOTHING, *changed]))
 
     # Forgetting rows
 
@@ -296,6 +306,11 @@ class Table:
             }
 
     # Snapshots
+
+    def describe(self) -> Description:
+        """Describe this rank's table as it now is, under an id that no snapshot has."""
+        with self._local.turn():
+            return self._local.describe()
 
     def snapshot(self) -> Snapshot:
         """Write out what has changed, and return the table as it now is. It has no name until it is committed."""
