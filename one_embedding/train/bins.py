@@ -42,7 +42,13 @@ class Bins(nn.Module):
             for name, place in schema.dense_places.items()
             if name in schema.bin_edges
         ]
-        self.rows = nn.Parameter(empty(sum(len(edges) + 2 for _, edges in self._columns), width))
+        self.names = [
+            (name, row)
+            for name in schema.dense
+            if name in schema.bin_edges
+            for row in range(len(schema.bin_edges[name]) + 2)
+        ]
+        self.rows = nn.Parameter(empty(len(self.names), width))
         nn.init.normal_(self.rows, std=deviation)
 
     def numbers(self, batch: Examples) -> np.ndarray:

@@ -13,9 +13,10 @@ from ..data.chunks import DataError, folded
 from ..data.examples import Examples
 from ..data.roles import Roles
 from ..data.schema import Schema
+from .column_changes import LISTS_OF_COLUMNS, roles_about, roles_after
 from .models import MODELS
 from .optimizers import OPTIMIZERS
-from .options import CUSTOM, Settings
+from .options import CUSTOM, Control, Settings
 from .run import Run
 
 _ROWS_TO_SEE = 30_000_000  # data is repeated until about this many, or until that stops helping
@@ -74,14 +75,21 @@ def rated_columns(names: Sequence[str], schema: Schema) -> list[str]:
     return [name for name in possible if name in found.values()]
 
 
-def inherited(given: Mapping[str, Any], roles: Roles, earlier: Run) -> Settings:
+def inherited(given: Mapping[str, Any], roles: Roles, earlier: Run, control: Control) -> Settings:
     """Return an earlier run's settings with those that were given. What its data's size decided is left open."""
     if "rates" in given:
         given = {**given, "rates": rated_columns(given["rates"], earlier.schema)}
     fixed = {name: value for name, value in given.items() if name in settings_that_are("fixed")}
-    given_roles = {name: value for name, value in vars(roles).items() if value and value != getattr(Roles, name)}
+    kept_roles, others = (
+        roles_after(earlier.roles, roles, control),
+        roles_about(roles, control.drop_columns, are_wanted=False),
+    )
+    given_roles = {name: value for name, value in vars(others).items() if value and value != getattr(Roles, name)}
+    for name in LISTS_OF_COLUMNS:  # some of them may be named again
+        if set(given_roles.get(name, ())) <= set(getattr(kept_roles, name)):
+            given_roles.pop(name, None)
     differences = changes(earlier.settings, dataclasses.replace(earlier.settings, **fixed))
-    differences += changes(earlier.roles, dataclasses.replace(earlier.roles, **given_roles))
+    differences += changes(kept_roles, dataclasses.replace(kept_roles, **given_roles))
     if differences:
         raise ValueError(f"--init-from keeps the model and columns of {earlier.folder}: {'; '.join(differences)}.")
     left_open = [name for name in settings_that_are("sized") if earlier.was_sized_by_data(name)]

@@ -16,6 +16,15 @@ from ..store.limits import MAX_ADMIT_AFTER, MAX_DIM, POLICIES, ROW_DTYPES
 
 STORES = ("device_mem", "cached_host_mem", "cached_ssd")
 CUSTOM = "custom"  # a model that the user's program supplies
+NEED_THE_TOTAL = (
+    "epochs",
+    "valid",
+    "refit",
+    "stop_on",
+    "patience",
+    "schedule",
+    "restart_rows",
+)  # so no stream has them
 LOSSES = ("logloss", "mse", "huber", "poisson")
 MAX_BINS, MAX_HISTORY_LENGTH = 256, 1024
 _BY_DATA = "by the data"
@@ -283,9 +292,35 @@ class Control:
     overwrite: bool = option(False, "Replace the run at --out, once this one succeeds.")
     resume: bool = option(False, "Go on from the last checkpoint, if there is one.")
     checkpoint_every: int | None = option(
-        None, "The steps between checkpoints.", shown_default="every ten minutes", check=whole(1), metavar="STEPS"
+        None,
+        "The steps between checkpoints.",
+        shown_default="every ten minutes, or for a stream ten seconds",
+        check=whole(1),
+        metavar="STEPS",
     )
     init_from: Path | None = option(None, "Start from an earlier run's model and settings.", metavar="RUN")
+    add_columns: Sequence[str] = option(
+        (), "For --init-from: columns to begin to use.", metavar="COLUMNS", task="ranking"
+    )
+    drop_columns: Sequence[str] = option(
+        (), "For --init-from: columns to stop using.", metavar="COLUMNS", task="ranking"
+    )
+    follow: bool = option(
+        False, "Train on the folder's files, and then on each new one, until stopped.", task="ranking"
+    )
+    publish: Path | None = option(None, "Keep this serving export up to date.", metavar="EXPORT")
+    publish_every: float | None = option(
+        None,
+        "For a stream: the least time between publications.",
+        shown_default="1",
+        check=_NOT_NEGATIVE,
+        metavar="SECONDS",
+    )
+    bad_rows: Path | None = option(None, "For a stream: add bad rows to this file, and go on.", metavar="FILE")
+    max_bad_share: float | None = option(
+        None, "For --bad-rows: stop if more of the latest rows are bad.", shown_default="0.01", check=_FRACTION
+    )
+    tensorboard: Path | None = option(None, "Write the curves for TensorBoard here.", metavar="FOLDER")
 
     def __post_init__(self) -> None:
         check_options(self)

@@ -2,8 +2,10 @@
 
 from .._io.progress import Progress
 from .._options import changes
+from ..data.chunks import folded
 from ..data.sources import Input
 from . import ranking_plan
+from .column_changes import roles_after
 from .models import RETRIEVERS
 from .plans import Files, Job, Plan, snapshot_id
 from .retrieval import plan as retrieval_plan
@@ -14,7 +16,7 @@ def plan(job: Job, stored_runs: list[Run], progress: Progress) -> Plan:
     """Go on with the first of the stored runs that fits the command, or else plan a new one."""
     files = Files.of(job)
     earlier = None if job.control.init_from is None else FinishedRun.open(job.control.init_from)
-    planner = retrieval_plan if _is_retrieval(job, earlier) else ranking_plan
+    planner = retrieval_plan if is_retrieval_job(job, earlier) else ranking_plan
     for stored in stored_runs:
         in_order = files._replace(data=_in_stored_order(files.data, stored))
         planned = _differences(job, in_order, earlier, stored) or planner.resumed(job, in_order, earlier, stored)
@@ -30,7 +32,7 @@ def plan(job: Job, stored_runs: list[Run], progress: Progress) -> Plan:
     return planned
 
 
-def _is_retrieval(job: Job, earlier: FinishedRun | None) -> bool:
+def is_retrieval_job(job: Job, earlier: FinishedRun | None) -> bool:
     """Refuse the options of the other task."""
     model = job.given.get("model") if earlier is None else earlier.run.settings.model
     is_retrieval = bool(job.roles.user or job.roles.item) if model is None else model in RETRIEVERS
@@ -59,12 +61,20 @@ def _changed_files(kind: str, stored: list[list[str]], inputs: list[Input]) -> l
     return [f"the data in {one.name} has changed" for (_, digest), one in pairs if digest != one.digest()]
 
 
+def _changed_columns(job: Job, earlier: Run) -> set[str]:
+    return {*map(folded, [*earlier.schema.inputs, *job.control.add_columns])} - {*map(folded, job.control.drop_columns)}
+
+
 def _differences(job: Job, files: Files, earlier: FinishedRun | None, stored: Run) -> str:
     """Return why this command cannot go on with a stored run, whatever its settings."""
     differences = _changed_files("data", stored.data, files.data)
     differences += _changed_files("validation", stored.valid_data, files.valid)
     differences += _changed_files("--items and --users", stored.description_data, [*files.items, *files.users])
-    differences += changes(stored.roles, job.roles if earlier is None else earlier.run.roles)
+    differences += changes(
+        stored.roles, job.roles if earlier is None else roles_after(earlier.run.roles, job.roles, job.control)
+    )
+    if earlier is not None and _changed_columns(job, earlier.run) != {*map(folded, stored.schema.inputs)}:
+        differences.append("it had other columns")
     differences += changes(stored.schema.reading, stored.schema.with_reading(job.reading).reading)
     if stored.started_from != snapshot_id(earlier):
         differences.append("--init-from names another run")

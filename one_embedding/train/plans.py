@@ -6,18 +6,22 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from .._io.remote import check_local
 from .._options import TaskKind, changes, flag, options_only_for
 from ..data.epochs import ExampleRows
 from ..data.examples import Examples
 from ..data.reading import Reading
 from ..data.roles import Roles
-from ..data.sources import Data, Input, find_inputs
+from ..data.sources import STANDARD_STREAM, Data, Input, find_inputs
 from ..transport.group import Group
 from .defaults import inherited
 from .models import Network
 from .options import CUSTOM, Control, Machine, Settings
 from .run import FinishedRun, Run
 from .tasks.task import OwnLoss
+
+_LOCAL_PATHS = ("init_from", "publish", "bad_rows", "tensorboard")
+_FOR_STREAMS = ("publish_every", "bad_rows", "max_bad_share")
 
 
 @dataclass(frozen=True)
@@ -44,9 +48,25 @@ class Job:
         Reading(**self.reading)
         if self.valid_data and "valid" in self.settings:
             raise ValueError("Give --valid or --valid-data, but not both.")
-        earlier = self.control.init_from
+        earlier, control = self.control.init_from, self.control
+        paths = {"out": self.out, **{name: getattr(control, name) for name in _LOCAL_PATHS}}
+        for name, path in paths.items():
+            check_local(flag(name), path or Path())
+        if earlier is None and (control.add_columns or control.drop_columns):
+            raise ValueError("--add-columns and --drop-columns are for --init-from. A first run takes --ignore.")
+        if not self.is_stream and (given := [name for name in _FOR_STREAMS if getattr(control, name) is not None]):
+            raise ValueError(f"{flag(given[0])} is for a stream: `train -` or `train FOLDER --follow`.")
+        if control.publish is not None and self.out.resolve() in (
+            control.publish.resolve(),
+            *control.publish.resolve().parents,
+        ):
+            raise ValueError("--publish needs a folder of its own, outside --out.")
         if earlier is not None and earlier.resolve() == self.out.resolve():
             raise ValueError(f"{earlier} is an input, and would be replaced. Choose another --out.")
+
+    @property
+    def is_stream(self) -> bool:
+        return self.control.follow or (self.data == [STANDARD_STREAM] and not STANDARD_STREAM.exists())
 
     @property
     def is_trial(self) -> bool:
@@ -62,6 +82,7 @@ class Job:
         """Return the flags that were given, and that only this task takes."""
         roles = [name for name, value in vars(self.roles).items() if value]
         given = [*self.settings, *roles, *(name for name in ("items", "users") if getattr(self, name))]
+        given += [name for name, value in vars(self.control).items() if value]
         own = [name for section in (Settings, Roles, Control) for name in options_only_for(task, section)]
         return [flag(name) for name in given if name in own]
 
@@ -74,7 +95,9 @@ class Job:
 
     def settings_after(self, earlier: FinishedRun | None) -> Settings:
         """Return those that were given or inherited. The rest are None, or have defaults that never change."""
-        return Settings(**self.given) if earlier is None else inherited(self.given, self.roles, earlier.run)
+        return (
+            Settings(**self.given) if earlier is None else inherited(self.given, self.roles, earlier.run, self.control)
+        )
 
 
 class Files(NamedTuple):

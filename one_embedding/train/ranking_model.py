@@ -1,6 +1,7 @@
 """From examples, through a table's rows and a network, to outputs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ from ..ops.layers.bags import pool
 from ..transport.group import Group
 from .bins import Bins
 from .models import Network
-from .models.features import MAX_HISTORY, Features, History, Shape
+from .models.features import MAX_HISTORY, Axis, Features, History, InputNames, Shape
 from .models.sizes import rows_at_once
 from .task_model import TaskModel
 from .tasks import Task
@@ -25,6 +26,7 @@ from .tasks import Task
 # A first-order weight's gradient is so much larger than an embedding's that it would set a row-wise rate alone.
 _ROW_WISE_DAMPING = 1 / 32
 _INDEPENDENT_RATES = 3  # columns overlap, so at first all of their rates together count as this many
+_GATE_SCALE = 10  # an adaptive optimizer would take a thousand steps to open a gate
 _COUNT_SCALE = 4  # of a count's logarithm, to bring it near the size of other inputs
 
 Totals = Callable[[Tensor], Tensor]  # gives each key's count and the sum of each label, or zeros
@@ -44,6 +46,13 @@ class Inputs(NamedTuple):
     bins: Tensor | None
 
 
+@dataclass(frozen=True)
+class Number:
+    """Names an input that is a number. It has no gate, so an added one's weights start at 0."""
+
+    name: str
+
+
 class Outputs(NamedTuple):
     values: Tensor  # (rows, labels). The task says what they mean
     ids_known: Tensor | None  # which of the ids have rows; None if all do
@@ -59,6 +68,7 @@ def shape_of(network: Network, schema: Schema, settings: Any) -> Shape:
         histories=len(schema.histories) if getattr(network, "uses_histories", False) else 0,
         dropout=settings.dropout, hidden=settings.hidden and tuple(settings.hidden), batch_norm=settings.batch_norm,
         cross_layers=settings.cross_layers, dense_names=dense, field_names=fields, label_names=tuple(schema.labels),
+        began_with_numbers=schema.began_with_numbers,
     )  # fmt: skip
 
 
@@ -92,6 +102,11 @@ class RankingModel(TaskModel):
         if self._rated:
             first_weight = min(_INDEPENDENT_RATES / len(self._rated), 1.0)
             self.rate_weights = nn.Parameter(zeros(len(schema.labels), len(self._rated)) + first_weight)
+        # An added column's embeddings are multiplied by a weight that starts at 0, so that adding it changes nothing.
+        added, fields = schema.added_fields, self._shape.field_names
+        self.gates = nn.Parameter(zeros(len(added))) if added else None
+        self._gate_places = [added.index(name) if name in added else len(added) for name in fields]
+        self._gate_scale = 1 if settings.optimizer == "sgd" else _GATE_SCALE
         self.register_buffer("prior", zeros(len(schema.labels)))  # the task's constant, added to every output
         self.register_buffer("_shared_keys", from_numpy(schema.shared_keys(schema.ids)), persistent=False)
         self._bag_shared_keys = schema.shared_keys(schema.bags)
@@ -105,6 +120,22 @@ class RankingModel(TaskModel):
 
     def own_rows(self) -> Sequence[Tensor]:
         return () if self.bins is None else (self.bins.rows,)
+
+    def axes(self) -> list[Axis]:
+        """Return the dimensions of the weights that depend on the columns."""
+        shape, schema = self._shape, self._schema
+
+        def values(kind: str, names: Iterable[str]) -> list[Hashable]:
+            return [(kind, name, number) for name in names for number in range(shape.dim)]
+
+        fields, numbers = shape.field_names, map(Number, shape.dense_names)
+        names = InputNames([*numbers], [*fields], values("field", fields), values("history", self.histories))
+        axes = self.network.axes(names)
+        if self.bins is not None:
+            axes.append(Axis(self.bins.rows, 0, self.bins.names))
+        if self.rate_weights is not None:
+            axes.append(Axis(self.rate_weights, 1, [Number(schema.ids[place]) for place in self._rated]))
+        return axes if self.gates is None else [*axes, Axis(self.gates, 0, schema.added_fields)]
 
     def inputs(self, batch: Examples) -> Inputs:
         send, bags, offsets, histories = self._send, batch.bags, batch.bags.offsets, []
@@ -161,6 +192,13 @@ class RankingModel(TaskModel):
     ) -> Tensor:
         """The part that is traced. It takes each field's row, and each history's rows and mask."""
         baseline, histories = self.prior, []
+        if self.gates is not None:
+            gates = cat([self.gates * self._gate_scale, self.gates.new_ones(1)])[self._gate_places]
+            rows, fields = rows * gates.unsqueeze(1), self._shape.field_names
+            pasts = [
+                (past * gates[fields.index(name)], mask)
+                for name, (past, mask) in zip(self.histories, pasts, strict=True)
+            ]
         if totals is not None:
             counts = totals[..., 0]
             lifts = self._task.lifts(counts, totals[..., 1:])

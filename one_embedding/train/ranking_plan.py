@@ -16,6 +16,7 @@ from ..data.schema import Schema
 from ..data.sources import Input, open_sources
 from ..data.suspects import warn_of_new_columns
 from .bins import bin_edges
+from .column_changes import Columns, columns_after, naming_the_way_out
 from .defaults import Facts, chosen_by_default, rated_columns, sized, with_defaults
 from .models.sizes import check_fits
 from .options import Settings
@@ -84,19 +85,26 @@ def _first_look(
     return settings, schema, Dataset(sources, schema, task.target_reader(settings), training=True), sample, warnings
 
 
+def inherited_columns(job: Job, earlier: FinishedRun, inputs: list[Input]) -> Columns:
+    if earlier.run.has_own_loss and job.own_loss is None:
+        raise ValueError(f"{job.control.init_from} was trained with a program's own loss. Pass it as `loss`.")
+    with naming_the_way_out(earlier.run.schema):
+        return columns_after(earlier.run, earlier.run.schema.with_reading(job.reading), job.roles, job.control, inputs)
+
+
 def new(job: Job, files: Files, earlier: FinishedRun | None) -> RankingPlan:
     given = job.settings_after(earlier)
     if earlier is None:
         roles = job.roles
         given, schema, dataset, sample, warnings = _first_look(job, files.data, given)
     else:
-        if earlier.run.has_own_loss and job.own_loss is None:
-            raise ValueError(f"{job.control.init_from} was trained with a program's own loss. Pass it as `loss`.")
-        roles, schema = earlier.run.roles, earlier.run.schema.with_reading(job.reading)
-        dataset = _open(files.data, schema, given)
+        roles, schema, rates, warnings = inherited_columns(job, earlier, files.data)
+        given = dataclasses.replace(given, rates=rates)
+        with naming_the_way_out(schema):
+            dataset = _open(files.data, schema, given)
         sample = first_rows(dataset.read(0, SAMPLE_ROWS))
         used = [*schema.file_columns, *schema.inputs, *schema.labels, *roles.ignore]
-        warnings = list(warn_of_new_columns(dataset.sources, used, job.control.init_from))
+        warnings += list(warn_of_new_columns(dataset.sources, used, job.control.init_from))
     training, validation = _split(dataset, files.valid, schema, given)
     seen = sample[: len(training)]
     facts = Facts.of(seen, len(training), has_validation=bool(validation))
@@ -128,7 +136,9 @@ def _warn_of_idle_options(job: Job, run: Run, has_validation: bool) -> Iterator[
 def _resumed_settings(job: Job, earlier: FinishedRun | None, stored: Run) -> Settings:
     """What defaults decided stays as it is stored, since today's defaults may be others."""
     asked = job.settings_after(earlier)
-    if "rates" in job.given:
+    if job.control.add_columns or job.control.drop_columns:
+        asked = dataclasses.replace(asked, rates=stored.settings.rates)
+    elif "rates" in job.given:
         asked = dataclasses.replace(asked, rates=rated_columns(job.given["rates"], stored.schema))
     if stored.sized_by_data is None:  # format version 1, which does not say what was given
         left_open = list(vars(asked))

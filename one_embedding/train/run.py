@@ -42,8 +42,14 @@ _OPTIONAL = {
 _ADDED = {
     2: {"": ["sized_by_data"], "schema": ["omits_rare_history"]},
     3: {
-        "": ["profile", "valid_data", "has_own_loss", "trace", "descriptions", "description_data", "attachments"],
-        "schema": ["rules", "reading", "vectors", "time", "time_zone", "bin_edges", "label_means", "label_deviations"],
+        "": [
+            "profile", "valid_data", "has_own_loss", "trace", "descriptions", "description_data", "attachments",
+            "is_stream",
+        ],
+        "schema": [
+            "rules", "reading", "vectors", "time", "time_zone", "bin_edges", "label_means", "label_deviations", "added",
+            "began_with_numbers",
+        ],
         "roles": ["time", "user", "item"],
         "settings": [
             "hidden", "batch_norm", "cross_layers", "init_std", "dense_bins", "rates", "loss", "refit", "stop_on",
@@ -95,6 +101,7 @@ class Run:
     descriptions: dict[str, Schema] = field(default_factory=dict)  # of the files of "items" and of "users"
     description_data: list[list[str]] = field(default_factory=list)  # those files, as `data`
     attachments: dict[str, str] = field(default_factory=dict)  # their digests, once it has finished
+    is_stream: bool = False  # if so, its dense state has all that it needs to go on
     version: int = VERSION  # of the format
     own_loss: OwnLoss | None = None  # is not stored
 

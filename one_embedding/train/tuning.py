@@ -100,7 +100,12 @@ def _run_trial(job: Job, plan: Plan, search: Search, budget: Budget, progress: P
         if is_poor(asked, trial) or budget.share_spent(search, time.monotonic() - began) >= 1:
             raise _PrunedError
 
-    scratch, control = job.out / SEARCH / "trial", Control(init_from=job.control.init_from)
+    scratch, control = (
+        job.out / SEARCH / "trial",
+        Control(
+            init_from=job.control.init_from, add_columns=job.control.add_columns, drop_columns=job.control.drop_columns
+        ),
+    )
     own_job = dataclasses.replace(job, out=scratch, eval_data=(), control=control, on_validation=on_validation)
     shutil.rmtree(scratch, ignore_errors=True)
     try:
@@ -137,6 +142,8 @@ def _search(job: Job, plan: Plan, search: Search, budget: Budget, progress: Prog
 
 
 def tune(job: Job, budget: Budget, progress: Progress) -> dict[str, Any]:
+    if job.is_stream:
+        raise ValueError("Tuning reads its data again and again, so it cannot take a stream. Name files.")
     if job.group.size > 1:
         raise ValueError("Tuning runs in one process. Start it without mpiexec.")
     if job.out.exists() and not job.out.is_dir():

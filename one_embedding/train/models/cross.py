@@ -5,7 +5,7 @@ from ..._tensor import Tensor
 from ...ops.creation import zeros
 from ...ops.joining import cat
 from ...ops.layers.interaction import fused_cross_feature_interaction
-from .features import Features, Footprint, Shape
+from .features import Axis, Features, Footprint, InputNames, Shape, input_axis
 from .mlp import hidden_layers, weight_count
 
 
@@ -29,6 +29,17 @@ class DCN(nn.Module):
         rows = 1 if cls.mode == "vector" else shape.flat
         crossing = shape.flat * rows * (shape.cross_layers or cls.cross_layers)
         return Footprint(crossing + weight_count(shape.flat, shape.hidden or cls.hidden), shape.flat)
+
+    def axes(self, names: InputNames) -> list[Axis]:
+        flat, hidden = names.flat, range(self.out.in_features - len(names.flat))
+        axes = [input_axis(self.deep, flat), input_axis(self.out, [*flat, *hidden])]
+        for weight, bias in zip(self.weights, self.biases, strict=True):
+            axes += [
+                Axis(weight, 1, flat),
+                Axis(bias, 0, flat),
+                *([Axis(weight, 0, flat)] if self.mode == "matrix" else []),
+            ]
+        return axes
 
     def forward(self, x: Features) -> Tensor:
         first = crossed = x.flat()

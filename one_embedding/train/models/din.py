@@ -5,7 +5,7 @@ import dataclasses
 from ... import nn
 from ..._tensor import Tensor
 from ...ops.joining import cat
-from .features import MAX_HISTORY, Features, Footprint, Shape
+from .features import MAX_HISTORY, Axis, Features, Footprint, InputNames, Shape, input_axis
 from .mlp import mlp, weight_count
 
 
@@ -27,6 +27,9 @@ class DIN(nn.Module):
     def footprint(cls, shape: Shape) -> Footprint:
         weights = weight_count(shape.flat, shape.hidden or cls.hidden)
         return Footprint(weights, max(shape.flat, 4 * shape.dim * MAX_HISTORY))
+
+    def axes(self, names: InputNames) -> list[Axis]:
+        return [input_axis(self.deep, [*names.flat, *names.histories])]
 
     def forward(self, x: Features) -> Tensor:
         interests = []

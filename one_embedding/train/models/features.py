@@ -1,9 +1,11 @@
 """What a model is built for, and what it gets."""
 
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 from ..._tensor import Tensor
+from ...nn import Module
 from ...ops.joining import cat
 
 MAX_HISTORY = 50  # the latest entries that attention reads
@@ -25,11 +27,43 @@ class Shape:
     dense_names: tuple[str, ...] = ()
     field_names: tuple[str, ...] = ()
     label_names: tuple[str, ...] = ()
+    began_with_numbers: bool | None = None  # whether `dense` was above 0 before any column was added or dropped
 
     @property
     def flat(self) -> int:
         """The width of `Features.flat()`."""
         return self.dense + self.fields * self.dim
+
+
+class InputNames(NamedTuple):
+    """A name for each of a network's inputs, by which its weights are kept when columns change."""
+
+    dense: list[Hashable]
+    fields: list[Hashable]
+    values: list[Hashable]  # of the fields' embeddings
+    histories: list[Hashable]  # the values of an embedding for each
+
+    @property
+    def flat(self) -> list[Hashable]:
+        return [*self.dense, *self.values]
+
+
+class Axis(NamedTuple):
+    """A dimension of a weight that depends on the columns. A model lists them in its `axes(names)`."""
+
+    weight: Tensor
+    number: int
+    names: Sequence[Hashable]
+
+
+def input_axis(layers: Module, names: Sequence[Hashable]) -> Axis:
+    """Return that of the inputs to some layers' first one."""
+    return Axis(next(weight for weight in layers.parameters() if weight.ndim == 2), 1, names)
+
+
+def pairs_of(fields: Sequence[Hashable]) -> list[Hashable]:
+    """Name the pairs in the order of `fused_dot_feature_interaction`."""
+    return [frozenset([later, earlier]) for number, later in enumerate(fields) for earlier in fields[:number]]
 
 
 class Footprint(NamedTuple):

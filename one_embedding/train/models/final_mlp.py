@@ -5,7 +5,7 @@ import math
 from ... import nn
 from ..._tensor import Tensor
 from ...ops.creation import empty, zeros
-from .features import Features, Footprint, Shape
+from .features import Axis, Features, Footprint, InputNames, Shape, input_axis
 from .mlp import hidden_layers, weight_count
 
 _GATE_WIDTH, _MOST_HEADS = 64, 4
@@ -44,6 +44,13 @@ class FinalMLP(nn.Module):
         hidden = shape.hidden or cls.hidden
         stream = weight_count(shape.flat, hidden) + shape.flat * _GATE_WIDTH
         return Footprint(2 * stream + hidden[-1] ** 2, shape.flat)
+
+    def axes(self, names: InputNames) -> list[Axis]:
+        axes = []
+        for stream in (self.first, self.second):
+            gates = [Axis(weight, 0, names.flat) for weight in (stream.gate.weight(1), stream.gate.bias(1))]
+            axes += [*gates, input_axis(stream.deep, names.flat)]
+        return axes
 
     def forward(self, x: Features) -> Tensor:
         flat = x.flat()

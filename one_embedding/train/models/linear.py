@@ -6,7 +6,7 @@ from ... import nn
 from ..._tensor import Tensor
 from ...ops.joining import cat
 from ...ops.layers.interaction import fused_dot_feature_interaction
-from .features import Features, Footprint, Shape
+from .features import Axis, Features, Footprint, InputNames, Shape, input_axis
 from .mlp import mlp, weight_count
 
 
@@ -23,6 +23,9 @@ class LogisticRegression(nn.Module):
     @classmethod
     def footprint(cls, shape: Shape) -> Footprint:
         return Footprint(shape.dense, shape.flat)
+
+    def axes(self, names: InputNames) -> list[Axis]:
+        return [input_axis(self.dense, names.dense)]
 
     def forward(self, x: Features) -> Tensor:
         assert x.weights is not None
@@ -52,6 +55,9 @@ class WideAndDeep(LogisticRegression):
     def footprint(cls, shape: Shape) -> Footprint:
         return Footprint(weight_count(shape.flat, shape.hidden or cls.hidden), shape.flat)
 
+    def axes(self, names: InputNames) -> list[Axis]:
+        return [*super().axes(names), input_axis(self.deep, names.flat)]
+
     def forward(self, x: Features) -> Tensor:
         return super().forward(x) + self.deep(x.flat())
 
@@ -80,6 +86,11 @@ class XDeepFM(WideAndDeep):
         products = shape.fields * max(shape.fields, 16)
         mixing = (products + shape.fields * 16 * ((shape.cross_layers or cls.cross_layers) - 1)) * 16
         return Footprint(super().footprint(shape).weights + mixing, shape.dense + products * shape.dim)
+
+    def axes(self, names: InputNames) -> list[Axis]:
+        maps = [names.fields, *(range(layer.out_features) for layer in self.layers)]
+        products = (list(itertools.product(own, names.fields)) for own in maps)
+        return [*super().axes(names), *map(input_axis, self.layers, products)]
 
     def forward(self, x: Features) -> Tensor:
         fields = maps = x.embeddings.transpose(1, 2)

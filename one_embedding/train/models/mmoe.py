@@ -3,7 +3,7 @@
 from ... import nn
 from ..._tensor import Tensor
 from ...ops.joining import cat, stack
-from .features import Features, Footprint, Shape
+from .features import Axis, Features, Footprint, InputNames, Shape, input_axis
 from .mlp import hidden_layers, mlp, weight_count
 
 
@@ -23,6 +23,9 @@ class MMoE(nn.Module):
     def footprint(cls, shape: Shape) -> Footprint:
         expert = weight_count(shape.flat, shape.hidden or cls.hidden)
         return Footprint(3 * (expert + shape.flat * shape.labels), shape.flat)
+
+    def axes(self, names: InputNames) -> list[Axis]:
+        return [input_axis(layers, names.flat) for layers in (*self.experts, *self.gates)]
 
     def forward(self, x: Features) -> Tensor:
         flat = x.flat()
