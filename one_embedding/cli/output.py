@@ -92,6 +92,13 @@ class ProgressBar(Progress):
     def advance(self, amount: float, status: str = "") -> None:
         self._bars.update(self._task, advance=amount, status=status)
 
+    def show_status(self, status: str) -> None:
+        if self._task is None or self._bars.tasks[-1].total is not None:
+            self._end(completed=True)
+            self._task = self._bars.add_task("training", total=None, status="")
+            self._bars.start()
+        self._bars.update(self._task, status=status)
+
     def note(self, message: str) -> None:
         self._end(completed=True)
         self._bars.console.print(printable(message), markup=False, highlight=False, emoji=False, soft_wrap=True)

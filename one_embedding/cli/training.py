@@ -19,7 +19,10 @@ from .recommending import READING_OPTIONS, Events, Exact, IncludeSeen, K, OutFil
 
 Data = Annotated[
     list[Path],
-    Argument(metavar="DATA...", help="CSV, TSV, JSON lines, Parquet, libsvm or libffm files, folders or globs."),
+    Argument(
+        metavar="DATA...",
+        help="CSV, TSV, JSON lines, Parquet, libsvm or libffm files, folders or globs, local or at s3://.",
+    ),
 ]
 NewRun = Annotated[Path, Option(metavar="RUN", help="The folder for the trained model.")]
 _SCORING_OPTIONS = ("cache_mb", "device", *READING_OPTIONS)
@@ -107,7 +110,7 @@ def _exit_if_interrupted() -> Iterator[None]:
 
 @with_options()
 def train(data: Data, out: NewRun, config: Config = None, as_json: AsJson = False, **options: Any) -> None:
-    """Train a model on click logs, or with --user and --item on events, and save it."""
+    """Train a model on click logs or on events, and save it. DATA may be -, for standard input."""
     from ..train import api, job
 
     with _exit_if_interrupted(), ProgressBar() as progress:

@@ -1,6 +1,5 @@
 """Scoring raw values, and recommending, with a run or with a serving export."""
 
-import dataclasses
 import threading
 import time
 import weakref
@@ -9,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import safetensors.numpy
 
 from .._io.progress import Progress
 from ..export.following import Follower
@@ -17,8 +15,8 @@ from ..export.index import is_export
 from ..export.served_model import ServedModel
 from ..kernels.forks import delaying_forks
 from ..train.models import Network
-from ..train.run import SNAPSHOT, FinishedRun, is_run
-from ..train.stored_model import StoredModel
+from ..train.run import FinishedRun, is_run
+from ..train.stored_model import StoredModel, served_model
 from .loaded import LoadedModel
 from .recommending import LoadedRecommender, Recommendations, Wish
 from .requests import keys_of
@@ -30,13 +28,7 @@ def model_of(folder: Path) -> ServedModel:
     """Return what a serving export holds of a run."""
     if not is_run(folder):
         raise ValueError(f"This format needs a run, but {folder} is only a table. Use --format lmdb for that.")
-    finished = FinishedRun.open(folder)
-    weights = {name: np.asarray(value.numpy(), order="C") for name, value in finished.dense["weights"].items()}
-    run = dataclasses.replace(finished.run, data=[], valid_data=[], description_data=[], results={}, sized_by_data=None)
-    dense = safetensors.numpy.save(weights)
-    return ServedModel(
-        run.described(), run.version, dense, SNAPSHOT, finished.snapshot, finished.totals, finished.attachments
-    )
+    return served_model(FinishedRun.open(folder))
 
 
 def _refresh_while_in_use(model: "weakref.ref[Model]", seconds: float) -> None:

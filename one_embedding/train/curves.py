@@ -1,19 +1,24 @@
 """The training loss and the figures of the training rows, each measured before its update."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
+from ..data.examples import Examples
 from ..transport.group import Group
 from .learner import Outcome, diverged
 from .run import Run
 from .state import TrainState
 
 _STEPS_BETWEEN_WAITS = 32  # reading the loss leaves a GPU idle
+Watcher = Callable[[np.ndarray, Examples], None]
 
 
 class TrainingCurve:
-    def __init__(self, run: Run, state: TrainState, group: Group) -> None:
+    def __init__(self, run: Run, state: TrainState, group: Group, watcher: Watcher | None = None) -> None:
+        """A `watcher` is given the outputs and their rows, in place of the curve's own metrics."""
+        self._watcher = watcher
         self._run, self._state, self._group = run, state, group
         self._unread: list[Outcome] = []
         self._metrics = run.training_task.new_metrics()  # since the last point
@@ -34,7 +39,10 @@ class TrainingCurve:
             examples = outcome.part.examples
             self._state.loss += sum(losses)
             self._state.rows += len(examples)
-            self._metrics.add(np.concatenate(outputs), examples.labels)
+            if self._watcher is None:
+                self._metrics.add(np.concatenate(outputs), examples.labels)
+            else:
+                self._watcher(np.concatenate(outputs), examples)
 
     def start_epoch(self) -> None:
         self.catch_up()

@@ -5,6 +5,7 @@ import dataclasses
 import json
 import time
 from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 from .._io.attachments import digest_of_attachment
@@ -12,8 +13,9 @@ from .._io.progress import Progress
 from .._options import flag
 from ..data.reading import Reading
 from ..data.roles import Roles
+from ..export.publishing import check_target, publishing
 from . import planning, report
-from .figures import summary
+from .inheriting import start_from
 from .interrupts import Interrupted, Interrupts
 from .options import Settings
 from .plans import Job, Plan
@@ -26,20 +28,27 @@ from .run import FinishedRun, Run
 from .run_folder import RunFolder
 from .scorer import Scorer
 from .scoring import measure
-from .stored_model import StoredModel
+from .stored_model import StoredModel, served_model
+from .streaming.job import train_on_stream
 from .tasks.task import ByLabel
 from .trainer import Trainer
+from .watching import Watcher, check_can_write
 
 # With validation's figures, these are the results that an evaluation leaves as they are.
 _TRAINING_RESULTS = (
     "train_rows", "train_loss", "steps", "best_step", "epochs", "batch_size", "table_rows", "seconds", "warnings",
 )  # fmt: skip
-_PATHS = ("eval", "valid_data", "items", "users", "init_from")
+_PATHS = ("eval", "valid_data", "items", "users", "init_from", "publish", "tensorboard")
 _TRAINERS: dict[type[Plan], Callable[..., Trainer]] = {RankingPlan: RankingTrainer, RetrievalPlan: RetrievalTrainer}
 
 
 def train(job: Job, progress: Progress) -> dict[str, Any]:
     group = job.group
+    check_can_write(job.control.tensorboard)
+    if job.control.publish is not None:
+        group.on_one_rank("checking --publish", lambda: check_target(job.control.publish or Path()))
+    if job.is_stream:
+        return train_on_stream(job, progress)
     group.check_same("their options", _options(job))
     folder = RunFolder(job.out, job.control.overwrite, job.control.resume, group)
     with folder.claimed(), contextlib.ExitStack() as open_table:
@@ -51,9 +60,14 @@ def train(job: Job, progress: Progress) -> dict[str, Any]:
         if run.results is None:
             trainer = _make_trainer(job, plan, run, open_table, progress)
             first_step = trainer.state.step
+            if group.rank == 0 and not job.is_trial:
+                trainer.watcher = Watcher(run, trainer.state, job.control.tensorboard)
+                open_table.callback(trainer.watcher.close)
             run = _train_and_commit(job, plan, run, trainer, folder, progress)
         else:
             trainer, first_step = None, run.results["steps"]
+        if job.control.publish is not None:
+            group.on_one_rank("publishing", lambda: _publish(run, job.control.publish or Path(), progress))
         if job.trials:
             folder.record_search(_as_toml(job))
             folder.update_results(run, report.with_trials(report.read_records(run.folder), job.trials))
@@ -66,6 +80,12 @@ def train(job: Job, progress: Progress) -> dict[str, Any]:
                 raise
     resumed = {"resumed_from_step": first_step} if job.control.resume else {}
     return {**(run.results or {}), **resumed, "run": str(job.out)}
+
+
+def _publish(run: Run, export: Path, progress: Progress) -> None:
+    """A run that has an end publishes only then: until validation has chosen, no model is the one to serve."""
+    with publishing(export) as publisher:
+        publisher.publish_model(served_model(FinishedRun.open(run.folder)), progress)
 
 
 def _options(job: Job) -> dict[str, Any]:
@@ -100,11 +120,8 @@ def _make_trainer(job: Job, plan: Plan, run: Run, stack: contextlib.ExitStack, p
     trainer = _TRAINERS[type(plan)](job, plan, run, stack, progress)
     if trainer.resume():
         return trainer
-    if (earlier := plan.earlier) is not None:
-        trainer.learner.load_dense_state(earlier.dense)
-        trainer.learner.rows.load(earlier.snapshot)
-        if trainer.learner.totals is not None and earlier.totals is not None:
-            trainer.learner.totals.rows.load(earlier.totals)
+    if plan.earlier is not None:
+        start_from(plan.earlier, run, trainer.learner)
     trainer.state.warnings += _noted(trainer.begin(), progress)
     return trainer
 
@@ -125,7 +142,10 @@ def _train_and_commit(job: Job, plan: Plan, run: Run, trainer: Trainer, folder: 
             totals = None if learner.totals is None else learner.totals.rows.snapshot()
         records = report.records_of(trainer.state, ending.columns, trainer.tiers)
         digests = {name: digest_of_attachment(content) for name, content in ending.attachments.items()}
-        run = dataclasses.replace(ending.run, results=_results(trainer, run, warnings), attachments=digests)
+        results = {**trainer.results(), "table_rows": learner.rows.module.num_rows()}
+        run = dataclasses.replace(
+            ending.run, results=results | ({"warnings": warnings} if warnings else {}), attachments=digests
+        )
         run = folder.commit(FinishedRun(run, rows, learner.dense_state(), totals, ending.attachments), records)
         if not job.trials:
             folder.record_search(None)
@@ -139,23 +159,6 @@ def _noted(warnings: Iterable[str], progress: Progress) -> list[str]:
     for warning in (warnings := list(warnings)):
         progress.note(f"Warning: {warning}")
     return warnings
-
-
-def _results(trainer: Trainer, run: Run, warnings: list[str]) -> dict[str, Any]:
-    state = trainer.state
-    validation = {} if state.best_scores is None else summary(state.best_scores)
-    return {
-        **{f"valid_{name}": value for name, value in validation.items()},
-        "train_rows": trainer.train_rows,
-        "train_loss": state.mean_loss,
-        "steps": state.step,
-        "best_step": state.best_step or state.step,
-        "epochs": round(state.epochs_done, 2),
-        "batch_size": run.settings.batch_size,
-        "table_rows": trainer.learner.rows.module.num_rows(),
-        "seconds": round(sum(state.seconds.values()), 3),
-        **({"warnings": warnings} if warnings else {}),
-    }
 
 
 def _test_figures(

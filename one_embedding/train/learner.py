@@ -57,7 +57,7 @@ class Learner:
         DistributedDataParallel(rows.module)
         DistributedDataParallel(model, broadcast_buffers=False)
         rated = rated_places(run.schema, run.settings)
-        self.totals = None if totals is None else RunningTotals(totals, rows, rated, group)
+        self.totals = None if totals is None else RunningTotals(totals, rows, rated, group, run.settings.epochs > 1)
         self.optimizer = make_optimizer(run.settings, list(model.parameters()), rows.module.shadow)
         self.admitter = Admitter(rows, run.schema, run.settings, group)
         self._epoch, self._first_rows = 0, dict[str, Any]()  # for `restart_rows`

@@ -21,6 +21,7 @@ from .interrupts import Interrupts
 from .learner import Learner, diverged
 from .model_trace import trace_of
 from .plans import Job
+from .ranking_model import RankingModel
 from .ranking_plan import RankingPlan
 from .run import Run
 from .scorer import Scorer, add_rows
@@ -34,20 +35,28 @@ _FEWEST_IMPORTANCE_ROWS, _IMPORTANCE_ROWS = 256, 16384
 _IMPORTANCE_SCORINGS = 100_000  # of a row, over all columns. A long run may spend more
 
 
+def ranking_learner(
+    job: Job, run: Run, rows: int, values: int, stack: contextlib.ExitStack
+) -> tuple[Learner, RankingModel]:
+    """The sizes are guesses of the data's. The tables stay open as long as the stack."""
+    device = job.machine.device
+    table = make_table(run.settings, run.network(job.network), job.machine, run.folder / RUN_TABLE, rows, values)
+    stack.enter_context(table).to(device)
+    manual_seed(run.settings.seed)
+    model = run.make_model(table.embedding_dim, job.network, job.group).to(device)
+    totals = None
+    if run.settings.rates:
+        rates = make_rates_table(run.settings, len(run.schema.labels), job.machine, run.folder / RUN_RATES, rows)
+        totals = LiveRows(stack.enter_context(rates).to(device))
+    return Learner(run, model, LiveRows(table), totals, job.group), model
+
+
 class RankingTrainer(Trainer):
     def __init__(self, job: Job, plan: RankingPlan, run: Run, stack: contextlib.ExitStack, progress: Progress) -> None:
         """Its tables stay open as long as the stack."""
-        rows, device = len(plan.training) + len(plan.validation), job.machine.device
-        values = rows * plan.sample.id_count // len(plan.sample)
-        table = make_table(run.settings, run.network(job.network), job.machine, run.folder / RUN_TABLE, rows, values)
-        stack.enter_context(table).to(device)
-        manual_seed(run.settings.seed)
-        model = run.make_model(table.embedding_dim, job.network, job.group).to(device)
-        totals = None
-        if run.settings.rates:
-            rates = make_rates_table(run.settings, len(run.schema.labels), job.machine, run.folder / RUN_RATES, rows)
-            totals = LiveRows(stack.enter_context(rates).to(device))
-        super().__init__(job, plan, run, Learner(run, model, LiveRows(table), totals, job.group), progress)
+        rows = len(plan.training) + len(plan.validation)
+        learner, model = ranking_learner(job, run, rows, rows * plan.sample.id_count // len(plan.sample), stack)
+        super().__init__(job, plan, run, learner, progress)
         self._plan, self._model, self._census = plan, model, Census(run.schema)
         self.scorer = Scorer(run, model, self.learner.rows, self.learner.totals, job.group)
         self._probe = plan.sample[:_PROBE_ROWS]
@@ -61,7 +70,11 @@ class RankingTrainer(Trainer):
             self._model.prior.copy_(self._run.task.prior(plan.sample))
         else:
             drift = self.scorer.drift_of(spread_rows(plan.sample), plan.earlier.run.profile)
-            warnings = list(drift.warnings(" of the new data"))
+            added = [repr(name) for name in self._run.schema.inputs if name not in plan.earlier.run.schema.inputs]
+            added += (
+                [] if self._run.schema.time == plan.earlier.run.schema.time else map(repr, self._run.schema.time_parts)
+            )
+            warnings = [one for one in drift.warnings(" of the new data") if not any(name in one for name in added)]
         self._count_values(plan.training)
         return warnings
 

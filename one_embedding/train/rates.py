@@ -25,8 +25,9 @@ from .table import NO_KEY
 
 
 class RunningTotals:
-    def __init__(self, totals: LiveRows, embeddings: LiveRows, columns: list[int], group: Group) -> None:
-        """`columns` are places among the ids."""
+    def __init__(self, totals: LiveRows, embeddings: LiveRows, columns: list[int], group: Group, repeats: bool) -> None:
+        """`columns` are places among the ids. `repeats` says whether there may be a second epoch."""
+        self._repeats = repeats
         self.rows, self._embeddings, self._columns, self._group = totals, embeddings, columns, group
         self._adder = optim.SGD([totals.module.shadow], lr=1.0)  # a step adds what is given as a negative gradient
         self._epoch = 0
@@ -41,9 +42,9 @@ class RunningTotals:
         return HeldSnapshot(self.rows.snapshot())
 
     def before_step(self, batch: Batch) -> None:
-        if self._at_start is None:
+        if self._at_start is None and self._repeats:
             self._at_start = self._held()
-        if batch.cursor.epoch > self._epoch:
+        if batch.cursor.epoch > self._epoch and self._at_start is not None:
             self._of_first_epoch, self._epoch = self._of_first_epoch or self._held(), batch.cursor.epoch
             self.rows.module.load_snapshot(self._at_start)
 

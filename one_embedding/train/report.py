@@ -62,7 +62,8 @@ def read_records(folder: Path) -> list[Record]:
     return [record for record in map(json.loads, lines) if record["kind"] != "result"]
 
 
-def write(run: Run, records: list[Record]) -> None:
-    lines = (json.dumps(record, allow_nan=False) for record in [*records, {"kind": "result", **(run.results or {})}])
+def write(run: Run, records: list[Record], has_result: bool = True) -> None:
+    result = [{"kind": "result", **(run.results or {})}] if has_result else []
+    lines = (json.dumps(record, allow_nan=False) for record in [*records, *result])
     replace_file(run.folder / LINES, "".join(f"{line}\n" for line in lines).encode())
     replace_file(run.folder / PAGE, Page(run, records).html().encode(errors="replace"))

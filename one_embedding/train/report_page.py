@@ -8,7 +8,7 @@ from typing import Any
 from .._options import flag, options_only_for
 from .charts import Series, chart, section, table
 from .figures import slice_table, trial_table
-from .options import Settings
+from .options import NEED_THE_TOTAL, Settings
 from .run import Run
 
 _TITLES = {
@@ -36,7 +36,9 @@ class Page:
     def __init__(self, run: Run, records: list[dict[str, Any]]) -> None:
         self._run, self._records, self._results = run, records, run.results or {}
         validation = {name[6:]: value for name, value in self._results.items() if name.startswith("valid_")}
-        parts = {"Validation": validation, "Test": self._results if "rows" in self._results else {}}
+        recent = {name[7:]: value for name, value in self._results.items() if name.startswith("recent_")}
+        self._place = "rows" if run.is_stream else "epoch"  # of a point on a curve
+        parts = {"Validation": validation, "Recent": recent, "Test": self._results if "rows" in self._results else {}}
         self._scores = {title: figures for title, figures in parts.items() if figures}
 
     def _of_kind(self, kind: str) -> list[dict[str, Any]]:
@@ -52,12 +54,13 @@ class Page:
         run, results = self._run, self._results
         files = [name for name, _ in run.data[:_NAMED_FILES]]
         more = f" and {len(run.data) - _NAMED_FILES:,} more" if len(run.data) > _NAMED_FILES else ""
-        epochs = "one epoch" if results["epochs"] == 1 else f"{results['epochs']:g} epochs"
         title = escape(f"{run.settings.model} for {', '.join(run.schema.labels)}")
+        epochs = "one epoch" if results["epochs"] == 1 else f"{results['epochs']:g} epochs"
+        length = f"{results['steps']:,} steps" if run.is_stream else f"{epochs} and {results['steps']:,} steps"
+        size = f"The table has {results['table_rows']:,} rows." if "table_rows" in results else "It is still training."
         summary = escape(
-            f"Trained on {results['train_rows']:,} rows of {', '.join(files)}{more}, for {epochs} "
-            f"and {results['steps']:,} steps, in {results['seconds']:,.1f} s. "
-            f"The table has {results['table_rows']:,} rows."
+            f"Trained on {results['train_rows']:,} rows of {', '.join(files)}{more}, for "
+            f"{length}, in {results['seconds']:,.1f} s. {size}"
         )
         parts = [self._warnings, self._headline, self._curves, self._calibration, self._importance, self._files]
         sections = "".join(text for part in [*parts, self._trials, self._details] for text in part())
@@ -78,6 +81,7 @@ class Page:
     def _headline(self) -> Iterator[str]:
         notes = {
             "Validation": "Validation chose the model, so its figures flatter it slightly.",
+            "Recent": f"The last {self._results.get('recent_rows', 0):,} rows were each scored before their update.",
             "Test": f"The test data, {self._results.get('rows', 0):,} rows, chose nothing.",
         }
         if self._run.settings.refit:
@@ -97,7 +101,11 @@ class Page:
             marks["refit of the best"] = self._of_kind("valid")[-1]["epoch"]
         elif best:
             saved_at = best[0]
-        test = [{**self._scores["Test"], "epoch": saved_at}] if "Test" in self._scores else []
+        test = (
+            [{**self._scores["Test"], "epoch": saved_at, "rows": self._results["train_rows"]}]
+            if "Test" in self._scores
+            else []
+        )
         for label in self._run.schema.labels:
             for figure, title in self._run.training_task.charts.items():
                 series = [
@@ -107,10 +115,10 @@ class Page:
                     Series("validation", self._points(self._of_kind("valid"), label, figure), "valid"),
                     Series("test", self._points(test, label, figure), "test", is_joined=False),
                 ]
-                yield chart(self._for_label(title, label), "epoch", series, marks)
+                yield chart(self._for_label(title, label), self._place, series, marks)
 
     def _points(self, records: list[dict[str, Any]], label: str, figure: str) -> list[tuple[float, float]]:
-        points = ((record["epoch"], self._of_label(record, label).get(figure)) for record in records)
+        points = ((record[self._place], self._of_label(record, label).get(figure)) for record in records)
         return [(float(epoch), value) for epoch, value in points if value is not None]
 
     def _calibration(self) -> Iterator[str]:
@@ -155,6 +163,7 @@ class Page:
     def _details(self) -> Iterator[str]:
         chosen = self._run.sized_by_data or ()
         idle = ["valid", *options_only_for("ranking", Settings)] if self._run.is_retrieval else []
+        idle += NEED_THE_TOTAL if self._run.is_stream else ()
         settings = [
             (flag(name), _setting_text(value), "by default" if name in chosen else "")
             for name, value in vars(self._run.settings).items()

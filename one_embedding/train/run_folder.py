@@ -3,6 +3,7 @@
     <out>/run.json, dense/, tables/, report.html, metrics.jsonl        the run
           checkpoint/                                                  while it has not finished
           best.toml, .search/                                          from `tune`: its choice, and its trials
+          covered.txt                                                  from --follow: the files that may be deleted
           .attempt-<n>/      a run that is to replace it: its run.json, checkpoint and working table
           .run.next/         such a run's finished model, on its way into <out>
 
@@ -43,7 +44,7 @@ from . import report
 from .run import ATTACHMENTS, CHECKPOINT, DENSE, SNAPSHOT, FinishedRun, Run, is_run
 
 _ATTEMPT = re.compile(r"\.attempt-(\d+)")
-SEARCH, BEST_OPTIONS = ".search", "best.toml"
+SEARCH, BEST_OPTIONS, COVERED = ".search", "best.toml", "covered.txt"
 _REPORTS = (report.LINES, report.PAGE)
 
 
@@ -146,6 +147,18 @@ class RunFolder:
         if run.results is None:
             run.write()
         return run
+
+    def begin_stream(self, planned: Run) -> Run:
+        """A stream commits again and again, each time as a replacement. So it always trains in an attempt's folder."""
+        if not is_run(self._out):
+            dataclasses.replace(planned, folder=self._out, results=None).write()  # shows whose folder this is
+        run = dataclasses.replace(planned, folder=self._new_attempt())
+        make_folder(run.folder)
+        return run
+
+    def record_covered(self, paths: list[str]) -> None:
+        remove_drafts(self._out / COVERED)
+        replace_file(self._out / COVERED, "".join(f"{path}\n" for path in paths).encode(errors="surrogateescape"))
 
     def _attempts(self) -> list[Path]:
         """Return the attempts' folders, oldest first."""

@@ -1,10 +1,13 @@
 """A finished model's weights and rows, from a run or from a serving export."""
 
+import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import safetensors.numpy
 
 from .._io.attachments import Attachments
 from .._io.errors import DamagedFileError
@@ -13,6 +16,7 @@ from .._tensor import Tensor
 from ..core.devices import device
 from ..embedding.frozen import FrozenEmbedding
 from ..export.index import INDEX, is_export
+from ..export.served_model import ServedModel
 from ..export.version import Version
 from ..ops.creation import from_numpy
 from ..serialization.checkpoints import read_arrays
@@ -21,7 +25,7 @@ from ..transport.group import Group
 from .models import Network
 from .options import Machine
 from .ranking_model import RankingModel, Totals
-from .run import FinishedRun, Run
+from .run import SNAPSHOT, FinishedRun, Run
 
 
 def exported_run(version: Version) -> Run:
@@ -29,6 +33,32 @@ def exported_run(version: Version) -> Run:
     if version.dense is None:
         raise ValueError(f"{version.folder} holds rows only. Export the run with --format serving.")
     return Run.from_description(version.folder, version.index.model)
+
+
+def served_description(run: Run) -> dict[str, Any]:
+    """A server needs to know nothing of the training data."""
+    return dataclasses.replace(
+        run, data=[], valid_data=[], description_data=[], results={}, sized_by_data=None
+    ).described()
+
+
+def dense_bytes(weights: dict[str, Tensor]) -> bytes:
+    return safetensors.numpy.save({name: np.asarray(value.numpy(), order="C") for name, value in weights.items()})
+
+
+def served_model(finished: FinishedRun) -> ServedModel:
+    """Return what a serving export holds of a run."""
+    run, dense = finished.run, dense_bytes(finished.dense["weights"])
+    return ServedModel(
+        served_description(run),
+        run.version,
+        dense,
+        SNAPSHOT,
+        finished.snapshot,
+        finished.totals,
+        finished.attachments,
+        evicts=bool(run.settings.max_rows or run.settings.max_age),
+    )
 
 
 def dense_weights(content: bytes, run: Run) -> dict[str, Tensor]:

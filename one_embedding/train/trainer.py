@@ -27,6 +27,7 @@ from .plans import Job, Plan
 from .run import Run
 from .state import TrainState
 from .tasks.task import ByLabel
+from .watching import Watcher
 
 _SECONDS_BETWEEN_CHECKPOINTS = 600
 _CURVE_POINTS, _FEWEST_POINTS_PER_EPOCH = 100, 8
@@ -62,6 +63,7 @@ class Trainer:
         self._checkpoint, self._curve = Checkpoint(run, job.group), TrainingCurve(run, self.state, job.group)
         self._stopping = EarlyStopping(run, learner, self.state)
         self._validations_per_epoch = 1
+        self.watcher: Watcher | None = None
 
     def begin(self) -> list[str]:
         """Prepare the first step of a run that has no checkpoint, and return warnings."""
@@ -93,6 +95,21 @@ class Trainer:
         self.learner.load_state(contents["current"])
         self.state.restore(contents["standing"])
         self._stopping.best = contents["best"]
+
+    def results(self) -> dict[str, Any]:
+        """Return the figures so far. Each rank can tell them alone."""
+        state = self.state
+        validation = {} if state.best_scores is None else summary(state.best_scores)
+        return {
+            **{f"valid_{name}": value for name, value in validation.items()},
+            "train_rows": self.train_rows,
+            "train_loss": state.mean_loss,
+            "steps": state.step,
+            "best_step": state.best_step or state.step,
+            "epochs": round(state.epochs_done, 2),
+            "batch_size": self._run.settings.batch_size,
+            "seconds": round(sum(state.seconds.values()), 3),
+        }
 
     def resume(self) -> bool:
         """Go on from the checkpoint, and say whether there was one."""
@@ -145,6 +162,8 @@ class Trainer:
                 if state.has_stopped:
                     return
                 self._step(batch, parts)
+                if self.watcher is not None:
+                    self.watcher.update(self.results)
                 if self._is_checkpoint_due(interrupts, last_save):
                     self._save_checkpoint()
                     last_save = time.monotonic()

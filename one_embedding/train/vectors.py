@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from .._io.progress import Progress
+from .._io.remote import RemotePath, is_remote
 from ..data import lists, values
 from ..data.chunks import Chunk, DataError, Source, id_column
 from ..data.columns import plain
@@ -68,7 +69,7 @@ def export_column(
     folder: Path, column: str, data: Data, out: Path, overwrite: bool, progress: Progress
 ) -> dict[str, Any]:
     """Write each distinct value that has a row of its own, as it is first spelled in the data."""
-    if out.exists() and not overwrite:
+    if (RemotePath(out).is_file() if is_remote(out) else out.exists()) and not overwrite:
         raise FileExistsError(f"{out} exists. Choose another --out, or replace it with --overwrite.")
     inputs, stored = find_inputs(data) if data else [], StoredModel.open(folder, progress)
     check_not_an_input(out, inputs)

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..._options import flag
 from ...data.chunks import DataError, Form, Source
-from ...data.events.descriptions import Descriptions, has_column, infer_description
+from ...data.events.descriptions import Descriptions, infer_description
 from ...data.events.files import DistinctIds, EventFiles, Events, Ids, event_schema
 from ...data.events.histories import Histories, group_by_user
 from ...data.events.sequences import SequenceRows, held_out, windows
@@ -18,7 +18,7 @@ from ...data.ragged import first_of_each, places_in
 from ...data.reading import Reading
 from ...data.roles import Roles
 from ...data.schema import Schema
-from ...data.sources import find_column, listed, open_sources
+from ...data.sources import find_column, has_column, listed, open_sources
 from ..defaults import chosen_by_default
 from ..options import Settings
 from ..plans import Files, Job, Plan, digests, snapshot_id

@@ -1,0 +1,1 @@
+"""Training in one pass over data that has no known end."""
