@@ -30,6 +30,7 @@ from .served_model import ServedModel, serving_index
 from .version import Version
 
 _OWN_FOLDER = ".publishing"  # has the publisher's lock, and its journal
+_SECONDS_FOR_A_MERGE = 10
 
 
 def check_target(folder: Path) -> None:
@@ -110,7 +111,9 @@ class Publisher:
         self._last = dataclasses.replace(index, files=current.files, hash_indexes=current.hash_indexes)
         if len(current.files) >= merging.MOST_FILES and (self._merger is None or self._merger.poll() is not None):
             command = [sys.executable, "-m", merging.__name__, str(self._folder)]
-            self._merger = subprocess.Popen(command, stdin=subprocess.DEVNULL, start_new_session=True)
+            self._merger = subprocess.Popen(
+                command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, start_new_session=True
+            )
         return True
 
     def publish_model(self, model: ServedModel, progress: Progress) -> None:
@@ -136,6 +139,7 @@ class Publisher:
         self.note_checkpoint(index.snapshot_id)
 
     def close(self) -> None:
+        """A long merge is left to end by itself."""
         if self._merger is not None:
-            self._merger.terminate()
-            self._merger.wait()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._merger.wait(_SECONDS_FOR_A_MERGE)

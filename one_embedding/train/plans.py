@@ -56,11 +56,8 @@ class Job:
             raise ValueError("--add-columns and --drop-columns are for --init-from. A first run takes --ignore.")
         if not self.is_stream and (given := [name for name in _FOR_STREAMS if getattr(control, name) is not None]):
             raise ValueError(f"{flag(given[0])} is for a stream: `train -` or `train FOLDER --follow`.")
-        if control.publish is not None and self.out.resolve() in (
-            control.publish.resolve(),
-            *control.publish.resolve().parents,
-        ):
-            raise ValueError("--publish needs a folder of its own, outside --out.")
+        if control.publish is not None and control.publish.resolve() == self.out.resolve():
+            raise ValueError("--publish needs a folder of its own, and not that of --out.")
         if earlier is not None and earlier.resolve() == self.out.resolve():
             raise ValueError(f"{earlier} is an input, and would be replaced. Choose another --out.")
 

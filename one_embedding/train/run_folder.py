@@ -148,10 +148,12 @@ class RunFolder:
             run.write()
         return run
 
-    def begin_stream(self, planned: Run) -> Run:
+    def begin_stream(self, planned: Run, is_resumed: bool) -> Run:
         """A stream commits again and again, each time as a replacement. So it always trains in an attempt's folder."""
         if not is_run(self._out):
             dataclasses.replace(planned, folder=self._out, results=None).write()  # shows whose folder this is
+        if not is_resumed and Run.read(self._out).is_stream:
+            (self._out / COVERED).unlink(missing_ok=True)
         run = dataclasses.replace(planned, folder=self._new_attempt())
         make_folder(run.folder)
         return run
@@ -185,6 +187,8 @@ class RunFolder:
         checkpoints.save(finished.dense, target / DENSE, global_dst_rank=0)
 
         def finish() -> None:
+            if not run.is_stream and _is_finished(self._out) and Run.read(self._out).is_stream:
+                (self._out / COVERED).unlink(missing_ok=True)
             _store_attachments(target, finished.attachments)
             self._write_results(dataclasses.replace(run, folder=target), records)
             self._install_replacement()

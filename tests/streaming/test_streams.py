@@ -54,12 +54,12 @@ def follow(monkeypatch, tmp_path):
 
 
 def test_standard_input_is_learnt_in_one_pass_and_measured_before_each_update(piped, tmp_path):
-    results = piped(as_csv(make_log(150_000, 0)), batch_size=2048, tensorboard=tmp_path / "board")
+    results = piped(
+        as_csv(make_log(150_000, 0)), batch_size=2048, tensorboard=tmp_path / "board", eval=make_log(9000, 0, seed=9)
+    )
     assert results["train_rows"] == times_trained(tmp_path / "run", [0])[0] == 150_000
     assert 100_000 <= results["recent_rows"] < 103_000
-    assert results["recent_auc"] == pytest.approx(
-        train.evaluate(tmp_path / "run", make_log(9000, 0, seed=9))["auc"], abs=0.02
-    )
+    assert results["recent_auc"] == pytest.approx(results["auc"], abs=0.02)
     assert results["recent_auc"] > 0.8 and "Recent" in (tmp_path / "run/report.html").read_text()
     assert b"train/auc" in next((tmp_path / "board").iterdir()).read_bytes()
     lines = "".join(json.dumps(record) + "\n" for record in make_log(70, 1).to_pylist()).encode()
@@ -133,6 +133,10 @@ def test_late_grown_and_replaced_files_are_each_trained_once(follow, tmp_path):
     warnings = " ".join(follow()["warnings"])
     assert "b.csv has grown" in warnings and "c.parquet has been replaced" in warnings
     (logs / "hour=4/a.csv").touch()
+    logs.rename(tmp_path / "unmounted")
+    logs.mkdir()
+    follow()
+    (tmp_path / "unmounted").replace(logs)
     assert follow()["train_rows"] == 677 and times_trained(run, [1, 2, 3, 4, 5, 9]) == [300, 200, 100, 70, 7, 0]
     assert "empty.csv" not in (run / "covered.txt").read_text()
     with pytest.raises(ValueError, match="--dim was 4, not 8"):

@@ -91,7 +91,8 @@ class FollowedFolder:
     def portions(self, converter: Converter, position: Position, stopping: threading.Event) -> Iterator[Portion]:
         read = dict(position)  # it is ahead of what has been trained
         for files, settled in self._listings(stopping):
-            if gone := {name: read.pop(name) for name in list(read) if name not in files}:
+            # A folder with nothing in it may be a mount point whose files will be back.
+            if files and (gone := {name: read.pop(name) for name in list(read) if name not in files}):
                 cut_short = [f"{name} went before all its rows were read." for name in gone if not gone[name].is_whole]
                 yield Portion(moves=dict.fromkeys(gone), warnings=cut_short)
             for name in settled:

@@ -19,6 +19,7 @@ from ..ranking_trainer import ranking_learner
 from ..run import FinishedRun, Run
 from ..run_folder import RunFolder
 from ..scorer import Scorer
+from ..scoring import Scoring, evaluate
 from ..watching import Watcher
 from .plan import StreamPlan, open_stream, plan
 from .publishing import LivePublisher
@@ -38,14 +39,18 @@ def train_on_stream(job: Job, progress: Progress) -> dict[str, Any]:
         run, first_step = planned.run, trainer.state.step
         del planned  # it holds the earlier run's files open
         results = _train(job, run, stream, trainer)
+    if job.eval_data:
+        progress.note(f"The model is saved in {job.out}.")
+        figures = evaluate(Scoring(job.out, job.eval_data, job.machine, job.group, network=job.network), progress)
+        results |= {"eval_warnings" if name == "warnings" else name: value for name, value in figures.items()}
     return {**results, **({"resumed_from_step": first_step} if job.control.resume else {}), "run": str(job.out)}
 
 
 def _make_trainer(
     job: Job, planned: StreamPlan, stream: Stream, folder: RunFolder, stack: contextlib.ExitStack, progress: Progress
 ) -> StreamTrainer:
+    run, earlier = folder.begin_stream(planned.run, planned.is_resumed), planned.earlier
     publisher = None if job.control.publish is None else stack.enter_context(publishing(job.control.publish))
-    run, earlier = folder.begin_stream(planned.run), planned.earlier
     learner, model = ranking_learner(job, run, _FIRST_ROWS, _VALUES_TO_COUNT, stack)
     if earlier is not None:
         start_from(earlier, run, learner)

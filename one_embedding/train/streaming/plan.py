@@ -8,7 +8,7 @@ from ..._options import changes, flag
 from ...data.chunks import DataError, EmptyFileError
 from ...data.examples import Examples
 from ...data.reading import Reading
-from ...data.sources import Input
+from ...data.sources import Input, find_inputs
 from ...data.streams.beginning import Beginning
 from ...data.streams.folder import FollowedFolder
 from ...data.streams.pipe import Pipe
@@ -37,12 +37,14 @@ class StreamPlan(NamedTuple):
 def open_stream(job: Job) -> Stream:
     """Refuse what a stream cannot do."""
     given = [name for name in NEED_THE_TOTAL if job.settings.get(name) not in (None, _HARMLESS.get(name))]
-    if wrong := [*given, *(["valid_data"] if job.valid_data else []), *(["eval"] if job.eval_data else [])]:
+    if wrong := [*given, *(["valid_data"] if job.valid_data else [])]:
         raise ValueError(f"{flag(wrong[0])} needs the end of the data, which a stream does not have. Leave it out.")
     if job.group.size > 1:
         raise ValueError("One process trains on a stream. Start it without mpiexec.")
     if job.control.max_bad_share is not None and job.control.bad_rows is None:
         raise ValueError("--max-bad-share is for --bad-rows.")
+    if job.eval_data:
+        find_inputs(job.eval_data)  # so that a wrong name is not found out only at the end
     if not job.control.follow:
         return Pipe()
     if not isinstance(job.data, list) or len(job.data) != 1:
