@@ -1,7 +1,9 @@
 """A delta from an ancestor, at the cost of what has changed.
 
 Snapshots share their segments, and later segments win. So if one snapshot's segments are the first ones of another,
-the rest hold all that differs between the two. A table that has been written anew since has no such ancestor.
+the rest hold all that differs between the two. That also holds if some of a parent's segments have been compacted
+away, since their live rows were appended, but only if no row can have gone. A table that has been written anew has no
+such ancestor.
 """
 
 import itertools
@@ -18,6 +20,7 @@ from ..store.snapshots.snapshot import RowSource, Shard, Snapshot
 from . import lmdb_file
 from .encoding import encode
 from .index import ExportIndex, Lineage
+from .served_model import ServedModel
 from .version import Version
 
 _MOST_BYTES = 1 << 30  # of later segments, since their rows are sorted in memory
@@ -54,12 +57,15 @@ def _weights_of(batches: Iterator[Rows], table: Snapshot) -> tuple[np.ndarray, n
     return np.concatenate(keys), np.concatenate(weights)
 
 
-def _later(table: Snapshot, earlier: list[list[str]] | None) -> _Later | None:
+def _later(table: Snapshot, earlier: list[list[str]] | None, may_lack_some: bool) -> _Later | None:
     if earlier is None or len(earlier) != len(table.shards):
         return None
     segments = []
     for shard, digests in zip(table.shards, earlier, strict=True):
-        if not digests or [segment.entry.digest for segment in shard.segments[: len(digests)]] != digests:
+        own = [segment.entry.digest for segment in shard.segments]
+        if may_lack_some:
+            digests = [digest for digest in digests if digest in own]
+        if not digests or own[: len(digests)] != digests:
             return None
         segments += shard.segments[len(digests) :]
     if sum(segment.size for segment in segments) > _MOST_BYTES or any(segment.entry.base for segment in segments):
@@ -78,16 +84,25 @@ def _picked(table: Snapshot, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def changes_since(
-    base: Version | Lineage, weights: RowSource, totals: RowSource | None, index: ExportIndex, evicts: bool
+    base: Version | Snapshot,
+    base_totals: RowSource | None,
+    weights: RowSource,
+    model: ServedModel | None,
+    index: ExportIndex,
 ) -> Rows | None:
-    """Return a delta's rows, in order of key, or None if the base is no ancestor. `evicts` is the model's."""
-    lineage = base.index.lineage if isinstance(base, Version) else base
+    """Return a delta's rows, in order of key, or None if the base is no ancestor."""
+    if isinstance(base, Version):
+        base_id, lineage = base.index.snapshot_id, base.index.lineage
+    else:
+        base_id, lineage = base.description.snapshot_id, lineage_of(base, base_totals)
+    totals, evicts = (None, True) if model is None else (model.totals, model.evicts)
+    may_lack_some = model is not None and weights is model.snapshot and model.parent_id == base_id and not evicts
     if not isinstance(weights, Snapshot) or weights.description.dim != index.dim:
         return None
-    later, edge = _later(weights, lineage.get("weights")), index.stored_width - index.totals_dim
+    later, edge = _later(weights, lineage.get("weights"), may_lack_some), index.stored_width - index.totals_dim
     later_totals = _Later(NO_KEYS, np.empty((0, 0), np.float32), NO_KEYS)
     if isinstance(totals, Snapshot):
-        later_totals = _later(totals, lineage.get("totals"))  # type: ignore[assignment]
+        later_totals = _later(totals, lineage.get("totals"), may_lack_some)  # type: ignore[assignment]
     if later is None or later_totals is None:
         return None
     touched = np.concatenate([later.keys, later.deleted, later_totals.keys, later_totals.deleted])

@@ -129,7 +129,7 @@ class Publisher:
             self._last = ExportIndex.read(folder) if is_export(folder) else None
             changes = None
             if self._fits(index) and self._last is not None and len(self._last.files) < merging.MOST_FILES:
-                changes = changes_since(Version(folder), table, totals, index, model.evicts)
+                changes = changes_since(Version(folder), None, table, model, index)
             if changes is None:
                 rows = rows_to_store(table, totals, index, folder / INCOMING, progress)
                 commit_version(folder, index, rows, table.rows, model.dense, None, model.attachments)

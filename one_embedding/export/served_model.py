@@ -22,6 +22,7 @@ class ServedModel(NamedTuple):
     totals: RowSource | None = None  # the table behind its rates
     attachments: Attachments = MappingProxyType({})
     evicts: bool = False  # if so, a key may have totals and no row
+    parent_id: str | None = None  # of the snapshot that its run started from
 
 
 def serving_index(

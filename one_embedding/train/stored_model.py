@@ -58,6 +58,7 @@ def served_model(finished: FinishedRun) -> ServedModel:
         finished.totals,
         finished.attachments,
         evicts=bool(run.settings.max_rows or run.settings.max_age),
+        parent_id=run.started_from,
     )
 
 

@@ -43,6 +43,25 @@ def test_a_delta_from_an_ancestor_compares_no_tables_and_is_right(since, flags, 
     assert_is_export_of(days / "live", days / "2", command)
 
 
+def test_a_delta_is_right_past_a_compaction_and_between_siblings(command, monkeypatch, tmp_path):
+    options = {**COUNTING, "epochs": 1, "valid": 0, "store": "cached_ssd"}
+    train.fit(wide_log(3000, 0), tmp_path / "0", **options)
+    for name, parent, part in [
+        ("1", "0", 1),
+        ("2", "1", 1),
+        ("sibling", "1", 2),
+    ]:  # the second rewrites the first's rows
+        train.fit(wide_log(40, part), tmp_path / name, init_from=tmp_path / parent, **options)
+    command("export", tmp_path / "1", "--format", "serving", "--out", tmp_path / "live")
+    for name, since in [("2", "1"), ("sibling", "live")]:
+        with monkeypatch.context() as patch:
+            if name == "2":
+                patch.setattr(deltas, "changes", None)
+            command("export", tmp_path / name, "--since", tmp_path / since, "--out", tmp_path / "delta", "--overwrite")
+        command("table", "apply", tmp_path / "live", tmp_path / "delta")
+        assert_is_export_of(tmp_path / "live", tmp_path / name, command)
+
+
 def test_a_run_with_an_end_publishes_its_model_and_the_next_one_only_its_changes(command, tmp_path):
     options = {**COUNTING, "publish": tmp_path / "live", "epochs": 1}
     train.fit(wide_log(3000, 0), tmp_path / "0", **options)

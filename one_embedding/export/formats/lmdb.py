@@ -41,9 +41,12 @@ def _write(job: ExportJob) -> dict[str, Any]:
             Counter(written=0, deleted=0),
         )
         base_totals = job.base_model and job.base_model.totals
-        ancestor = base if isinstance(base, Version) else lineage_of(base, base_totals)
-        totals, evicts = (None, False) if job.model is None else (job.model.totals, job.model.evicts)
-        if (known := changes_since(ancestor, job.stored, totals, index, evicts)) is not None:
+        known = (
+            changes_since(base, base_totals, job.stored, job.model, index)
+            if isinstance(base, Version | Snapshot)
+            else None
+        )
+        if known is not None:
             deleted = int(lmdb_file.is_deleted(known).sum())
             counts.update(written=len(known.keys) - deleted, deleted=deleted)
             changes = iter([known])
