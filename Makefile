@@ -55,6 +55,7 @@ bench-more: $(VENV)/.tools
 	$(BIN)/python -m benchmarks.reading
 	$(BIN)/python -m benchmarks.serving
 	$(BIN)/python -m benchmarks.search
+	$(BIN)/python -m benchmarks.freshness
 
 soak: $(VENV)/.tools
 	$(PYTEST) --long
@@ -64,6 +65,7 @@ soak: $(VENV)/.tools
 	$(BIN)/python -m soaks.drifting_ids
 	$(BIN)/python -m soaks.two_hosts
 	$(BIN)/python -m soaks.long_run
+	$(BIN)/python -m soaks.following
 	$(BIN)/pip install --quiet schemathesis
 	$(BIN)/python -m soaks.serving
 
