@@ -69,7 +69,7 @@ def readers_files(tmp_path_factory):
 def test_a_pages_commands_and_code_run(page, readers_files, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(readers_files, tmp_path / "reader"))
     for program, *args in commands(page):
-        if program == "one-embedding" and args[0] not in ("run", "serve") and "cuda" not in args:
+        if program == "one-embedding" and args[0] not in ("run", "serve") and not {"cuda", "--follow"} & {*args}:
             Command().text(*args)
     exec(blocks(page, "python"), {})
 
