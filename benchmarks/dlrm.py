@@ -7,6 +7,7 @@ import time
 import numpy as np
 
 import one_embedding as flow
+from one_embedding.kernels import backend
 from one_embedding.train import Features, Shape
 from one_embedding.train.models import DLRM
 
@@ -44,7 +45,7 @@ def our_model(store_options, dropout=0.0):
     return Model(TABLES.make_table(DIM, store_options), dropout=dropout)
 
 
-def our_trainer(store_options, device="cpu", dropout=0.0):
+def our_trainer(store_options, device="cpu", dropout=0.0, is_narrow=False):
     """Return a model with a filled table, its step function and the list of its losses."""
     model, losses, log_loss = our_model(store_options, dropout).to(device), [], flow.nn.BCEWithLogitsLoss()
     optimizer = flow.optim.Adagrad(model.parameters(), lr=RATE, eps=EPSILON)
@@ -55,7 +56,8 @@ def our_trainer(store_options, device="cpu", dropout=0.0):
         dense, ids, labels = inputs
         if coming_ids is not None:
             model.embedding.prefetch(coming_ids)
-        loss = log_loss(model(dense, ids), labels)
+        with flow.autocast(device, flow.bfloat16, is_narrow):
+            loss = log_loss(model(dense, ids), labels)
         loss.backward()
         optimizer.step()
         optimizer.zero_grad(set_to_none=True)
@@ -64,8 +66,8 @@ def our_trainer(store_options, device="cpu", dropout=0.0):
     return model, step, losses
 
 
-def ours(folder):
-    _, step, losses = our_trainer(oe.make_device_mem_store_options(folder, TABLES.total))
+def ours(folder, is_narrow):
+    _, step, losses = our_trainer(oe.make_device_mem_store_options(folder, TABLES.total), is_narrow=is_narrow)
     return median_ms(step, our_batches(WARM_UP + STEPS)), losses
 
 
@@ -82,7 +84,7 @@ def _copy_dense_weights(source, target):
     return dense
 
 
-def torchrec_trainer(folder, device):
+def torchrec_trainer(folder, device, is_narrow=False):
     """Return the step function, its batches and the list of its losses."""
     import torch
     from torchrec import EmbeddingBagConfig, KeyedJaggedTensor
@@ -112,7 +114,9 @@ def torchrec_trainer(folder, device):
 
     def step(inputs):
         dense, ids, labels = inputs
-        loss = torch.nn.functional.binary_cross_entropy_with_logits(model(dense, ids).squeeze(1), labels)
+        with torch.autocast(device, torch.bfloat16, is_narrow):
+            logits = model(dense, ids).squeeze(1)
+        loss = torch.nn.functional.binary_cross_entropy_with_logits(logits.float(), labels)
         loss.backward()
         optimizer.step()
         optimizer.zero_grad()
@@ -121,8 +125,8 @@ def torchrec_trainer(folder, device):
     return step, list(map(inputs, range(WARM_UP + STEPS))), losses
 
 
-def torchrec(folder):
-    step, batches, losses = torchrec_trainer(folder, "cpu")
+def torchrec(folder, is_narrow):
+    step, batches, losses = torchrec_trainer(folder, "cpu", is_narrow)
     return median_ms(step, batches), [loss.item() for loss in losses]
 
 
@@ -148,8 +152,13 @@ def beside_products(folder):
 
 def results(rounds):
     same_losses = functools.partial(np.testing.assert_allclose, rtol=0.01)
-    own, peer = contest({"ours": ours, "TorchRec": torchrec}, (), rounds, same_losses).values()
-    yield Result("DLRM step", "ms", own, "TorchRec", peer, 1.6)
+    contenders = {"ours": ours, "TorchRec": torchrec}
+    own, peer = contest(contenders, (False,), rounds, same_losses).values()
+    yield Result("DLRM step in float32", "ms", own, "TorchRec in float32", peer, 1.6)
+    if backend("cpu").has_bfloat16_products():
+        own, narrow_peer = contest(contenders, (True,), rounds, same_losses).values()
+        fastest, precision = min((peer, "float32"), (narrow_peer, "bfloat16"))
+        yield Result("DLRM step in bfloat16", "ms", own, f"TorchRec in {precision}", fastest, 1.5)
     pairs = [pair for _ in range(rounds) for pair in isolated(beside_products)]
     own, floor = map(statistics.median, zip(*pairs, strict=True))
     yield Result("DLRM step, over its matrix products", "ms", own, "the products alone", floor, 1.25, at_most=True)

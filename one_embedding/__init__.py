@@ -14,6 +14,7 @@ from .core.dtypes import *
 from .core.generator import *
 from .core.grad_mode import *
 from .core.placements import placement as placement
+from .core.precision import autocast as autocast
 from .core.printing import set_printoptions as set_printoptions
 from .kernels.determinism import are_deterministic_algorithms_enabled as are_deterministic_algorithms_enabled
 from .kernels.determinism import use_deterministic_algorithms as use_deterministic_algorithms

@@ -305,11 +305,24 @@ class Kernels(Protocol):
 
     # Fused layers.
 
-    def linear(self, x: Array, weight: Array, bias: Array, relu: bool, mask: Mask, out: Array) -> None:
-        """Set `out` to `x @ weight.T + bias`, through a ReLU if asked. Only with one may the mask drop anything."""
+    def linear(
+        self, x: Array, weight: Array, bias: Array, relu: bool, mask: Mask, out: Array, operands: str | None = None
+    ) -> None:
+        """Set `out` to `x @ weight.T + bias`, through a ReLU if asked. Only with one may the mask drop anything.
+
+        `operands` names a 16-bit type to which float32 factors are rounded. A CPU has only bfloat16.
+        """
 
     def linear_backward(
-        self, gradient: Array, x: Array, weight: Array, output: Array, relu: bool, mask: Mask, x_gradient: Array | None
+        self,
+        gradient: Array,
+        x: Array,
+        weight: Array,
+        output: Array,
+        relu: bool,
+        mask: Mask,
+        x_gradient: Array | None,
+        operands: str | None = None,
     ) -> tuple[Array, Array]:
         """Return the gradients of the weight and the bias, and fill `x_gradient` if there is one."""
 
@@ -358,6 +371,9 @@ class Kernels(Protocol):
 
 class HostKernels(Kernels, Protocol):
     """The CPU's back end, which has these calls as well."""
+
+    def has_bfloat16_products(self) -> bool:
+        """Say whether the processor has instructions for them."""
 
     def pool_keys(self, rows: Array, inverse: Array, offsets: Array, scales: Array, out: Array) -> None:
         """`pool_bags` of `rows[inverse]`, where -1 reads zeros. `scales` may be empty."""

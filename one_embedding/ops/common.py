@@ -89,6 +89,12 @@ def for_products(*tensors: Any) -> list[Any]:
     return list(tensors)
 
 
+def operand_type(x: Tensor) -> str | None:
+    """Name the 16-bit type to which `autocast` rounds this factor, if it does."""
+    narrow = precision.operand_types.get(x.device.type) if precision.operand_types else None
+    return narrow._name if narrow is not None and x.dtype is dtypes.float32 else None
+
+
 def check_alike(*tensors: Tensor) -> None:
     same_device(*tensors)
     if any(tensor.dtype is not tensors[0].dtype for tensor in tensors):

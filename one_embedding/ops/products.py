@@ -17,6 +17,7 @@ from .common import (
     float_only,
     for_products,
     one_of,
+    operand_type,
     tensors_or_list,
     widened,
 )
@@ -50,6 +51,10 @@ def matmul(
         raise ValueError(f"cannot multiply the shapes {tuple(left.shape)} and {tuple(right.shape)}.")
     if a.array.ndim > 2 and b.array.ndim == 2:  # one large product, and no batch of gradients for `b` to sum
         result = matmul(a.value.flatten(0, -2), b.value).reshape(*a.array.shape[:-1], b.array.shape[1])
+    elif b.array.ndim == 2 and operand_type(a.value) and a.array.size and b.array.size:
+        from .layers.linear import linear  # which is built on this
+
+        result = linear(a.value, b.value.t())
     else:
         rules = (a, lambda g: matmul(g, adjoint(b.saved))), (b, lambda g: matmul(adjoint(a.saved), g))
         result = record("matmul", multiply_matrices(a.array, b.array), *rules)

@@ -122,7 +122,7 @@ def _make_trainer(job: Job, plan: Plan, run: Run, stack: contextlib.ExitStack, p
         return trainer
     if plan.earlier is not None:
         start_from(plan.earlier, run, trainer.learner)
-    trainer.state.warnings += _noted(trainer.begin(), progress)
+    trainer.state.warnings += _noted([*trainer.learner.warnings, *trainer.begin()], progress)
     return trainer
 
 

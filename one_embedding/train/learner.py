@@ -6,7 +6,9 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from .._tensor import Tensor
+from ..core import dtypes
 from ..core.generator import manual_seed
+from ..core.precision import autocast, why_not_narrow
 from ..data.batches import cut, own_share
 from ..data.epochs import Batch
 from ..data.examples import Examples
@@ -62,6 +64,9 @@ class Learner:
         self.admitter = Admitter(rows, run.schema, run.settings, group)
         self._epoch, self._first_rows = 0, dict[str, Any]()  # for `restart_rows`
         self.average = Average(model) if run.settings.average else None
+        wants_narrow = run.settings.precision == "bfloat16"
+        obstacle = why_not_narrow(model.device.type, dtypes.bfloat16) if wants_narrow else None
+        self._is_narrow, self.warnings = wants_narrow and obstacle is None, [obstacle] if obstacle else []
 
     def parts_of(self, batch: Batch) -> list[Part]:
         """Send this rank's share of a batch to the device."""
@@ -129,7 +134,8 @@ class Learner:
 
     def _add_gradients(self, part: Part, batch_rows: int) -> Outcome:
         lookup = self.admitter.lookup(is_filler=not part.own_rows)
-        outputs = self._task.as_trained(self.model(part.inputs, lookup, self.totals).values)
+        with autocast(self.model.device.type, dtypes.bfloat16, self._is_narrow):
+            outputs = self._task.as_trained(self.model(part.inputs, lookup, self.totals).values)
         loss = self._task.loss(outputs, part.targets, part.weights)
         scale = part.own_rows / batch_rows * self._group.size  # the ranks' gradients are averaged
         (loss if scale == 1 else loss * scale).backward()

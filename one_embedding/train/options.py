@@ -163,6 +163,11 @@ class Settings:
         shown_default="by optimizer and data",
         check=_POSITIVE,
     )
+    precision: str = option(
+        "float32",
+        "float32 or bfloat16, for the operands of training's matrix products. Weights and scoring stay float32.",
+        check=one_of(["float32", "bfloat16"]),
+    )
     epochs: int | None = option(
         None,
         "The most passes over the data.",

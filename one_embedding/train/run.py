@@ -54,7 +54,7 @@ _ADDED = {
         "settings": [
             "hidden", "batch_norm", "cross_layers", "init_std", "dense_bins", "rates", "loss", "refit", "stop_on",
             "table_l2", "clip_norm", "average", "restart_rows", "history_length", "blocks", "heads", "negatives",
-            "temperature",
+            "temperature", "precision",
         ],
     },
 }  # fmt: skip

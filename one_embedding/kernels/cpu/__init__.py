@@ -9,6 +9,7 @@ from ..._namespaces import public_names
 from .admission import *
 from .bags import *
 from .best import *
+from .bfloat16 import *
 from .cache import *
 from .dedup import *
 from .dense import *

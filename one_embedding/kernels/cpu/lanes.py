@@ -30,7 +30,7 @@ class _LanesModel(models.PrimitiveModel):
         super().__init__(manager, lanes, ir.VectorType(manager.lookup(lanes.element).get_value_type(), LANES))
 
 
-def _repeat(builder: Any, scalar: Any) -> Any:
+def repeat(builder: Any, scalar: Any) -> Any:
     blank = ir.VectorType(scalar.type, LANES)(None)
     first = builder.insert_element(blank, scalar, cgutils.int32_t(0))
     return builder.shuffle_vector(first, blank, ir.VectorType(cgutils.int32_t, LANES)(None))
@@ -40,14 +40,14 @@ def _as_lanes(context: Any, builder: Any, signature: Any, args: Any) -> list[Any
     """Spread scalar arguments over the lanes, in the result's precision."""
     element = signature.return_type.element
     return [
-        value if isinstance(kind, Lanes) else _repeat(builder, context.cast(builder, value, kind, element))
+        value if isinstance(kind, Lanes) else repeat(builder, context.cast(builder, value, kind, element))
         for kind, value in zip(signature.args, args, strict=True)
     ]
 
 
 def _first_lanes(builder: Any, count: Any) -> Any:
     numbers = ir.VectorType(cgutils.int32_t, LANES)(list(range(LANES)))
-    return builder.icmp_signed("<", numbers, _repeat(builder, builder.trunc(count, cgutils.int32_t)))
+    return builder.icmp_signed("<", numbers, repeat(builder, builder.trunc(count, cgutils.int32_t)))
 
 
 @instruction

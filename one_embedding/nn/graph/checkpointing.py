@@ -36,14 +36,15 @@ def checkpointed(module: Module, forward: Callable[..., Any], *args: Any, **kwar
     """Call a module's `forward` without recording, and again with it when the gradient arrives."""
     if not is_grad_enabled():
         return forward(*args, **kwargs)
-    inputs, product_type = list(map(Operand, tensors_in((args, kwargs)))), precision.product_type
+    inputs = list(map(Operand, tensors_in((args, kwargs))))
+    product_type, operand_types = precision.product_type, precision.operand_types
     generators = [default_generator, *(vars(part).get("generator") for part in module.modules())]
     streams = {one: one._numbers.bit_generator.state for one in generators if isinstance(one, Generator)}
 
     def run(tensors: Iterable[Tensor]) -> Any:
         given = iter(tensors)
         own_args, own_kwargs = map_tensors(lambda _: next(given).clone(), (args, kwargs))  # forward may overwrite them
-        with mixed_precision(product_type):
+        with mixed_precision(product_type, None, operand_types):
             return forward(*own_args, **own_kwargs)
 
     def again(gradients: list[Tensor | None], _: Results) -> list[Tensor | None]:

@@ -11,7 +11,7 @@ from ...core.recording import Operand, needs_grad, record_joint
 from ...kernels import kernels_for
 from ...kernels.masks import KEEP_ALL
 from ..boundary import ShapeError, op
-from ..common import cast_to, for_products, packed, widened
+from ..common import cast_to, for_products, operand_type, packed, widened
 from ..contraction import einsum
 from ..products import matmul
 from .dropouts import draw_mask, dropout
@@ -56,7 +56,8 @@ def fused_linear(input: Tensor, weight: Tensor, bias: Tensor | None, relu: bool,
     array = kernels.empty((len(input), len(weight)), dtype)
     mask = draw_mask(dropout_rate) if dropout_rate else KEEP_ALL
     offsets = weight.new_zeros(len(weight)) if bias is None else bias
-    kernels.linear(packed(input), packed(weight), packed(offsets), relu, mask, array)
+    operands = operand_type(input)
+    kernels.linear(packed(input), packed(weight), packed(offsets), relu, mask, array, operands)
     input_needs_grad = needs_grad(input)
 
     def backward(g: Tensor) -> list[Tensor | None]:
@@ -68,7 +69,7 @@ def fused_linear(input: Tensor, weight: Tensor, bias: Tensor | None, relu: bool,
         to_input = kernels.empty(x.array.shape, dtype) if input_needs_grad else None
         gradient = packed(g)
         arrays = packed(x.saved), packed(w.saved), output._array if relu else gradient
-        to_weight, to_bias = kernels.linear_backward(gradient, *arrays, relu, mask, to_input)
+        to_weight, to_bias = kernels.linear_backward(gradient, *arrays, relu, mask, to_input, operands)
         return [None if to_input is None else wrap(to_input), wrap(to_weight), wrap(to_bias)]
 
     result = record_joint("linear", array, [input, weight, bias], backward)

@@ -70,7 +70,7 @@ def _make_trainer(
     trainer.position = planned.position
     if earlier is not None and planned.is_resumed:
         trainer.resume(earlier.dense["stream"])
-    trainer.warn(planned.warnings)
+    trainer.warn([*planned.warnings, *learner.warnings])
     if publisher is not None:
         trainer.publisher = LivePublisher(publisher, run, learner, progress)
         if earlier is not None:
