@@ -18,7 +18,7 @@ from .grad_mode import GradMode, is_grad_enabled
 from .graph import Edge, Node, Parts
 from .locality import locally, state
 from .precision import mixed_precision, precision
-from .replicas import final_gradients
+from .replicas import Averaging, global_gradients
 
 if TYPE_CHECKING:
     from .._tensor import Tensor
@@ -185,8 +185,10 @@ def backward(
 
     def deliver(edge: Edge, gradient: Tensor, unshared: bool) -> None:
         tensor = (edge.retainer() if edge.retainer else None) if isinstance(edge, Node) else edge
-        if tensor is not None and (tensor._layout or tensor._replicas):
+        if tensor is not None and tensor._layout:
             unfinished.append((tensor, gradient))
+        elif tensor is not None and tensor._replicas:
+            averaging.add(tensor, gradient)
         elif tensor is not None:
             _accumulate(tensor, gradient, unshared)
 
@@ -194,8 +196,10 @@ def backward(
         if scale is not None:
             roots = [(edge, gradient * scale.to(gradient.device)) for edge, gradient in roots]
         order = _in_order([edge for edge, _ in roots])
-        _propagate(roots, order, lambda node: True, deliver, retain_graph or create_graph)
-        for tensor, gradient in final_gradients(unfinished):
+        averaging = Averaging([x for x in order if not isinstance(x, Node) and x._replicas and not x._layout])
+        with contextlib.closing(averaging):
+            _propagate(roots, order, lambda node: True, deliver, retain_graph or create_graph)
+        for tensor, gradient in itertools.chain(global_gradients(unfinished), averaging.results()):
             _accumulate(tensor, gradient, unshared=tensor._layout is None)  # an average over ranks is new memory
 
 

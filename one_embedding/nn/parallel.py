@@ -28,8 +28,8 @@ def DistributedDataParallel(
 ) -> M:
     """Return the module itself, set to average its gradients over the ranks, those of table rows included.
 
-    Parameters start as the first rank's, and in training so do the buffers at each call. At the end of each backward
-    pass, the gradients travel `bucket_size` at a time.
+    Parameters start as the first rank's, and in training so do the buffers at each call. Gradients travel `bucket_size`
+    at a time, while the backward pass goes on.
     """
     if not isinstance(module, Module):
         raise TypeError(f"DistributedDataParallel: expected a module, but got {type(module).__name__}.")
@@ -46,7 +46,7 @@ def DistributedDataParallel(
         _take_from_first_rank(x for _, x in members)
     if broadcast_buffers:
         module.register_forward_pre_hook(_share_buffers)
-    Replicas([parameter for parameter in module.parameters() if parameter._rows is None], bucket_size, WORLD)
+    Replicas([parameter for parameter in module.parameters() if parameter._rows is None], bucket_size)
     for parameter in module.parameters():
         if parameter._rows is not None:
             parameter._rows.gradient_scale = 1 / WORLD.size

@@ -2,7 +2,7 @@
 
 All ranks of a group make the same calls in the same order. `call` names the step, so that ranks that have drifted
 apart raise and do not hang. `Group` itself is one process, for which every call is trivial. `MpiGroup` overrides the
-first six calls, and the rest are built on those.
+first seven calls, and the rest are built on those.
 """
 
 import contextlib
@@ -57,6 +57,10 @@ class Group:
 
     def all_reduce(self, call: str, array: Array, operation: str = "SUM") -> None:
         """Replace a contiguous array with its "SUM" or its "MAX" over the ranks."""
+
+    def start_sum(self, array: Array) -> Callable[[bool], None]:
+        """Begin `all_reduce`, once the ranks have met. Return what moves it on, or if given True waits for its end."""
+        return lambda must_end: None
 
     def send_object(self, value: Any, rank: int) -> None:
         """Start a value on its way to another rank's `receive_object`. The other ranks take no part."""

@@ -129,6 +129,27 @@ class MpiGroup(Group):
         reduce = self.communicator.Iallreduce
         self.wait([reduce(MPI.IN_PLACE, piece, getattr(MPI, operation)) for piece in _pieces(array)])
 
+    @functools.cached_property
+    def _for_started_sums(self) -> Any:
+        """Ranks may reach other collectives before a sum has started, or after."""
+        return self.communicator.Dup()
+
+    def start_sum(self, array: Array) -> Callable[[bool], None]:
+        from mpi4py import MPI
+
+        if device_type(array) != "cpu" or array.dtype.name not in _REDUCED_BY_LIBRARIES:
+            self.all_reduce("summing gradients", array)  # on a GPU, this only queues it
+            return super().start_sum(array)
+        requests = [self._for_started_sums.Iallreduce(MPI.IN_PLACE, piece, MPI.SUM) for piece in _pieces(array)]
+
+        def move_on(must_end: bool) -> None:
+            if must_end:
+                self.wait(requests)
+            else:
+                MPI.Request.Testall(requests)
+
+        return move_on
+
     def send_object(self, value: Any, rank: int) -> None:
         content = np.frombuffer(pickle.dumps(value), np.uint8)
         self._unsent = [request for request in self._unsent if not request.Test()]
