@@ -76,6 +76,10 @@ def remove_drafts(path: Path) -> None:
             sibling.unlink()
 
 
+def new_hasher() -> Any:
+    return xxhash.xxh3_64()
+
+
 def digest_of(path: "Path | RemotePath") -> str:
     with path.open("rb") as file:
-        return hashlib.file_digest(file, xxhash.xxh3_64).hexdigest()
+        return hashlib.file_digest(file, new_hasher).hexdigest()

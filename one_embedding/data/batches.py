@@ -1,12 +1,14 @@
 """Cutting, shuffling and sharing out streams of examples."""
 
 import math
-from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 import numpy as np
 
+from ..kernels.threads import get_num_threads
 from ..transport.group import Group
 from .examples import Examples
 
@@ -60,13 +62,34 @@ def shuffled_batches(
     return [(window[rows[kept]], window[rows[~kept]]) for rows, kept in stretches if kept.any()]
 
 
-def in_background(stream: Iterator[T]) -> Iterator[T]:
-    """Prepare the next item on another thread while the caller works on this one."""
-    with ThreadPoolExecutor(1, thread_name_prefix="one-embedding-reader") as reader:
-        coming = reader.submit(next, stream, None)
-        while (item := coming.result()) is not None:
-            coming = reader.submit(next, stream, None)
+def in_background(stream: Iterator[T], ahead: int = 1) -> Iterator[T]:
+    """Prepare the next items on another thread while the caller works on this one."""
+    reader = ThreadPoolExecutor(1, thread_name_prefix="one-embedding-reader")
+    try:
+        coming = deque(reader.submit(next, stream, None) for _ in range(ahead))
+        while (item := coming.popleft().result()) is not None:
+            coming.append(reader.submit(next, stream, None))
             yield item
+    finally:
+        reader.shutdown(cancel_futures=True)
+
+
+def read_ahead(stream: Iterator[T], group: Group) -> Iterator[T]:
+    """Ranks exchange what they have parsed, which only their own threads may do. They parse ahead by themselves."""
+    return in_background(stream) if group.size == 1 else stream
+
+
+def in_parallel(jobs: Iterable[Callable[[], T]]) -> Iterator[T]:
+    """Yield the jobs' results in order."""
+    threads = get_num_threads()
+    with ThreadPoolExecutor(threads, thread_name_prefix="one-embedding-parser") as pool:
+        running: deque[Future[T]] = deque()
+        for job in jobs:
+            running.append(pool.submit(job))
+            if len(running) > threads:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
 
 
 def own_share(examples: Examples, group: Group) -> Examples:

@@ -15,6 +15,7 @@ MAX_COLUMNS = 4096
 UNNAMED = "(unnamed {})"  # a column with an empty name, such as the index that pandas writes
 RULES = 2  # the version of the value rules that new runs get
 RECBOLE_TYPE = re.compile(r":((?:token|float)(?:_seq)?)$")  # as in the header user_id:token
+Wanted = Callable[[int, int], bool]  # is given the first row and the length of a stretch that could be passed over
 
 
 class DataError(ValueError):
@@ -101,6 +102,13 @@ class Piece(NamedTuple):
         return Piece(self.rows, lambda: change(self.parse()), cut, self.text)
 
 
+def unread(rows: int) -> Piece:
+    def parse() -> Chunk:
+        raise LookupError("These rows were not wanted.")
+
+    return Piece(rows, parse)
+
+
 class Named(Protocol):
     """Anything that has columns."""
 
@@ -122,15 +130,18 @@ class Source:
     declared_types: Mapping[str, str] = {}  # RecBole's
     partitions: Collection[str] = ()  # the `names` that come from folders such as day=3
     is_schemaless: bool = False  # its types may change from piece to piece, and any column may be asked for
+    digest: str | None = None  # of the file, if counting has read it through
 
     def count_rows(self) -> int | None:
         """Return None if it can be read only once."""
         raise NotImplementedError
 
-    def pieces(self, columns: Sequence[str], numeric: Collection[str] = (), skip: int = 0) -> Iterator[Piece]:
+    def pieces(
+        self, columns: Sequence[str], numeric: Collection[str] = (), is_wanted: Wanted | None = None
+    ) -> Iterator[Piece]:
         """Stream the named columns, as spelled in `names`. The `numeric` ones may come as numbers instead of text.
 
-        Pieces that lie within the first `skip` rows will not be parsed.
+        A stretch that `is_wanted` declines will not be parsed, so it may come as one `unread` piece.
         """
         raise NotImplementedError
 

@@ -2,20 +2,18 @@
 
 import dataclasses
 import sys
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import TypeVar
 
+from ..transport.group import ALONE, Group
+from .batches import in_parallel
 from .chunks import DataError, Piece, Source
+from .division import Division, Parsed, exchanged
 from .examples import Examples, TargetReader, convert, find_columns
 from .kept import KeptColumns
 from .schema import Schema
 from .sources import Input, listed, open_sources
-
-T = TypeVar("T")
-_PARSERS = 2
+from .spool import Spool
 
 
 class Dataset:
@@ -25,7 +23,8 @@ class Dataset:
     ) -> None:  # fmt: skip
         """Without `read_targets`, the files need no labels. `keep` names raw columns to pass along."""
         self._schema, self._read_targets = schema, read_targets
-        counted = [(source, count) for source in sources if (count := source.count_rows()) != 0]
+        counts = in_parallel(source.count_rows for source in sources)
+        counted = [(source, count) for source, count in zip(sources, counts, strict=True) if count != 0]
         if not counted:
             raise DataError(f"{listed(sources)} has no rows.")
         self.sources, self._counts = [source for source, _ in counted], [count for _, count in counted]
@@ -52,36 +51,46 @@ class Dataset:
         """Say what the first few files left out, as far as they have been read."""
         return [warning for source in self.sources for warning in source.warnings()][:5]
 
-    def read(self, start: int = 0, stop: int = sys.maxsize) -> Iterator[Examples]:
-        """Yield these rows in order. Those before them are not parsed."""
-        for examples in _in_parallel(self._jobs(start, stop)):
+    def read(
+        self, start: int = 0, stop: int = sys.maxsize, group: Group = ALONE, spool: Spool | None = None
+    ) -> Iterator[Examples]:
+        """Yield these rows in order. Those before them are not parsed. A group's ranks must read in step."""
+        stop = stop if None in self._counts else min(stop, self.rows)
+        parts = in_parallel(self._jobs(start, stop, Division(start, stop, group)))
+        for examples in exchanged(parts if spool is None else spool.through(parts), start, stop, group):
             if examples.kept is not None:
                 examples = dataclasses.replace(examples, kept=self._kept.in_common_types(examples.kept))
             yield examples
 
-    def _jobs(self, start: int, stop: int) -> Iterator[Callable[[], Examples]]:
+    def _jobs(self, start: int, stop: int, division: Division) -> Iterator[Callable[[], Parsed]]:
         at, schema = 0, self._schema
         for source, spelling, count in zip(self.sources, self._spellings, self._counts, strict=True):
-            if count is not None and at + count <= start:
+            if at >= stop:
+                return
+            if count is not None and not division.may_need(at, count):
                 at += count
                 continue
             kept = self._kept.spelling_in(source)
             numeric = {spelling[name] for name in schema.dense if name != schema.group and name not in schema.vectors}
             columns = list(dict.fromkeys([*spelling.values(), *kept.values()]))
-            for piece in source.pieces(columns, numeric - {*kept.values()}, skip=start - at):
-                if at + piece.rows > start:
-                    yield partial(self._convert, piece, spelling, kept, slice(max(start - at, 0), stop - at))
+
+            def is_wanted(first: int, rows: int, rows_before: int = at) -> bool:
+                return division.may_need(rows_before + first, rows)
+
+            for piece in source.pieces(columns, numeric - {*kept.values()}, is_wanted):
+                if division.takes(at, piece.rows):
+                    yield partial(self._convert, piece, spelling, kept, at, slice(max(start - at, 0), stop - at))
                 at += piece.rows
                 if at >= stop:
                     return
 
-    def _convert(self, piece: Piece, spelling: dict[str, str], kept: dict[str, str], rows: slice) -> Examples:
+    def _convert(self, piece: Piece, spelling: dict[str, str], kept: dict[str, str], at: int, rows: slice) -> Parsed:
         chunk = piece.parse()
         examples = convert(chunk, self._schema, spelling, self._read_targets)
         if kept:
             copied = chunk.columns.select(list(kept.values())).rename_columns(list(kept))
             examples = dataclasses.replace(examples, kept=copied)
-        return examples[rows] if rows.start or rows.stop < piece.rows else examples
+        return Parsed(at + rows.start, examples[rows] if rows.start or rows.stop < piece.rows else examples)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -91,20 +100,11 @@ class Span:
     dataset: Dataset
     start: int
     stop: int
+    group: Group = ALONE
+    spool: Spool | None = None
 
     def __len__(self) -> int:
         return self.stop - self.start
 
     def read(self, skip: int = 0) -> Iterator[Examples]:
-        return self.dataset.read(self.start + skip, self.stop)
-
-
-def _in_parallel(jobs: Iterable[Callable[[], T]]) -> Iterator[T]:
-    with ThreadPoolExecutor(_PARSERS, thread_name_prefix="one-embedding-parser") as pool:
-        running: deque[Future[T]] = deque()
-        for job in jobs:
-            running.append(pool.submit(job))
-            if len(running) > _PARSERS:
-                yield running.popleft().result()
-        while running:
-            yield running.popleft().result()
+        return self.dataset.read(self.start + skip, self.stop, self.group, None if skip else self.spool)

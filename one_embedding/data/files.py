@@ -1,5 +1,6 @@
 """A data file: the columns that its folders give it, and noticing that it has changed since it was found."""
 
+import contextlib
 import dataclasses
 import functools
 import urllib.parse
@@ -10,7 +11,7 @@ import pyarrow as pa
 
 from .._io.files import digest_of
 from .._io.remote import RemotePath
-from .chunks import Chunk, DataError, Form, Piece, Source, folded
+from .chunks import Chunk, DataError, Form, Piece, Source, Wanted, folded
 from .formats import open_format
 
 _NULL_PARTITIONS = ("__HIVE_DEFAULT_PARTITION__", "NULL")  # the second is DuckDB's
@@ -42,10 +43,10 @@ class DataFile:
         """As it was found, or None if it had gone."""
         return self._stamp and self._stamp[:2]
 
-    def digest(self) -> str:
-        """Read the file through. From then on, a `touch` or a `chmod` is told from a change of its contents."""
+    def digest(self, found: str | None = None) -> str:
+        """Read the file through, unless a reader has `found` this. Then a `touch` is told from a change of contents."""
         if self._digest is None:
-            digest = digest_of(self.path)
+            digest = found or digest_of(self.path)
             self.check()
             self._digest = digest
         return self._digest
@@ -83,14 +84,24 @@ class _FileSource(Source):
     def count_rows(self) -> int | None:
         count = self._source.count_rows()
         self._file.check()
+        if self._source.digest is not None:
+            self._file.digest(self._source.digest)
         return count
 
-    def pieces(self, columns: Sequence[str], numeric: Collection[str] = (), skip: int = 0) -> Iterator[Piece]:
+    def pieces(
+        self, columns: Sequence[str], numeric: Collection[str] = (), is_wanted: Wanted | None = None
+    ) -> Iterator[Piece]:
         own = [name for name in columns if name not in self._values]
-        try:
-            for piece in self._source.pieces(own or self._source.names[:1], numeric, skip):  # one gives the length
+        with self._unchanged():
+            for piece in self._source.pieces(own or self._source.names[:1], numeric, is_wanted):  # one gives the length
                 self._file.check()
-                yield piece.then(functools.partial(self._with_partitions, columns=columns))
+                checked = piece._replace(parse=self._unchanged()(piece.parse))  # it may read only now
+                yield checked.then(functools.partial(self._with_partitions, columns=columns))
+
+    @contextlib.contextmanager
+    def _unchanged(self) -> Iterator[None]:
+        try:
+            yield
         except (OSError, ValueError):
             self._file.check()  # a change would be the cause
             raise

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet
 import xxhash
 
-from .chunks import Chunk, DataError, Form, Piece, Source, check_names
+from .chunks import Chunk, DataError, Form, Piece, Source, Wanted, check_names
 from .columns import is_list, names_and_structs, select
 
 _CHUNK_ROWS = 16384
@@ -126,7 +126,9 @@ class Frame(Source):
     def count_rows(self) -> int:
         return len(self._table)
 
-    def pieces(self, columns: Sequence[str], numeric: Collection[str] = (), skip: int = 0) -> Iterator[Piece]:
+    def pieces(
+        self, columns: Sequence[str], numeric: Collection[str] = (), is_wanted: Wanted | None = None
+    ) -> Iterator[Piece]:
         if errors := [self._errors[name] for name in columns if name in self._errors]:
             raise errors[0]
         table = select(self._table, columns)

@@ -43,7 +43,7 @@ class GraphScorer(Scorer):
     """Every rank scores every row."""
 
     def __init__(self, graph: ModelGraph) -> None:
-        self.run, self.graph = graph.stored.run, graph
+        self.run, self.graph, self.group = graph.stored.run, graph, ALONE
         schema, settings = self.run.schema, self.run.settings
         network: Any = MODELS.get(settings.model, Module)
         self._rows_at_once = min(_ROWS_AT_ONCE, rows_at_once(network, shape_of(network, schema, settings)))

@@ -13,6 +13,7 @@ from .._io.progress import Progress
 from ..core.generator import manual_seed
 from ..data.dataset import Span
 from ..data.examples import Examples
+from ..data.spool import Spool
 from ..embedding.lookups import LiveRows
 from ..export.runs import RUN_RATES, RUN_TABLE
 from .census import Census, spread_rows
@@ -51,11 +52,19 @@ def ranking_learner(
     return Learner(run, model, LiveRows(table), totals, job.group), model
 
 
+def _for_passes(span: Span, job: Job, run: Run, stack: contextlib.ExitStack) -> Span:
+    """Have the ranks divide its parsing, and do that only once."""
+    spool = stack.enter_context(contextlib.closing(Spool(run.folder))) if run.settings.epochs > 1 else None
+    return dataclasses.replace(span, group=job.group, spool=spool)
+
+
 class RankingTrainer(Trainer):
     def __init__(self, job: Job, plan: RankingPlan, run: Run, stack: contextlib.ExitStack, progress: Progress) -> None:
         """Its tables stay open as long as the stack."""
         rows = len(plan.training) + len(plan.validation)
         learner, model = ranking_learner(job, run, rows, rows * plan.sample.id_count // len(plan.sample), stack)
+        training, validation = (_for_passes(span, job, run, stack) for span in (plan.training, plan.validation))
+        plan = dataclasses.replace(plan, training=training, validation=validation)
         super().__init__(job, plan, run, learner, progress)
         self._plan, self._model, self._census = plan, model, Census(run.schema)
         self.scorer = Scorer(run, model, self.learner.rows, self.learner.totals, job.group)
@@ -156,7 +165,8 @@ class RankingTrainer(Trainer):
     def _late_warnings(self, run: Run) -> Iterator[str]:
         """Yield the warnings that only a finished run can give."""
         schema, plan = run.schema, self._plan
-        yield from dict.fromkeys([*plan.training.dataset.warnings(), *plan.validation.dataset.warnings()])
+        own = [*plan.training.dataset.warnings(), *plan.validation.dataset.warnings()]
+        yield from dict.fromkeys(itertools.chain(*self._group.all_gather_object("collecting warnings", own)))
         if run.profile is not None and self._validation:
             rows = self._validation_rows or spread_rows(next(self._validation.read()))  # it may have resumed since
             yield from self.scorer.drift_of(rows, run.profile).warnings(" of the validation rows")

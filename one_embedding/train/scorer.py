@@ -8,7 +8,7 @@ import numpy as np
 
 from .._io.progress import Progress
 from ..core.grad_mode import no_grad
-from ..data.batches import in_background, rebatched
+from ..data.batches import read_ahead, rebatched
 from ..data.drift import Drift, Profile
 from ..data.examples import Examples
 from ..embedding.lookups import RowLookup
@@ -52,7 +52,7 @@ def check_finite(outputs: np.ndarray) -> None:
 
 class Scorer:
     def __init__(self, run: Run, model: RankingModel, rows: RowLookup, totals: Totals | None, group: Group) -> None:
-        self.run, self._model, self._rows, self._totals, self._group = run, model, rows, totals, group
+        self.run, self._model, self._rows, self._totals, self.group = run, model, rows, totals, group
 
     @staticmethod
     def of(stored: StoredModel, network: Network | None, group: Group, device: str = "cpu") -> "Scorer":
@@ -63,11 +63,11 @@ class Scorer:
         """Ranks take whole batches in turn, so that their number changes no bit, and all get the results."""
         if self._model.training:
             self._model.eval()
-        batches, rank = rebatched(stream, min(BATCH_ROWS, self._model.rows_at_once)), self._group.rank
-        while turn := list(itertools.islice(batches, self._group.size)):
+        batches, rank = rebatched(stream, min(BATCH_ROWS, self._model.rows_at_once)), self.group.rank
+        while turn := list(itertools.islice(batches, self.group.size)):
             own = turn[rank] if rank < len(turn) else turn[0][:1]  # a spare rank must still serve its rows
             outputs = self._model(self._model.inputs(own), self._rows, self._totals)
-            results = self._group.all_gather_object("scoring", (outputs.values.numpy(), _count_unknown(own, outputs)))
+            results = self.group.all_gather_object("scoring", (outputs.values.numpy(), _count_unknown(own, outputs)))
             for batch, (values, unknown) in zip(turn, results, strict=False):
                 check_finite(values)
                 yield Scored(batch, values, unknown)
@@ -81,7 +81,7 @@ class Scorer:
 
     def score_while_reading(self, stream: Iterator[Examples], progress: Progress) -> Iterator[Scored]:
         rows = 0
-        for batch in self.score(in_background(stream)):
+        for batch in self.score(read_ahead(stream, self.group)):
             rows += len(batch.examples)
             progress.advance(len(batch.examples), f"{rows:,} rows")
             yield batch

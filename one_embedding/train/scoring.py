@@ -62,7 +62,9 @@ def measure(
     if by is not None:
         slices["by"] = ByValue(run.task, by)
     by_label = scorer.figures(
-        dataset.read(), progress, [lambda batch: drift.add(batch.examples, batch.unknown), *slices.values()]
+        dataset.read(group=scorer.group),
+        progress,
+        [lambda batch: drift.add(batch.examples, batch.unknown), *slices.values()],
     )
     for note in run.task.explain_figures(by_label):
         progress.note(note)
@@ -121,7 +123,7 @@ def evaluate(
     scorer = _scorer(task, stored, dataset, progress)
     results = measure(scorer, run, dataset, progress, by)[0]
     if with_importance:
-        results |= importance(scorer, sample_of(dataset.read(), dataset.rows, MOST_ROWS), progress)
+        results |= importance(scorer, sample_of(dataset.read(group=scorer.group), dataset.rows, MOST_ROWS), progress)
     return results
 
 
@@ -148,7 +150,7 @@ def predict(task: Scoring, out: Path, keep: Sequence[str], progress: Progress) -
     scorer = _scorer(task, stored, dataset, progress)
 
     def tables() -> Iterator[Any]:
-        for batch in scorer.score_while_reading(dataset.read(), progress):
+        for batch in scorer.score_while_reading(dataset.read(group=scorer.group), progress):
             drift.add(batch.examples, batch.unknown)
             predictions = dict(zip(names, scorer.predictions(batch.outputs).T, strict=True))
             yield pa.table({**{name: batch.examples.kept[name] for name in keep}, **predictions})

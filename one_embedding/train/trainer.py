@@ -13,7 +13,7 @@ import numpy as np
 
 from .._io.attachments import Attachments
 from .._io.progress import Progress
-from ..data.batches import in_background
+from ..data.batches import read_ahead
 from ..data.epochs import Batch, BatchSource, Cursor, Epochs, ExampleRows
 from ..data.examples import Examples
 from ..transport.group import Group
@@ -172,7 +172,7 @@ class Trainer:
 
     def _batches(self, source: BatchSource) -> Generator[tuple[Batch, list[Part]], None, None]:
         """Yield each batch, on the device, once the next one's rows are on their way."""
-        windows, previous = in_background(source.windows(self.state.cursor)), None
+        windows, previous = read_ahead(source.windows(self.state.cursor), self._group), None
         while True:
             with self.state.timed("waiting for data"):
                 window = next(windows, None)

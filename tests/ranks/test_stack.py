@@ -1,5 +1,8 @@
 """Collectives, global tensors and failures, on several ranks."""
 
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet as pq
 import pytest
 
 import one_embedding as flow
@@ -61,3 +64,23 @@ def test_long_messages_travel_in_pieces():
 @pytest.mark.skipif(flow.cuda.is_available(), reason="it needs the stand-in's accounts")
 def test_keys_are_routed_on_the_device(tmp_path):
     output(2, *PYTHON, "-m", "tests.ranks.programs.routing", tmp_path)
+
+
+def test_gradients_travel_while_backward_goes_on():
+    assert output(2, *PYTHON, "-m", "tests.ranks.programs.overlap") == ""
+
+
+def test_each_rank_parses_its_share_and_all_get_every_row(tmp_path):
+    rows = range(6000)
+    log = pa.table({"label": [n % 2 for n in rows], "user": rows, "tags": [f"[{n % 7}, {n % 3}]" for n in rows]})
+    (good := tmp_path / "good").mkdir()
+    pyarrow.csv.write_csv(log, good / "plain.csv")
+    pq.write_table(log, good / "small_groups.parquet", row_group_size=100)
+    pq.write_table(log, good / "one_group.parquet")
+    for files in (2, 60):
+        (good / str(files)).mkdir()
+        for number, part in enumerate(log.to_batches(len(log) // files)):
+            with pa.output_stream(good / f"{files}/{number}.csv.gz") as file:
+                pyarrow.csv.write_csv(part, file)
+    (tmp_path / "bad.csv").write_text("label,user\n" + "1,a\n" * 70_000 + "x,a\n" + "0,b\n" * 1000)
+    assert output(3, *PYTHON, "-m", "tests.ranks.programs.reading", tmp_path) == ""

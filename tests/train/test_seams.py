@@ -107,7 +107,7 @@ class TomlSource(Source):
     def count_rows(self):
         return len(self._table)
 
-    def pieces(self, columns, numeric=(), skip=0):
+    def pieces(self, columns, numeric=(), is_wanted=None):
         yield Piece(len(self._table), lambda: Chunk(self._table.select(columns), lambda row: f"row {row}"))
 
 

@@ -4,11 +4,10 @@ import codecs
 import contextlib
 import csv
 import dataclasses
-import functools
 import itertools
 import re
 import statistics
-from collections.abc import Collection, Generator, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,10 +16,11 @@ import pyarrow.csv
 
 from ...kernels import backend
 from ...kernels.codes import Blankness
-from ..chunks import RECBOLE_TYPE, UNNAMED, Chunk, DataError, Form, MissingColumns, Piece, Source, check_names, folded
+from ..chunks import RECBOLE_TYPE, UNNAMED, Chunk, DataError, Form, MissingColumns, check_names, folded
 from ..columns import matches
 from .headers import NUMBER_OR_TRUTH, find_header, names_without_header
-from .lines import MAX_RECORD_BYTES, Block, File, count_records, cut_blocks, first_block, first_of
+from .lines import MAX_RECORD_BYTES, Block, File, first_block, first_of
+from .text import TextSource
 
 _SEPARATORS = {"\t": "tab", ",": "comma", ";": "semicolon", "|": "bar"}
 _HEAD_LINES = 20
@@ -39,11 +39,12 @@ def _guess_separator(path: File, lines: list[str], form: Form) -> str:
     return max(_SEPARATORS, key=evenness)
 
 
-class DelimitedSource(Source):
+class DelimitedSource(TextSource):
     """Blocks with quotes are first rewritten as strict CSV. Under rules of version 1, Arrow reads them as they are."""
 
     def __init__(self, path: File, form: Form) -> None:
-        self.path, self.form, self._empty_rows = path, form, 0
+        self.path, self.form, self._header_line = path, form, 0
+        self._empty_rows: dict[int, int] = {}  # by their block's first line, since blocks are read again and again
         lines = list(itertools.islice(first_block(path, form.reading.encoding).lines(), _HEAD_LINES))
         self._separator = form.reading.separator or _guess_separator(path, lines, form)
         self._separator_name = _SEPARATORS.get(self._separator, repr(self._separator))
@@ -51,7 +52,7 @@ class DelimitedSource(Source):
         self._tabs = statistics.mode([line.count("\t") for line in lines if "\t" in line] or [0])  # in a row
         is_all_quoted = all(part[:1] == '"' for part in lines[0].split("\t") if part)
         self._has_quoting = form.rules > 1 or self._separator != "\t" or is_all_quoted
-        self._read_header(first_of(path, self._filled_blocks()))
+        self._read_header(first_of(path, (block for block, _ in self._blocks())))
         check_names(path, self.names)
         self.form = dataclasses.replace(form, columns=self.names, has_header=None)
 
@@ -103,27 +104,18 @@ class DelimitedSource(Source):
         text = out[: ends[count - 1] if count else 0].tobytes()
         return Block(self.path, text, ends[:count], lines.numbers[firsts[:count]]), used
 
-    def _filled_blocks(self, after_line: int = 0) -> Generator[Block, None, None]:
-        empty_rows = 0
-        for block in cut_blocks(self.path, self.form.reading.encoding, self._cut):
-            blankness, is_below = block.blankness(self._delimiter), block.numbers > after_line
-            is_filled = blankness != Blankness.SPACES if self.form.rules == 1 else blankness == Blankness.NONE
-            if after_line:
-                could_be_row = (blankness == Blankness.SEPARATORS) | (len(self.names) == 1)
-                empty_rows += int((could_be_row & is_below & ~is_filled).sum())
-                self._empty_rows = max(self._empty_rows, empty_rows)
-            if len((block := block.where(is_filled & is_below)).ends):
-                yield block
-
-    def count_rows(self) -> int | None:
-        return count_records(self.path, self._filled_blocks(self._header_line))
-
-    def pieces(self, columns: Sequence[str], numeric: Collection[str] = (), skip: int = 0) -> Iterator[Piece]:
-        for block in self._filled_blocks(self._header_line):
-            yield block.piece(functools.partial(self._parse, columns=columns, numeric=numeric))
+    def _rows_among(self, records: Block) -> Block:
+        blankness, is_below = records.blankness(self._delimiter), records.numbers > self._header_line
+        is_filled = blankness != Blankness.SPACES if self.form.rules == 1 else blankness == Blankness.NONE
+        if self._header_line:
+            could_be_row = (blankness == Blankness.SEPARATORS) | (len(self.names) == 1)
+            if count := int((could_be_row & is_below & ~is_filled).sum()):
+                self._empty_rows[int(records.numbers[0])] = count
+        return records.where(is_filled & is_below)
 
     def warnings(self) -> list[str]:
-        return [f"{self.path} has {self._empty_rows:,} empty row(s), which are skipped."] if self._empty_rows else []
+        count = sum(self._empty_rows.values())
+        return [f"{self.path} has {count:,} empty row(s), which are skipped."] if count else []
 
     def _read(self, block: Block, types: dict[str, Any]) -> Chunk:
         # An unclosed quote swallows the lines after it, so one more line is added and all must come back.

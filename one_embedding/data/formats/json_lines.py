@@ -1,8 +1,7 @@
 """JSON lines: one object on each line. A key that a record lacks is a missing value."""
 
-import functools
 import json
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,10 +10,11 @@ import pyarrow.compute as pc
 import pyarrow.json
 
 from ..bad_rows import good_chunks
-from ..chunks import MAX_COLUMNS, Chunk, DataError, EmptyFileError, Form, Piece, Source, folded
+from ..chunks import MAX_COLUMNS, Chunk, DataError, EmptyFileError, Form, folded
 from ..columns import first_failure, names_and_structs, select
 from ..standard_input import StandardInput
-from .lines import Block, File, blocks, count_records
+from .lines import Block, File, blocks
+from .text import TextSource
 
 MAX_DEPTH = 32
 _STRING = r'"((?:[^"\\]|\\.)*)"'
@@ -71,7 +71,7 @@ def _is_changed(column: Any) -> bool:
     return pa.types.is_timestamp(column.type)
 
 
-def _parse(block: Block) -> Any:
+def _table_of(block: Block) -> Any:
     lines = block.column()
     _check_limits(block, lines)
     try:
@@ -104,7 +104,7 @@ def _explained(block: Block, lines: Any, error: Exception) -> DataError:
     )
 
 
-class JsonLinesSource(Source):
+class JsonLinesSource(TextSource):
     """Its columns are the keys in its first block, and in as many more as it takes to find those that are needed."""
 
     endings = frozenset({".jsonl", ".ndjson"})
@@ -114,7 +114,7 @@ class JsonLinesSource(Source):
         self.path, self.form, self.names, self.structs = path, form, [], []
         self._later_names: set[str] = set()
         for block in blocks(path, form.reading.encoding):
-            piece = block.piece(lambda lines: Chunk(_parse(lines), lines.place))
+            piece = block.piece(lambda lines: Chunk(_table_of(lines), lines.place))
             for chunk in good_chunks(piece) if form.skips_bad_rows else [piece.parse()]:
                 self.add_columns(*names_and_structs(chunk.columns.schema))
             if isinstance(path, StandardInput) or set(map(folded, self.names)) >= set(map(folded, form.needed)):
@@ -127,15 +127,8 @@ class JsonLinesSource(Source):
         start = "".join(first_line[:100].split())
         return start in ("{", "[") or start.startswith(('{"', "{}", "[{"))
 
-    def count_rows(self) -> int | None:
-        return count_records(self.path, blocks(self.path, self.form.reading.encoding))
-
-    def pieces(self, columns: Sequence[str], numeric: Collection[str] = (), skip: int = 0) -> Iterator[Piece]:
-        for block in blocks(self.path, self.form.reading.encoding):
-            yield block.piece(functools.partial(self._chunk, columns=columns))
-
-    def _chunk(self, block: Block, columns: Sequence[str]) -> Chunk:
-        table = _parse(block)
+    def _parse(self, block: Block, columns: Sequence[str], numeric: Collection[str]) -> Chunk:
+        table = _table_of(block)
         self._later_names.update(set(names_and_structs(table.schema)[0]).difference(columns, self.names, self.structs))
         return Chunk(select(table, columns), block.place)
 

@@ -3,6 +3,7 @@
 import codecs
 import contextlib
 import functools
+import io
 from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -76,6 +77,9 @@ class Block(NamedTuple):
 
         return Piece(len(self.ends), functools.partial(parse, self), cut, self.text)
 
+    def filled(self) -> "Block":
+        return self.where(self.blankness() != Blankness.SPACES)
+
     def blankness(self, separator: str = "\0") -> np.ndarray:
         found = np.empty(len(self.ends), np.uint8)
         backend("cpu").find_blank_records(np.frombuffer(self.text, np.uint8), self.ends, ord(separator), found)
@@ -86,8 +90,38 @@ class Block(NamedTuple):
 Cutter = Callable[[Block, bool], tuple[Block, int]]
 
 
-def _decoded(path: File, encoding: str) -> Generator[bytes, None, None]:
-    with path.open("rb") as file, pa.input_stream(file, CODECS.get(path.suffix.lower())) as stream:
+class Place(NamedTuple):
+    """Where a block lies in a file's text."""
+
+    offset: int
+    size: int
+    line: int
+    ends_in_returns: bool  # as on old Macs
+
+
+class _Hashed(io.RawIOBase):
+    def __init__(self, file: Any, hasher: Any) -> None:
+        self._file, self._hasher = file, hasher
+
+    def readable(self) -> bool:
+        return True
+
+    def read(self, size: int = -1) -> bytes:
+        data = self._file.read(size)
+        self._hasher.update(data)
+        return data
+
+
+def is_plain(path: File, encoding: str) -> bool:
+    """Say whether any stretch of the text can be read cheaply, as it is."""
+    return isinstance(path, Path) and path.suffix.lower() not in CODECS and codecs.lookup(encoding).name == "utf-8"
+
+
+def _decoded(path: File, encoding: str, hasher: Any) -> Generator[bytes, None, None]:
+    with (
+        path.open("rb") as file,
+        pa.input_stream(file if hasher is None else _Hashed(file, hasher), CODECS.get(path.suffix.lower())) as stream,
+    ):
         reads = iter(lambda: stream.read(BLOCK_BYTES), b"")
         if codecs.lookup(encoding).name == "utf-8":
             yield from reads
@@ -97,10 +131,16 @@ def _decoded(path: File, encoding: str) -> Generator[bytes, None, None]:
             yield from (data[start : start + BLOCK_BYTES] for start in range(0, len(data), BLOCK_BYTES))
 
 
-def cut_blocks(path: File, encoding: str, cut: Cutter | None = None) -> Generator[Block, None, None]:
-    """Yield all records, blank ones too. With no `cut`, a record is a line."""
+def _line_ends(text: bytes) -> np.ndarray:
+    return np.flatnonzero(np.frombuffer(text, np.uint8) == ord("\n")) + 1
+
+
+def cut_blocks(
+    path: File, encoding: str, cut: Cutter | None = None, hasher: Any = None
+) -> Generator[tuple[Block, Place], None, None]:
+    """Yield all records, blank ones too. With no `cut`, a record is a line. A `hasher` is given the file's bytes."""
     line, rest = 1, None
-    with contextlib.closing(_decoded(path, encoding)) as stream:
+    with contextlib.closing(_decoded(path, encoding, hasher)) as stream:
         while True:
             try:
                 more = next(stream, b"")
@@ -108,12 +148,12 @@ def cut_blocks(path: File, encoding: str, cut: Cutter | None = None) -> Generato
                 raise DataError(f"{path} is damaged or cut short after line {line - 1}: {error}.") from error
             except UnicodeError as error:
                 raise DataError(f"{path} is not {encoding} text: {error}. {_NAME_THE_ENCODING}.") from error
-            if rest is None:
-                ends_in_returns = b"\n" not in more  # as on old Macs
             text = more.removeprefix(codecs.BOM_UTF8) if rest is None else rest + more
+            if rest is None:
+                ends_in_returns, offset = b"\n" not in more, len(more) - len(text)
             text = text.replace(b"\r", b"\n") if ends_in_returns else text
             text += b"" if more or not text else b"\n"
-            ends = np.flatnonzero(np.frombuffer(text, np.uint8) == ord("\n")) + 1
+            ends = _line_ends(text)
             if np.diff(ends, prepend=0, append=len(text) + 1).max() > MAX_RECORD_BYTES + 1:
                 line += text.count(b"\n", 0, max(len(rest or b"") - 1, 0))
                 raise DataError(f"{path}, line {line}: a line is limited to {MAX_RECORD_BYTES >> 20} MiB.")
@@ -121,17 +161,27 @@ def cut_blocks(path: File, encoding: str, cut: Cutter | None = None) -> Generato
             block = Block(path, text[:used], ends, np.arange(line, line + len(ends)))
             if cut is not None and used:
                 block, used = cut(block, not more)
-            line, rest = line + int(ends.searchsorted(used, "right")), text[used:]
             if used:
-                yield block
+                yield block, Place(offset, used, line, ends_in_returns)
+            line, offset, rest = line + int(ends.searchsorted(used, "right")), offset + used, text[used:]
             if not more:
                 return
 
 
+def block_at(path: File, place: Place, cut: Cutter) -> Block:
+    """Read one of `cut_blocks`' blocks again, from a plain file."""
+    with path.open("rb") as file:
+        file.seek(place.offset)
+        text = file.read(place.size).ljust(place.size, b"\n")  # the last line may lack its ending
+    text = text.replace(b"\r", b"\n") if place.ends_in_returns else text
+    ends = _line_ends(text)
+    return cut(Block(path, text, ends, np.arange(place.line, place.line + len(ends))), True)[0]
+
+
 def blocks(path: File, encoding: str) -> Generator[Block, None, None]:
     """Yield the lines that are not blank."""
-    for block in cut_blocks(path, encoding):
-        if len((kept := block.where(block.blankness() != Blankness.SPACES)).ends):
+    for block, _ in cut_blocks(path, encoding):
+        if len((kept := block.filled()).ends):
             yield kept
 
 
@@ -145,7 +195,3 @@ def first_of(path: File, stream: Generator[Block, None, None]) -> Block:
 
 def first_block(path: File, encoding: str) -> Block:
     return first_of(path, blocks(path, encoding))
-
-
-def count_records(path: File, stream: Iterator[Block]) -> int | None:
-    return None if isinstance(path, StandardInput) else sum(len(block.ends) for block in stream)

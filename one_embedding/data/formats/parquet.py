@@ -2,12 +2,13 @@
 
 import functools
 from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
 from ..._io.parquet import open_file
-from ..chunks import Chunk, DataError, Form, Piece, Source, check_names
+from ..chunks import Chunk, DataError, Form, Piece, Source, Wanted, check_names, unread
 from ..columns import names_and_structs, select
 from ..standard_input import StandardInput
 from .lines import File
@@ -42,17 +43,19 @@ class ParquetSource(Source):
     def count_rows(self) -> int:
         return self._rows
 
-    def pieces(self, columns: Sequence[str], numeric: Collection[str] = (), skip: int = 0) -> Iterator[Piece]:
-        first = 0
+    def pieces(
+        self, columns: Sequence[str], numeric: Collection[str] = (), is_wanted: Wanted | None = None
+    ) -> Iterator[Piece]:
+        first, is_local = 0, isinstance(self.path, Path)  # Arrow's threads would queue for a Python file
         with open_file(self.path) as file:
             try:
                 for number in range(file.num_row_groups):
                     group = file.metadata.row_group(number)
-                    if first + group.num_rows <= skip:
-                        yield Piece(group.num_rows, _skipped)
+                    if is_wanted is not None and not is_wanted(first, group.num_rows):
+                        yield unread(group.num_rows)
                         first += group.num_rows
                         continue
-                    for batch in file.iter_batches(_chunk_rows(group), [number], list(columns), use_threads=False):
+                    for batch in file.iter_batches(_chunk_rows(group), [number], list(columns), use_threads=is_local):
                         yield Piece(len(batch), functools.partial(self._chunk, batch, columns, first))
                         first += len(batch)
             except (pa.ArrowException, OSError) as error:
@@ -60,7 +63,3 @@ class ParquetSource(Source):
 
     def _chunk(self, batch: Any, columns: Sequence[str], first: int) -> Chunk:
         return Chunk(select(pa.table(batch), columns), lambda row: f"{self.path}, row {first + row + 1}")
-
-
-def _skipped() -> Chunk:
-    raise LookupError("This row group was skipped.")

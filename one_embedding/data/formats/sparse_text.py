@@ -1,17 +1,17 @@
 """libsvm (`label index:value ...`) and libffm (`label field:index:value ...`). Each field becomes a weighted bag."""
 
 import dataclasses
-import functools
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..chunks import MAX_COLUMNS, Chunk, DataError, Form, Piece, Source, check_names
-from .lines import Block, File, blocks, count_records, first_block
+from ..chunks import MAX_COLUMNS, Chunk, DataError, Form, check_names
+from .lines import Block, File, first_block
+from .text import TextSource
 
 _NUMBER = r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?"  # digits match in one way only, or a long run of them would hang
 _LINE = re.compile(rf"\s*({_NUMBER} +)?(\d+:(\d+:)?{_NUMBER}\s+)+")
@@ -55,7 +55,7 @@ def _entries(block: Block) -> _Entries:
     return _Entries(labels, rows, fields, pc.list_element(parts, int(has_fields)), values, has_fields)
 
 
-class SparseTextSource(Source):
+class SparseTextSource(TextSource):
     """libsvm rows of one constant length are fields by position. Otherwise, or with one field, a row is one bag."""
 
     endings = frozenset({".libsvm", ".svm", ".libffm", ".ffm"})
@@ -77,13 +77,6 @@ class SparseTextSource(Source):
     def recognises(first_line: str) -> bool:
         return looks_sparse(first_line)
 
-    def count_rows(self) -> int | None:
-        return count_records(self.path, blocks(self.path, self.form.reading.encoding))
-
-    def pieces(self, columns: Sequence[str], numeric: Collection[str] = (), skip: int = 0) -> Iterator[Piece]:
-        for block in blocks(self.path, self.form.reading.encoding):
-            yield block.piece(functools.partial(self._parse, columns=columns))
-
     def _fields_of(self, block: Block, entries: _Entries) -> np.ndarray:
         if entries.has_fields:
             if (beyond := entries.fields >= self._fields).any():
@@ -104,7 +97,7 @@ class SparseTextSource(Source):
             )
         return entries.fields
 
-    def _parse(self, block: Block, columns: Sequence[str]) -> Chunk:
+    def _parse(self, block: Block, columns: Sequence[str], numeric: Collection[str]) -> Chunk:
         entries = _entries(block)
         fields, result = self._fields_of(block, entries), {"label": entries.labels}
         order = np.argsort(fields, kind="stable")

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from .. import values
 from ..bad_rows import good_chunks
-from ..chunks import CRITEO_DENSE, LABEL_NAMES, Chunk, EmptyFileError, Form, Piece, Source, folded
+from ..chunks import CRITEO_DENSE, LABEL_NAMES, Chunk, EmptyFileError, Form, Piece, Source, Wanted, folded
 from ..columns import is_text, matches, plain, select
 from ..examples import TargetReader
 from ..roles import Roles
@@ -29,7 +29,9 @@ class _Rows(Source):
     def count_rows(self) -> int:
         return sum(len(chunk.columns) for chunk in self._chunks)
 
-    def pieces(self, columns: Sequence[str], numeric: Collection[str] = (), skip: int = 0) -> Iterator[Piece]:
+    def pieces(
+        self, columns: Sequence[str], numeric: Collection[str] = (), is_wanted: Wanted | None = None
+    ) -> Iterator[Piece]:
         for chunk in self._chunks:
             yield Piece(
                 len(chunk.columns),

@@ -60,7 +60,9 @@ class Converter:
             warnings.append(warn_of_unused(source, new))
             self._known += new
         numeric = {spelling[name] for name in schema.dense if name != schema.group and name not in schema.vectors}
-        for piece in source.pieces(list(dict.fromkeys(spelling.values())), numeric, skip):
+        for piece in source.pieces(
+            list(dict.fromkeys(spelling.values())), numeric, lambda first, rows: first + rows > skip
+        ):
             first, at = max(skip - at, 0), at + piece.rows
             if first < piece.rows:
                 portion, error = self._convert(piece.part(first, piece.rows) if first else piece, spelling)

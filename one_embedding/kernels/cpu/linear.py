@@ -1,6 +1,6 @@
 """A linear layer with its bias, ReLU and dropout, and the log loss.
 
-Each thread multiplies a block of rows with serial BLAS, or in bfloat16 with our own kernel, and finishes the block while it is still in cache.
+Each thread multiplies a block of rows, with serial BLAS or in bfloat16, and finishes it while it is still in cache.
 """
 
 import math
