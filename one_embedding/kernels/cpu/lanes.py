@@ -4,6 +4,7 @@ LLVM's own vectoriser leaves loops as short as an embedding row scalar. Written 
 registers that the processor has. Each lane is computed alone, so results do not depend on that width.
 """
 
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -15,6 +16,7 @@ from numba.extending import lower_builtin, models, register_model, type_callable
 from .jit import LINE_BYTES, call_llvm, element_pointer, instruction
 
 LANES = 16
+_SHORT_SIZES = (1, 2)  # a first-order weight, and a value's totals
 
 
 class Lanes(types.Type):
@@ -57,6 +59,35 @@ def zeros(_: Any, array: Any) -> Any:
     return lanes(array), lambda context, builder, signature, args: context.get_value_type(lanes)(None)
 
 
+def _by_count(builder: Any, count: Any, move_exactly: Callable[[int], None], move_masked: Callable[[], None]) -> None:
+    """A masked access touches a whole vector's cache lines, and stalls the loads near it. So the shortest have none."""
+    with builder.if_else(builder.icmp_signed(">=", count, count.type(LANES)), likely=True) as (whole, part):
+        with whole:
+            move_exactly(LANES)
+        with part:
+            masked, after = builder.append_basic_block(), builder.append_basic_block()
+            switch = builder.switch(count, masked)
+            for size in _SHORT_SIZES:
+                switch.add_case(count.type(size), block := builder.append_basic_block())
+                builder.position_at_end(block)
+                move_exactly(size)
+                builder.branch(after)
+            builder.position_at_end(masked)
+            move_masked()
+            builder.branch(after)
+            builder.position_at_end(after)
+
+
+def _resized(builder: Any, vector: Any, size: int) -> Any:
+    """Cut a vector short, or pad it with zeros."""
+    places = [min(lane, vector.type.count) for lane in range(size)]
+    return builder.shuffle_vector(vector, vector.type(None), ir.VectorType(cgutils.int32_t, size)(places))
+
+
+def _vector_pointer(builder: Any, pointer: Any, element: Any, size: int) -> Any:
+    return builder.bitcast(pointer, ir.VectorType(element, size).as_pointer())
+
+
 @instruction
 def load(_: Any, array: Any, offset: Any, count: Any) -> Any:
     """Read `min(count, LANES)` elements from a flat offset. The other lanes are zero."""
@@ -64,14 +95,17 @@ def load(_: Any, array: Any, offset: Any, count: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         vector = context.get_value_type(lanes)
-        pointer = builder.bitcast(element_pointer(context, builder, signature, args), vector.as_pointer())
+        pointer = functools.partial(_vector_pointer, builder, element_pointer(context, builder, signature, args), vector.element)
         result = cgutils.alloca_once(builder, vector)
-        with builder.if_else(builder.icmp_signed(">=", args[2], args[2].type(LANES)), likely=True) as (whole, part):
-            with whole:
-                builder.store(builder.load(pointer, align=1), result)
-            with part:
-                operands = pointer, cgutils.int32_t(1), _first_lanes(builder, args[2]), vector(None)
-                builder.store(call_llvm(builder, f"llvm.masked.load.{lanes.suffix}.p0", vector, *operands), result)
+
+        def exactly(size: int) -> None:
+            builder.store(_resized(builder, builder.load(pointer(size), align=1), LANES), result)
+
+        def masked() -> None:
+            operands = pointer(LANES), cgutils.int32_t(1), _first_lanes(builder, args[2]), vector(None)
+            builder.store(call_llvm(builder, f"llvm.masked.load.{lanes.suffix}.p0", vector, *operands), result)
+
+        _by_count(builder, args[2], exactly, masked)
         return builder.load(result)
 
     return lanes(array, offset, types.int64), emit
@@ -82,13 +116,16 @@ def store(_: Any, array: Any, offset: Any, count: Any, value: Any) -> Any:
     """Write the first `min(count, LANES)` lanes at a flat offset."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        pointer = builder.bitcast(element_pointer(context, builder, signature, args), args[3].type.as_pointer())
-        with builder.if_else(builder.icmp_signed(">=", args[2], args[2].type(LANES)), likely=True) as (whole, part):
-            with whole:
-                builder.store(args[3], pointer, align=1)
-            with part:
-                operands = args[3], pointer, cgutils.int32_t(1), _first_lanes(builder, args[2])
-                call_llvm(builder, f"llvm.masked.store.{value.suffix}.p0", ir.VoidType(), *operands)
+        pointer = functools.partial(_vector_pointer, builder, element_pointer(context, builder, signature, args), args[3].type.element)
+
+        def exactly(size: int) -> None:
+            builder.store(_resized(builder, args[3], size), pointer(size), align=1)
+
+        def masked() -> None:
+            operands = args[3], pointer(LANES), cgutils.int32_t(1), _first_lanes(builder, args[2])
+            call_llvm(builder, f"llvm.masked.store.{value.suffix}.p0", ir.VoidType(), *operands)
+
+        _by_count(builder, args[2], exactly, masked)
 
     return types.void(array, offset, types.int64, Lanes(array.dtype)), emit
 
