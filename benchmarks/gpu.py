@@ -154,13 +154,14 @@ def copy_bandwidth(_, size=2**28):
     return 2 * source.nbytes / mean_ms(lambda _: cupy().copyto(target, source), range(WARM_UP + STEPS)) / 1e6
 
 
-def our_dlrm(folder):
-    _, step, losses = dlrm.our_trainer(oe.make_device_mem_store_options(folder, dlrm.TABLES.total), "cuda")
+def our_dlrm(folder, is_narrow=False):
+    store = oe.make_device_mem_store_options(folder, dlrm.TABLES.total)
+    _, step, losses = dlrm.our_trainer(store, "cuda", is_narrow=is_narrow)
     batches = dlrm.our_batches(WARM_UP + STEPS, "cuda")
     return mean_ms(lambda number: step(batches[number]), batches), [loss.item() for loss in losses]
 
 
-def torch_dlrm(folder, device="cuda"):
+def torch_dlrm(folder, is_narrow=False, device="cuda"):
     import torch
     from torch.nn import functional
 
@@ -178,13 +179,14 @@ def torch_dlrm(folder, device="cuda"):
 
     def step(number):
         x, numbers, labels = batches[number]
-        for layer in range(0, len(weights), 2):
-            if layer == 8:
-                features = torch.cat([x[:, None], functional.embedding(numbers, rows, sparse=True)], 1)
-                x = torch.cat([x, (features @ features.mT)[:, later, earlier]], 1)
-            x = functional.linear(x, *weights[layer : layer + 2])
-            x = x.relu() if layer + 2 < len(weights) else x
-        loss = functional.binary_cross_entropy_with_logits(x.squeeze(1), labels)
+        with torch.autocast(device, torch.bfloat16, is_narrow):
+            for layer in range(0, len(weights), 2):
+                if layer == 8:
+                    features = torch.cat([x[:, None], functional.embedding(numbers, rows, sparse=True)], 1)
+                    x = torch.cat([x, (features @ features.mT)[:, later, earlier]], 1)
+                x = functional.linear(x, *weights[layer : layer + 2])
+                x = x.relu() if layer + 2 < len(weights) else x
+        loss = functional.binary_cross_entropy_with_logits(x.squeeze(1).float(), labels)
         loss.backward()
         optimizer.step()
         optimizer.zero_grad()
@@ -193,10 +195,10 @@ def torch_dlrm(folder, device="cuda"):
     return mean_ms(step, batches, getattr(torch, device).synchronize), [loss.item() for loss in losses]
 
 
-def torchrec_dlrm(folder):
+def torchrec_dlrm(folder, is_narrow):
     import torch
 
-    step, batches, losses = dlrm.torchrec_trainer(folder, "cuda")
+    step, batches, losses = dlrm.torchrec_trainer(folder, "cuda", is_narrow)
     return mean_ms(lambda n: step(batches[n]), batches, torch.cuda.synchronize), [loss.item() for loss in losses]
 
 
@@ -227,10 +229,13 @@ def report_hash_table(with_peers):
 
 
 def report_dlrm(with_peers):
-    own, losses = isolated(our_dlrm)
     peers = {"PyTorch": ("torch", torch_dlrm), "TorchRec": ("torchrec", torchrec_dlrm)} if with_peers else {}
     print_header("ms per step", "one-embedding", *peers)
-    print_row("DLRM", own, *(_peer(*peer, (), losses) for peer in peers.values()))
+    (wide, losses), (narrow, narrow_losses) = isolated(our_dlrm, False), isolated(our_dlrm, True)
+    assert np.allclose(narrow_losses, losses, rtol=0.01), "bfloat16 computed something else"
+    for precision, own in ("float32", wide), ("bfloat16", narrow):
+        others = (_peer(*peer, (precision == "bfloat16",), losses) for peer in peers.values())
+        print_row(f"DLRM in {precision}", own, *others)
 
 
 def _has_a_gpu(_):

@@ -43,8 +43,8 @@ def stages(quick=False, rehearsal=False):
         Stage("compiling kernels", [*python, "soaks.gpu_warm_up"], 35),
         Stage("doctor", [*python, "one_embedding", "doctor"], 10),
         *(Stage(f"demo on {store}", [*demo, "--store", store], 20, 0 if rehearsal else _LEAST_AUC) for store in STORES),
-        Stage("benchmark: lookup", [*benchmark, "lookup", "--no-peers"], 25),
-        Stage("benchmark: DLRM", [*benchmark, "dlrm", "--no-peers"], 15),
+        Stage("benchmark: lookup", [*benchmark, "lookup", "--no-peers"], 20),
+        Stage("benchmark: DLRM", [*benchmark, "dlrm", "--no-peers"], 20),
         Stage("benchmark: cached lookup", [*benchmark, "cached-lookup"], 35),
     ]
     if quick:

@@ -3,6 +3,7 @@
 A process uses one GPU, as each of OneFlow's ranks does: the first that it names, or else the one of its local rank.
 """
 
+import ctypes
 import functools
 import importlib
 import math
@@ -87,6 +88,16 @@ def nccl() -> Any:
     if not library.available:
         raise RuntimeError(f"Ranks on several GPUs need NCCL. Install it: pip install nvidia-nccl-cu{major}")
     return library
+
+
+@functools.cache
+def cublas() -> Any:
+    """Return the C library that CuPy would load."""
+    finder = importlib.import_module("cuda.pathfinder")
+    try:
+        return ctypes.CDLL(finder.load_nvidia_dynamic_lib("cublas").abs_path)
+    except finder.DynamicLibNotFoundError as error:
+        raise RuntimeError(f"Matrix products on a GPU need cuBLAS. Install it: {_INSTALL}") from error
 
 
 def gpu_count() -> int:
@@ -203,11 +214,9 @@ def multiply_matrices(a: Array, b: Array) -> Array:
     """Return `a @ b` for matrices or batches of them."""
     if isinstance(a, np.ndarray):
         return _multiply_on_host(a, b)
-    if capture.state.recording is None:
-        return a @ b
-    out = cupy().empty((*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]), a.dtype)
-    capture.on_every_replay(lambda: cupy().matmul(a, b, out=out))
-    return out
+    from .cuda.products import product  # which is built on this module
+
+    return product(a, b)
 
 
 def multiply_rows(a: Array, b: Array) -> Array:

@@ -2,12 +2,12 @@
 
 Nothing runs during a recording, so one that fails has changed nothing on the device. Work that a CUDA graph cannot hold
 stays as calls between the graphs, on buffers of fixed address: table lookups and their gradients, copies to and from
-the host, and matrix products, since CuPy refuses cuBLAS on a capturing stream.
+the host, and products of integers or complex numbers, since CuPy refuses cuBLAS on a capturing stream.
 """
 
 import contextlib
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,8 @@ class Recording:
         self._cupy, self._host_buffers = cupy, list(host_inputs)
         self._pool = cupy.cuda.MemoryPool()  # of its own, so that no other array gets the addresses in the graphs
         self._stream = cupy.cuda.Stream(non_blocking=True)
+        self._outer_stream, self._outer_allocator = cupy.cuda.get_current_stream(), cupy.cuda.get_allocator()
+        self._kept: dict[Hashable, Any] = {}
         self._steps: list[Callable[[], object]] = []
         self._made: set[int] = set()
         self._borrowed: list[Any] = []
@@ -44,6 +46,16 @@ class Recording:
         """Have every replay call `step` at this point. It must keep alive the arrays that it uses."""
         self._steps += [self._stream.end_capture().launch, step]
         self._stream.begin_capture()
+
+    def kept(self, name: Hashable, make: Callable[[], Any]) -> Any:
+        """Return an array that is made once, now, and lasts as long as the graphs.
+
+        It is not from the recording's pool, where earlier work of each replay could overwrite it.
+        """
+        if name not in self._kept:
+            with self._outer_stream, self._cupy.cuda.using_allocator(self._outer_allocator):
+                self._kept[name] = make()
+        return self._kept[name]
 
     def upload(self, array: np.ndarray) -> Any:
         self.check(array)

@@ -40,7 +40,7 @@ def matmul(
 ) -> Tensor:
     """Multiply matrices, vectors or broadcast batches of matrices, and scale the result by `alpha`."""
     input, other = for_products(input, other)
-    if input.dtype._is_narrow and not (input.is_cuda and input.dtype is dtypes.float16):  # there is no BLAS for these
+    if input.dtype._is_narrow and not input.is_cuda:  # the CPU's BLAS has no such types
         with mixed_precision(None):
             return cast_to(matmul(widened(input), widened(other), transpose_a, transpose_b, alpha), input.dtype)
     if input.ndim == 0 or other.ndim == 0:

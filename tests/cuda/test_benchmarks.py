@@ -33,10 +33,12 @@ def test_the_hash_table_benchmark_finds_its_keys():
     assert min(*gpu.hash_table(None, 500, 3), gpu.copy_bandwidth(None, 100)) > 0
 
 
-def test_the_dlrm_benchmarks_sides_agree(tmp_path, monkeypatch):
+@pytest.mark.parametrize(("is_narrow", "tolerance"), [(False, 1e-3), (True, 1e-2)])
+def test_the_dlrm_benchmarks_sides_agree(is_narrow, tolerance, tmp_path, monkeypatch):
     monkeypatch.setattr(dlrm, "BATCH", 16)
     monkeypatch.setattr(dlrm, "TABLES", Tables(20))
-    np.testing.assert_allclose(gpu.our_dlrm(tmp_path / "a")[1], gpu.torch_dlrm(tmp_path / "b", "cpu")[1], rtol=1e-3)
+    ours, theirs = gpu.our_dlrm(tmp_path / "a", is_narrow), gpu.torch_dlrm(tmp_path / "b", is_narrow, "cpu")
+    np.testing.assert_allclose(ours[1], theirs[1], rtol=tolerance)
 
 
 def test_the_check_goes_on_past_failures_and_names_what_it_skips(tmp_path):

@@ -1,10 +1,10 @@
 """Launchers for the fused layers."""
 
-from ..arrays import Array, cupy
-from ..capture import on_every_replay
+from ..arrays import Array
 from ..masks import Mask
 from .launch import BLOCK, Variant, kernel
 from .memory import empty
+from .products import multiply, rounded
 from .tickets import TICKETS, tickets
 
 __all__ = [
@@ -29,18 +29,15 @@ _PAIR_TEAM = 8  # as in pairs.cu
 _SUMMING_BLOCKS = 2 * TICKETS  # about what a GPU runs at once. Two slabs or more then leave a ticket for each strip
 
 
-def _multiply(a: Array, b: Array, out: Array) -> Array:
-    on_every_replay(lambda: cupy().dot(a, b, out=out))
-    return out
-
-
 def dropout(x: Array, mask: Mask, out: Array) -> None:
     variant = Variant.of(x.reshape(-1), out.reshape(-1))
     kernel("dropout.cu", "dropout", variant)(x.size // variant.wide, x, x.size, *mask, out)
 
 
-def linear(x: Array, weight: Array, bias: Array, relu: bool, mask: Mask, out: Array) -> None:
-    _multiply(x, weight.T, out)
+def linear(
+    x: Array, weight: Array, bias: Array, relu: bool, mask: Mask, out: Array, operands: str | None = None
+) -> None:
+    multiply(rounded(x, operands), rounded(weight, operands).T, out)
     variant = Variant.of(out, bias)
     shift = variant.team(len(bias))
     kernel("linear.cu", "add_bias", variant)(len(out) << shift, out, *out.shape, bias, relu, *mask, shift)
@@ -60,14 +57,15 @@ def _through_bias(gradient: Array, output: Array, mask: Mask, masked: Array | No
 
 
 def linear_backward(
-    gradient: Array, x: Array, weight: Array, output: Array, relu: bool, mask: Mask, x_gradient: Array | None
-) -> tuple[Array, Array]:
+    gradient: Array, x: Array, weight: Array, output: Array, relu: bool, mask: Mask, x_gradient: Array | None,
+    operands: str | None = None,
+) -> tuple[Array, Array]:  # fmt: skip
     masked = empty(gradient.shape, gradient.dtype) if relu else None
     bias_gradient = _through_bias(gradient, output, mask, masked)
-    gradient = gradient if masked is None else masked
+    gradient = rounded(gradient if masked is None else masked, operands)
     if x_gradient is not None:
-        _multiply(gradient, weight, x_gradient)
-    return _multiply(gradient.T, x, empty(weight.shape, weight.dtype)), bias_gradient
+        multiply(gradient, rounded(weight, operands), x_gradient)
+    return multiply(gradient.T, rounded(x, operands), empty(weight.shape, weight.dtype)), bias_gradient
 
 
 def log_loss(logits: Array, targets: Array, losses: Array, slopes: Array) -> None:

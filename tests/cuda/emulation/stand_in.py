@@ -28,7 +28,7 @@ import scipy.special
 
 from one_embedding.kernels import arrays
 
-from . import dtypes, kernels, nccl, streams
+from . import cublas, dtypes, kernels, nccl, streams
 
 WAITING_FUNCTIONS = {"flatnonzero", "nonzero", "unique", "isin", "bincount", "argwhere", "compress", "repeat"}
 LIBRARY_CALLS = {"matmul", "__matmul__", "dot", "einsum", "tensordot"}
@@ -48,17 +48,21 @@ class _PrivatePool(threading.local):
     is_in_use = False
 
 
-_private_pool = _PrivatePool()
+_private_pool, _default_allocator = _PrivatePool(), object()
 
 
 @contextlib.contextmanager
 def using_allocator(allocator):
     """A recording has a pool of its own, from which nothing else is ever allocated."""
-    _private_pool.is_in_use = True
+    before, _private_pool.is_in_use = _private_pool.is_in_use, allocator is not _default_allocator
     try:
         yield
     finally:
-        _private_pool.is_in_use = False
+        _private_pool.is_in_use = before
+
+
+class _Hold:
+    """Arrays of the program's share one for each allocation. The stand-in's own references to memory have none."""
 
 
 class Allocation:
@@ -68,7 +72,16 @@ class Allocation:
         memory.used += owner.nbytes
         self.last_use, self._pool = (streams.NULL, 0), streams.get_current_stream()
         self._is_reused = not _private_pool.is_in_use
+        self.owner, self._hold = weakref.ref(owner), lambda: None
         weakref.finalize(owner, self._free, id(owner), owner.nbytes)
+
+    def hold(self):
+        hold = self._hold() or _Hold()
+        self._hold = weakref.ref(hold)
+        return hold
+
+    def is_held(self):
+        return not self._is_reused or self._hold() is not None
 
     def _free(self, key, size):
         memory.used -= size
@@ -122,6 +135,7 @@ def _wrap(value, seen):
         array = object.__new__(ndarray)
         array._data = np.asarray(value)
         seen.append(_allocation_of(array._data))
+        array._hold = seen[-1].hold()
         return array
     return (
         (list if type(value) is list else tuple)(_wrap(item, seen) for item in value)
@@ -159,7 +173,9 @@ def _run(function, *args, host_allowed=False, **kwargs):
     before = len(seen)
     if (captured := streams.get_current_stream().captured) is not None:
         assert not host_allowed, "A capturing stream takes no copy from the host."
-        return _wrap(_captured(captured, function, *inputs), seen)
+        steps, result = len(captured), _wrap(_captured(captured, function, *inputs), seen)
+        captured.allocations += seen if len(captured) > steps else []
+        return result
     with np.errstate(all="ignore"):
         result = _wrap(dtypes.as_cupy_would(function, *inputs), seen)
     is_view = isinstance(result, ndarray) and seen[-1] in seen[:before] and "out" not in kwargs
@@ -200,6 +216,7 @@ class ndarray:
         if name == "flags":
             return types.SimpleNamespace(c_contiguous=self._data.flags.c_contiguous)
         if name == "data":
+            cublas.allocations[self._data.ctypes.data] = _allocation_of(self._data)
             return types.SimpleNamespace(ptr=self._data.ctypes.data)
         if name in ("real", "imag"):
             return _run(getattr(np, name), self)
@@ -324,12 +341,7 @@ class RawModule:
         def launch(grid, block, args):
             seen = []
             values = _unwrap(list(args), seen)
-            call = functools.partial(self._module.launch, name, *grid, *block, values)
-            if (captured := streams.get_current_stream().captured) is not None:
-                return captured.append(call)
-            streams.use(seen)
-            streams.count(name)
-            call()
+            streams.queue(name, functools.partial(self._module.launch, name, *grid, *block, values), seen)
 
         return launch
 
@@ -370,6 +382,7 @@ class _Cupy(types.ModuleType):
         real.cuda,
         MemoryPool=lambda: _namespace(real.cuda.MemoryPool, malloc=None),
         using_allocator=using_allocator,
+        get_allocator=lambda: _default_allocator,
         Device=Device,
         Event=streams.Event,
         Stream=streams.Stream,
@@ -398,7 +411,7 @@ _special = _Submodule(scipy.special, real_special)
 
 @contextlib.contextmanager
 def installed():
-    with mock.patch.multiple(arrays, _library=lambda: cupy, _gpu=None, nccl=lambda: nccl):
+    with mock.patch.multiple(arrays, _library=lambda: cupy, _gpu=None, nccl=lambda: nccl, cublas=lambda: cublas):
         sys.modules["cupyx.scipy.special"], before = _special, sys.modules.get("cupyx.scipy.special")
         try:
             _freed_early.clear()

@@ -45,6 +45,13 @@ class StreamRace(AssertionError):
     pass
 
 
+class Captured(list):
+    """A graph's work. A real graph holds only addresses, so others must keep that memory from being reused."""
+
+    def __init__(self):
+        self.allocations = []
+
+
 class Graph:
     launches = 0
 
@@ -54,6 +61,7 @@ class Graph:
     def launch(self):
         Graph.launches += 1
         count("graph")
+        assert all(one.is_held() for one in self._steps.allocations), "A graph works on an array that was freed."
         for step in self._steps:
             step()
 
@@ -63,7 +71,7 @@ class Stream:
 
     def begin_capture(self):
         assert self is not NULL and self.captured is None
-        self.captured = []
+        self.captured = Captured()
 
     def end_capture(self):
         graph, self.captured = Graph(self.captured), None
@@ -156,6 +164,17 @@ def may_overtake(stream, other, tick):
 def has_work_left(stream, tick):
     with _lock:
         return tick > _finished[stream]
+
+
+def queue(name, work, allocations):
+    """Run a kernel on the current stream, or add it to the graph that is being captured."""
+    if (captured := get_current_stream().captured) is not None:
+        captured.append(work)
+        captured.allocations += allocations
+    else:
+        use(allocations)
+        count(name)
+        work()
 
 
 def use(allocations):
