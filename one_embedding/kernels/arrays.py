@@ -20,6 +20,7 @@ from .threads import MULTIPLIES_PER_BYTE, is_in_task, run_products, serial_blas,
 Array: TypeAlias = Any  # a NumPy or CuPy array; CuPy is optional, so its type cannot be named
 _HOST_TYPES = (np.ndarray, np.generic)
 _MATRICES_TO_SHARE = 16
+_JOINED_BY_COPIES = 8
 _INSTALL = "pip install 'cupy-cuda13x[ctk]', or 'cupy-cuda12x[ctk]' if nvidia-smi shows CUDA 12"
 
 
@@ -179,6 +180,14 @@ def to_device(array: Array, device: str, index: int | None, non_blocking: bool =
     if device == "cpu":
         return to_host(array)
     return cupy(index).asarray(array, blocking=is_pinned(array) and not non_blocking)
+
+
+def concatenate(arrays: list[Array], axis: int) -> Array:
+    """CuPy joins many arrays by sending a table of their addresses, which a CUDA graph would not send again."""
+    xp = namespace(arrays[0])
+    while capture.state.recording is not None and len(arrays) > _JOINED_BY_COPIES:
+        arrays = [xp.concatenate(arrays[:_JOINED_BY_COPIES], axis), *arrays[_JOINED_BY_COPIES:]]
+    return xp.concatenate(arrays, axis)
 
 
 def _multiply_on_host(a: np.ndarray, b: np.ndarray) -> np.ndarray:

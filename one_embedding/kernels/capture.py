@@ -3,6 +3,9 @@
 Nothing runs during a recording, so one that fails has changed nothing on the device. Work that a CUDA graph cannot hold
 stays as calls between the graphs, on buffers of fixed address: table lookups and their gradients, copies to and from
 the host, and products of integers or complex numbers, since CuPy refuses cuBLAS on a capturing stream.
+
+A recording of a whole step holds more: the reads of tables in device memory, and dropout. Its owner promises to record
+again when a table moves, to step the tables between replays, and not to seed a generator in the recorded code.
 """
 
 import contextlib
@@ -12,19 +15,24 @@ from typing import Any
 
 import numpy as np
 
+_MOST_DRAWS = 256
+
 
 class NotReplayable(Exception):
     """The work depends on the host, so a replay could give another result."""
 
 
 class Recording:
-    def __init__(self, cupy: Any, host_inputs: Sequence[np.ndarray]) -> None:
+    def __init__(self, cupy: Any, host_inputs: Sequence[np.ndarray], is_whole_step: bool = False) -> None:
+        self.is_whole_step = is_whole_step
         self._cupy, self._host_buffers = cupy, list(host_inputs)
         self._pool = cupy.cuda.MemoryPool()  # of its own, so that no other array gets the addresses in the graphs
         self._stream = cupy.cuda.Stream(non_blocking=True)
         self._outer_stream, self._outer_allocator = cupy.cuda.get_current_stream(), cupy.cuda.get_allocator()
         self._kept: dict[Hashable, Any] = {}
         self._steps: list[Callable[[], object]] = []
+        self._draws: list[Callable[[], int]] = []
+        self._last_steps: list[Callable[[], object]] = []
         self._made: set[int] = set()
         self._borrowed: list[Any] = []
         self.obstacle: str | None = None
@@ -46,6 +54,17 @@ class Recording:
         """Have every replay call `step` at this point. It must keep alive the arrays that it uses."""
         self._steps += [self._stream.end_capture().launch, step]
         self._stream.begin_capture()
+
+    def after_graphs(self, step: Callable[[], object]) -> None:
+        """Have every replay end by calling `step`, which costs no further graph."""
+        self._last_steps.append(step)
+
+    def drawn(self, draw: Callable[[], int]) -> Any:
+        """Return a device's array of one int64, for which every replay begins by calling `draw`."""
+        if len(self._draws) == _MOST_DRAWS:
+            refuse(f"draws more than {_MOST_DRAWS} random numbers")
+        self._draws.append(draw)
+        return self.kept("draws", lambda: self._cupy.empty(_MOST_DRAWS, np.int64))[len(self._draws) - 1 :][:1]
 
     def kept(self, name: Hashable, make: Callable[[], Any]) -> Any:
         """Return an array that is made once, now, and lasts as long as the graphs.
@@ -81,7 +100,10 @@ class Recording:
             self._borrowed.append(array)
 
     def replay(self) -> None:
-        for step in self._steps:
+        if self._draws:
+            numbers = np.array([draw() for draw in self._draws], np.int64)
+            self._cupy.copyto(self._kept["draws"][: len(numbers)], self._cupy.asarray(numbers))
+        for step in (*self._steps, *self._last_steps):
             step()
 
 
@@ -97,6 +119,14 @@ def refuse(reason: str) -> None:
     if state.recording is not None:
         state.recording.obstacle = reason
         raise NotReplayable(reason)
+
+
+def after_every_replay(step: Callable[[], object]) -> None:
+    """Like `on_every_replay`, for a step that the recorded work does not depend on."""
+    if state.recording is None:
+        step()
+    else:
+        state.recording.after_graphs(step)
 
 
 def on_every_replay(step: Callable[[], object]) -> None:

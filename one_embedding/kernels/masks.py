@@ -1,6 +1,6 @@
 """Dropout's masks, which are computed where they are used and never stored."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 _DRAWS = 2**53
 
@@ -11,11 +11,11 @@ class Mask(NamedTuple):
     That is SplitMix64 from a random start. It depends on no device, thread or earlier position.
     """
 
-    key: int
+    key: Any  # an int or, in a recording, a GPU's array that will hold one
     threshold: int
 
     @classmethod
-    def at_rate(cls, key: int, rate: float) -> "Mask":
+    def at_rate(cls, key: Any, rate: float) -> "Mask":
         return cls(key, int(float(rate) * _DRAWS))
 
     @property

@@ -132,3 +132,17 @@ def test_freeing_pinned_memory_ahead_of_its_copy_is_caught():
     assert kept.tolist() == [1, 1, 1]
     with pytest.raises(streams.StreamRace, match="freed"), stand_in.installed():
         stand_in.cupy.ones(3).get(out=pinned_empty((3,), np.float64), blocking=False)
+
+
+def test_a_graph_may_not_outlive_an_array_that_it_uses():
+    xp, stream = stand_in.cupy, streams.Stream()
+    source, target = xp.ones(3), xp.zeros(3)
+    with stream:
+        stream.begin_capture()
+        xp.copyto(target, source)
+        graph = stream.end_capture()
+    graph.launch()
+    assert target.tolist() == [1, 1, 1]
+    del source
+    with pytest.raises(AssertionError, match="was freed"):
+        graph.launch()

@@ -4,6 +4,9 @@
 
 #include "common.cuh"
 
+// A CUDA graph fixes its kernels' arguments, so there the key is read from memory.
+__device__ inline i64 key_of(i64 key, const i64* key_at) { return key_at ? *key_at : key; }
+
 __device__ inline real scale_of_kept(i64 threshold) {
   const i64 draws = 1ll << 53;
   if (threshold == 0) return 1;

@@ -29,9 +29,13 @@ _PAIR_TEAM = 8  # as in pairs.cu
 _SUMMING_BLOCKS = 2 * TICKETS  # about what a GPU runs at once. Two slabs or more then leave a ticket for each strip
 
 
+def _mask_arguments(mask: Mask) -> tuple[Array | int | None, ...]:
+    return (mask.key, None, mask.threshold) if isinstance(mask.key, int) else (0, mask.key, mask.threshold)
+
+
 def dropout(x: Array, mask: Mask, out: Array) -> None:
     variant = Variant.of(x.reshape(-1), out.reshape(-1))
-    kernel("dropout.cu", "dropout", variant)(x.size // variant.wide, x, x.size, *mask, out)
+    kernel("dropout.cu", "dropout", variant)(x.size // variant.wide, x, x.size, *_mask_arguments(mask), out)
 
 
 def linear(
@@ -40,7 +44,9 @@ def linear(
     multiply(rounded(x, operands), rounded(weight, operands).T, out)
     variant = Variant.of(out, bias)
     shift = variant.team(len(bias))
-    kernel("linear.cu", "add_bias", variant)(len(out) << shift, out, *out.shape, bias, relu, *mask, shift)
+    kernel("linear.cu", "add_bias", variant)(
+        len(out) << shift, out, *out.shape, bias, relu, *_mask_arguments(mask), shift
+    )
 
 
 def _through_bias(gradient: Array, output: Array, mask: Mask, masked: Array | None) -> Array:

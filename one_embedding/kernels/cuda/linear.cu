@@ -6,8 +6,9 @@
 const int MOST_THREADS = 256;  // in a block
 
 // A `threshold` of zero drops nothing.
-extern "C" __global__ void add_bias(real* out, i64 rows, i64 width, const real* bias, i64 relu, i64 key, i64 threshold,
-                                    i64 shift) {
+extern "C" __global__ void add_bias(real* out, i64 rows, i64 width, const real* bias, i64 relu, i64 key,
+                                    const i64* key_at, i64 threshold, i64 shift) {
+  key = key_of(key, key_at);
   const real scale = scale_of_kept(threshold);
   FOR_EACH_ROW(row, rows, shift) {
     FOR_EACH_COLUMN(column, width, shift) {

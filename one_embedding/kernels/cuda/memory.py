@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from .. import capture
 from ..arrays import Array, cupy, pinned_empty
 from .streams import mark
 
@@ -39,6 +40,8 @@ def constant(array: Array) -> Array:
     """Return a small host array on the device, for reading. Equal ones are sent once."""
     if not isinstance(array, np.ndarray):
         return array
+    if (recording := capture.state.recording) is not None:
+        return recording.kept((array.tobytes(), array.dtype, array.shape), lambda: upload(array))
     return _constant(array.tobytes(), array.dtype, array.shape, cupy().cuda.get_current_stream().ptr)
 
 

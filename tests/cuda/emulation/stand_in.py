@@ -144,19 +144,23 @@ def _wrap(value, seen):
     )
 
 
+def _with_zero_indices(value):
+    if isinstance(value, tuple):
+        return tuple(map(_with_zero_indices, value))
+    return np.zeros_like(value) if isinstance(value, np.ndarray) and value.dtype.kind == "i" else value
+
+
 def _captured(steps, function, args, kwargs):
     """Keep a call for the graph's launches. Until then nothing is written, and its result is garbage."""
     name = function.__name__
     if name in LIBRARY_CALLS or (hasattr(np.linalg, name) and function is getattr(np.linalg, name)):
         raise NotImplementedError("calling cuBLAS API during stream capture is currently unsupported")
+    assert name not in ("concatenate", "stack") or len(args[0]) <= 8, "CuPy would copy their addresses from the host."
     call = np.errstate(all="ignore")(functools.partial(function, *args, **kwargs))
     if name in WRITERS or "out" in kwargs or (name.startswith("__i") and name != "__invert__"):
         steps.append(call)
         return None if name in WRITERS else kwargs.get("out", args[0])
-    harmless = [
-        np.zeros_like(arg) if number and isinstance(arg, np.ndarray) and arg.dtype.kind == "i" else arg
-        for number, arg in enumerate(args)
-    ]
+    harmless = [*args[:1], *_with_zero_indices(args[1:])]
     result = np.errstate(all="ignore")(function)(*(args if name == "may_share_memory" else harmless), **kwargs)
     if name in ("_garbage", "may_share_memory") or any(
         isinstance(arg, np.ndarray) and np.may_share_memory(arg, result) for arg in args
@@ -277,7 +281,11 @@ class ndarray:
 
 def _add_operators():
     def forward(name):
-        return lambda self, *other: _run(getattr(np.ndarray, name), self, *other)
+        def operator(self, *other):
+            result = _run(getattr(np.ndarray, name), self, *other)
+            return self if name.startswith("__i") and other else result
+
+        return operator
 
     both_sides = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor", "lshift", "rshift")
     names = [f"{side}{name}" for name in both_sides for side in ("", "r", "i")]
