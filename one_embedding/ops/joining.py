@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..core import dtypes
 from ..core.recording import Results, record_joint, record_outputs
+from ..kernels.arrays import concatenate
 from .boundary import IndexOutOfRange, ShapeError, op
 from .common import Ints, axis_of, cast_to, checked, same_device, xp_of
 from .indexing import getitem
@@ -34,8 +35,7 @@ def cat(inputs: Sequence[Tensor], dim: int = 0) -> Tensor:
     # An empty vector joins anything, so that a loop can start from `tensor([])`.
     parts = [cast_to(tensor, dtype) for tensor in [part for part in inputs if part.shape != (0,)] or inputs]
     axis = axis_of(dim, parts[0].ndim)
-    xp = xp_of(parts[0])
-    array = xp.ascontiguousarray(xp.concatenate([part._array for part in parts], axis))
+    array = xp_of(parts[0]).ascontiguousarray(concatenate([part._array for part in parts], axis))
     sizes = [part.shape[axis] for part in parts]
     return record_joint("cat", array, parts, lambda g: split(g, sizes, axis))
 

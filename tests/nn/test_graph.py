@@ -223,6 +223,16 @@ class TestReplay:
         assert "4 replays" in repr(graph)
         assert streams.Graph.launches > launches or flow.cuda.get_device_name() != "stand-in"
 
+    def test_many_tensors_are_joined_in_a_replay(self):
+        class Joining(Scoring):
+            def build(self, x):
+                return flow.cat([self.model(x) * number for number in range(20)])
+
+        graph = Joining(nn.PReLU().cuda())
+        for value in (1, 2, 3):
+            assert graph(floats([value])).tolist() == [value * number for number in range(20)]
+        assert "2 replays" in repr(graph)
+
     def test_dropout_is_drawn_again_on_each_call(self):
         graph, x = Scoring(nn.Sequential(nn.PReLU(), nn.Dropout()).cuda()), floats(np.ones(64))
         assert len({tuple(graph(x).tolist()) for _ in range(4)}) == 4

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from ...core.base import wrap
 from ...core.generator import Generator, numbers
 from ...core.recording import record
-from ...kernels import kernels_for
+from ...kernels import capture, kernels_for
 from ...kernels.masks import Mask
 from ..boundary import op
 from ..common import cast_to, packed, widened, xp_of
@@ -29,7 +29,11 @@ def check_dropout_rate(p: float) -> float:
 
 
 def draw_mask(p: float, generator: Generator | None = None) -> Mask:
-    return Mask.at_rate(int(numbers(generator).integers(2**63)), p)
+    def draw() -> int:
+        return int(numbers(generator).integers(2**63))
+
+    recording = capture.state.recording
+    return Mask.at_rate(recording.drawn(draw) if recording is not None and recording.is_whole_step else draw(), p)
 
 
 def _masked(x: Tensor, mask: Mask) -> Tensor:
