@@ -59,6 +59,9 @@ class LiveRows:
         """Age crowded counters now, ahead of counting that no step will follow."""
         self._table.make_room_to_count()
 
+    def places(self) -> list[object]:
+        return self._table.places()
+
     def has_diverged(self) -> bool:
         return self._table.has_diverged()
 

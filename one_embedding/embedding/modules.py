@@ -294,8 +294,9 @@ class Embedding(Module):
         table, dim, shadow, zero = self._table, self.embedding_dim, self.shadow, self._zero
         flat_ids, flat_table_ids = self._flat_ids(ids, table_ids)
         for_update = needs_grad(shadow)
-        # A recorded graph runs `find` again on every replay, and needs the rows at the same address each time.
-        replayed = capture.state.recording is not None
+        # Unless its graph holds the lookup, a replay runs `find` again, and needs the rows at the same address.
+        is_in_graph = capture.state.recording is not None and capture.state.recording.is_whole_step
+        replayed = capture.state.recording is not None and not is_in_graph
         rows: Array = namespace(flat_ids).empty((ids.numel(), dim), np.float32) if replayed else None
         lookup: Any = None
 
@@ -312,13 +313,19 @@ class Embedding(Module):
             # if its owner promises to call `copy_gradients` before writing.
             borrowed = replayed or (g._storage.borrowed and g.is_contiguous())
             values = packed(g).reshape(-1, dim)
+            if is_in_graph:
+                capture.after_every_replay(lambda: table.add_replayed_gradient(lookup, values))
+                return [None]
             if borrowed and not replayed and lending.can_lend(g._storage):
                 borrowed = False
                 lending.lend(values, table.copy_gradients)
             capture.on_every_replay(lambda: table.add_gradient(lookup, values, borrowed))
             return [zero.gradient_for(shadow)]
 
-        capture.on_every_replay(find)
+        if replayed:
+            capture.on_every_replay(find)
+        else:
+            find()
         return record_joint("embedding", rows if by_key else rows.reshape(*ids.shape, dim), [shadow], backward), lookup
 
     def prefetch(self, ids: Tensor, table_ids: Tensor | None = None) -> None:

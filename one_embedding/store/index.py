@@ -37,6 +37,10 @@ class KeyIndex:
         return int(self._entries.array.nbytes)
 
     @property
+    def entries(self) -> Array:
+        return self._entries.array
+
+    @property
     def room(self) -> int:
         """The keys that it can hold as it is."""
         return int(_FULL_LOAD * len(self._entries.array))

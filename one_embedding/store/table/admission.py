@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from ..._io.errors import DamagedFileError
-from ...kernels import kernels_for
+from ...kernels import capture, kernels_for
 from ...kernels.arrays import Array, fetch, library_of, namespace, to_device
 from ...transport.group import Group
 from .batch import KeyBatch
@@ -31,7 +31,7 @@ class Admission:
         self.is_left_to_caller = False  # if so, steps neither count keys nor refuse any
 
     def count(self, batch: KeyBatch) -> None:
-        self._has_counted = True
+        capture.after_every_replay(lambda: setattr(self, "_has_counted", True))
         kernels_for(batch.keys).admission_count(batch.keys, batch.inverse, self.admit_after, self.counters)
 
     def admitted(self, batch: KeyBatch) -> Array:

@@ -88,6 +88,10 @@ class LocalTable:
         self.batch_bytes = sum(array.nbytes for array in (out, batch.keys, batch.inverse, *copies))
         return out, Lookup(batch, located, self._version)
 
+    def renewed(self, lookup: Lookup) -> Lookup:
+        """Return a lookup whose arrays a replay has just filled again."""
+        return dataclasses.replace(lookup, version=self._version)
+
     def has_rows(self, batch: KeyBatch) -> Array:
         return batch.for_each_id(self.store.locate(batch.keys, batch.count, pin=False).slots >= 0)
 

@@ -28,6 +28,7 @@ from ..snapshots.manifest import Description
 from ..snapshots.paths import TablePath, check_snapshot_name
 from ..snapshots.snapshot import RowSource, Snapshot
 from ..spec import TableSpec
+from ..tiers.memory import MemoryStore
 from .admission import FILE_NAME as ADMISSION_FILE
 from .admission import Admission
 from .batch import NOTHING, KeyBatch
@@ -116,6 +117,13 @@ class Table:
         with self._local.turn():
             self._all_rows.prefetch(batch)
 
+    def places(self) -> list[object]:
+        """Return what a CUDA graph of the table's reads depends on, or nothing if they need the host."""
+        store, admission = self._store, self._admission
+        if self._sharded is not None or not isinstance(store, MemoryStore):
+            return []
+        return [*store.places(), *([] if admission is None else [admission.counters, admission.may_have_forgotten])]
+
     # Admission by the caller. Without these calls, each step counts its own ids and refuses the rare ones.
 
     def count(self, ids: Array) -> None:
@@ -153,6 +161,10 @@ class Table:
         with self._local.turn():
             self._local.check_device(values)
             self._all_rows.add_gradient(lookup, values, borrowed)
+
+    def add_replayed_gradient(self, lookup: Lookup, values: Array) -> None:
+        """`add_gradient`, right after a CUDA graph has repeated the lookup."""
+        self.add_gradient(self._local.renewed(lookup), values, borrowed=False)
 
     def copy_gradients(self) -> None:
         """Sum this rank's waiting gradients into the table's own memory, so that their `values` may be overwritten."""

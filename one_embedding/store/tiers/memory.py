@@ -47,6 +47,10 @@ class MemoryRows:
         slots = self._index.locate(keys, count, self._tally)
         return Located(self._values.array, self._usage.array, slots)
 
+    def places(self) -> list[Array]:
+        """Return the arrays that `locate` uses and gives."""
+        return [self._index.entries, self._values.array, self._usage.array, self._tally]
+
     def claim(self, keys: Array, count: Array, located: Located) -> Located:
         slots = self._claim(keys, count, located.slots, self._kernels.STEPS_AHEAD)
         return Located(self._values.array, self._usage.array, slots)
