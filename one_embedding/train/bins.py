@@ -7,6 +7,7 @@ from .._tensor import Tensor
 from ..data.examples import Examples
 from ..data.schema import Schema
 from ..ops.creation import empty
+from ..ops.gathering import take
 
 
 def _gaps_to_cut(counts: np.ndarray, bins: int) -> np.ndarray:
@@ -62,4 +63,4 @@ class Bins(nn.Module):
         return numbers
 
     def forward(self, numbers: Tensor) -> Tensor:
-        return nn.functional.embedding(numbers, self.rows)
+        return take(self.rows, 0, numbers._array)  # they are in range, and a check would wait for a GPU

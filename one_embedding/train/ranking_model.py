@@ -13,6 +13,7 @@ from ..data.examples import Examples
 from ..data.schema import Schema
 from ..embedding.lookups import RowLookup
 from ..ops.creation import from_numpy, zeros
+from ..ops.gathering import take
 from ..ops.joining import cat, stack
 from ..ops.layers.bags import pool
 from ..transport.group import Group
@@ -109,6 +110,7 @@ class RankingModel(TaskModel):
         self._gate_scale = 1 if settings.optimizer == "sgd" else _GATE_SCALE
         self.register_buffer("prior", zeros(len(schema.labels)))  # the task's constant, added to every output
         self.register_buffer("_shared_keys", from_numpy(schema.shared_keys(schema.ids)), persistent=False)
+        self.register_buffer("_rated_places", from_numpy(np.array(self._rated, np.int64)), persistent=False)
         self._bag_shared_keys = schema.shared_keys(schema.bags)
 
     @property
@@ -137,8 +139,8 @@ class RankingModel(TaskModel):
             axes.append(Axis(self.rate_weights, 1, [Number(schema.ids[place]) for place in self._rated]))
         return axes if self.gates is None else [*axes, Axis(self.gates, 0, schema.added_fields)]
 
-    def inputs(self, batch: Examples) -> Inputs:
-        send, bags, offsets, histories = self._send, batch.bags, batch.bags.offsets, []
+    def inputs(self, batch: Examples, on_host: bool = False) -> Inputs:
+        send, bags, offsets, histories = from_numpy if on_host else self._send, batch.bags, batch.bags.offsets, []
         for column in map(self._schema.bags.index, self.histories):
             lengths, ends = bags.lengths[:, column, None], offsets[1:].reshape(len(batch), -1)[:, column, None]
             back = np.arange(min(max(lengths.max(), 1), MAX_HISTORY), 0, -1)
@@ -166,8 +168,9 @@ class RankingModel(TaskModel):
 
     def _totals(self, ids: Tensor, known: Tensor | None, totals_of: Totals) -> Tensor:
         """A value with no embedding has no history either, as in an export, which holds the two in one row."""
-        totals = totals_of(ids[:, self._rated])
-        return totals if known is None else totals * known[:, self._rated].unsqueeze(2)
+        places = self._rated_places._array  # indexing would wait for a GPU, to check them
+        totals = totals_of(take(ids, 1, places))
+        return totals if known is None else totals * take(known, 1, places).unsqueeze(2)
 
     def forward(self, x: Inputs, lookup: RowLookup, totals_of: Totals | None) -> Outputs:
         rows, ids_known = self._rows(lookup, x.ids, self._shared_keys)
