@@ -104,7 +104,7 @@ class Learner:
         self.optimizer.step()
         self.optimizer.zero_grad(set_to_none=True)
         if self.totals is not None:
-            self.totals.after_step(batch)
+            self.totals.after_step(batch, lambda function, *xs: function(*(x.to(self.model.device) for x in xs)))
         if self._group.size > 1:  # each rank has measured its own rows, and all must score alike
             for buffer in self.model.network.buffers():
                 buffer._array[...] = self._group.broadcast("sharing buffers", buffer._array, 0)

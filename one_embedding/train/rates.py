@@ -6,7 +6,7 @@ totals that the run began with, while those of the first epoch are kept aside, f
 """
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -48,18 +48,21 @@ class RunningTotals:
             self._of_first_epoch, self._epoch = self._of_first_epoch or self._held(), batch.cursor.epoch
             self.rows.module.load_snapshot(self._at_start)
 
-    def after_step(self, batch: Batch) -> None:
-        """Add a batch's labels, and those of the rows that negative sampling has dropped."""
+    def after_step(self, batch: Batch, run: Callable[..., None]) -> None:
+        """Add a batch's labels, and those of the rows that negative sampling has dropped.
+
+        `run(function, *tensors)` calls the function with the tensors on the device.
+        """
         seen = own_share(Examples.join([batch.examples, *filter(None, [batch.dropped])]), self._group)
         weights = seen.weights if seen.weights.size else np.ones((len(seen), 1), np.float32)
-        amounts, keys = (
-            from_numpy(np.ascontiguousarray(array)).to(self.rows.module.shadow.device)
-            for array in (-weights * np.insert(seen.labels, 0, 1, 1), seen.ids[:, self._columns])
-        )
-        totals = self.rows.module(keys.masked_fill(~self._embeddings.has_rows(keys), NO_KEY))
-        totals.backward(amounts.unsqueeze(1).expand_as(totals))
+        arrays = -weights * np.insert(seen.labels, 0, 1, 1), seen.ids[:, self._columns]
+        run(self._add_gradient, *(from_numpy(np.ascontiguousarray(array)) for array in arrays))
         self._adder.step()
         self._adder.zero_grad(set_to_none=True)
+
+    def _add_gradient(self, amounts: Tensor, keys: Tensor) -> None:
+        totals = self.rows.module(keys.masked_fill(~self._embeddings.has_rows(keys), NO_KEY))
+        totals.backward(amounts.unsqueeze(1).expand_as(totals))
 
     def end_repeats(self) -> None:
         """Go back to the totals in which every training row counts once."""
