@@ -2,8 +2,8 @@
 
 import contextlib
 import copy
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, cast
 
 from .._tensor import Tensor
 from ..core import dtypes
@@ -20,8 +20,11 @@ from ..transport.group import Group
 from .admission import Admitter
 from .averaging import Average
 from .optimizers import make_optimizer, set_rates
-from .ranking_model import rated_places
+from .options import CUSTOM
+from .parcels import Parcel
+from .ranking_model import RankingModel, rated_places
 from .rates import RunningTotals
+from .replaying import ReplayedPass
 from .run import Run
 from .task_model import TaskModel
 
@@ -36,6 +39,7 @@ class Part(NamedTuple):
     inputs: Any  # of the model
     targets: Tensor
     weights: Tensor | None
+    parcel: Parcel | None = None  # that holds those three, if the pass over them may be replayed
 
 
 class Outcome(NamedTuple):
@@ -50,6 +54,12 @@ def diverged(what: str, rate: float) -> FloatingPointError:
     return FloatingPointError(
         f"Training stopped: {what} not finite. Run it again with --resume and an --lr below {rate}."
     )
+
+
+def _can_replay(run: Run, model: TaskModel, tables: list[LiveRows]) -> bool:
+    """Bags differ in size from batch to batch, and a user's code may do in Python what a replay would leave out."""
+    is_ours = isinstance(model, RankingModel) and run.settings.model != CUSTOM and run.own_loss is None
+    return is_ours and model.device.type == "cuda" and not run.schema.bags and all(table.places() for table in tables)
 
 
 class Learner:
@@ -67,11 +77,18 @@ class Learner:
         wants_narrow = run.settings.precision == "bfloat16"
         obstacle = why_not_narrow(model.device.type, dtypes.bfloat16) if wants_narrow else None
         self._is_narrow, self.warnings = wants_narrow and obstacle is None, [obstacle] if obstacle else []
+        self._passes: dict[str, ReplayedPass] = {}
+        if _can_replay(run, model, tables := [rows] if totals is None else [rows, totals]):
+            self._passes["model"] = ReplayedPass(tables, list(model.parameters()), list(model.buffers()))
+            self._passes["totals"] = ReplayedPass(tables, [], [])
 
     def parts_of(self, batch: Batch) -> list[Part]:
         """Send this rank's share of a batch to the device."""
         parts, device = [], self.model.device
-        for examples in cut(batch.examples, self.model.rows_at_once, self.model.ids_at_once):
+        pieces = cut(batch.examples, self.model.rows_at_once, self.model.ids_at_once)
+        if self._passes and len(pieces) == 1:  # a second replay would overwrite the gradients of the first
+            return [self._in_one_parcel(batch.examples)]
+        for examples in pieces:
             own = own_share(examples, self._group)
             to_run = own or examples[:1]
             weights = from_numpy(to_run.weights).to(device) if to_run.weights.size else None
@@ -79,6 +96,13 @@ class Learner:
                 Part(examples, len(own), self.model.inputs(to_run), from_numpy(to_run.labels).to(device), weights)
             )
         return parts
+
+    def _in_one_parcel(self, examples: Examples) -> Part:
+        inputs = cast(RankingModel, self.model).inputs(examples, on_host=True)
+        weights = from_numpy(examples.weights) if examples.weights.size else None
+        parcel = Parcel((inputs, from_numpy(examples.labels), weights), self.model.device)
+        inputs, targets, weights = parcel.opened(parcel.memory)
+        return Part(examples, len(examples), inputs, targets, weights, parcel)
 
     def prefetch(self, part: Part) -> None:
         for keys in self.model.keys_to_prefetch(part.inputs):
@@ -104,7 +128,7 @@ class Learner:
         self.optimizer.step()
         self.optimizer.zero_grad(set_to_none=True)
         if self.totals is not None:
-            self.totals.after_step(batch, lambda function, *xs: function(*(x.to(self.model.device) for x in xs)))
+            self.totals.after_step(batch, self._run_for_totals)
         if self._group.size > 1:  # each rank has measured its own rows, and all must score alike
             for buffer in self.model.network.buffers():
                 buffer._array[...] = self._group.broadcast("sharing buffers", buffer._array, 0)
@@ -134,12 +158,24 @@ class Learner:
 
     def _add_gradients(self, part: Part, batch_rows: int) -> Outcome:
         lookup = self.admitter.lookup(is_filler=not part.own_rows)
-        with autocast(self.model.device.type, dtypes.bfloat16, self._is_narrow):
-            outputs = self._task.as_trained(self.model(part.inputs, lookup, self.totals).values)
-        loss = self._task.loss(outputs, part.targets, part.weights)
         scale = part.own_rows / batch_rows * self._group.size  # the ranks' gradients are averaged
-        (loss if scale == 1 else loss * scale).backward()
-        return Outcome(part, loss.detach(), outputs.detach())
+
+        def one_pass(inputs: Any, targets: Tensor, weights: Tensor | None) -> tuple[Tensor, Tensor]:
+            with autocast(self.model.device.type, dtypes.bfloat16, self._is_narrow):
+                outputs = self._task.as_trained(self.model(inputs, lookup, self.totals).values)
+            loss = self._task.loss(outputs, targets, weights)
+            (loss if scale == 1 else loss * scale).backward()
+            return loss.detach(), outputs.detach()
+
+        if part.parcel is None:
+            return Outcome(part, *one_pass(part.inputs, part.targets, part.weights))
+        return Outcome(part, *self._passes["model"].run(one_pass, part.parcel))
+
+    def _run_for_totals(self, function: Callable[..., None], *tensors: Tensor) -> None:
+        if self._passes:
+            self._passes["totals"].run(function, Parcel(tensors, self.model.device))
+        else:
+            function(*(tensor.to(self.model.device) for tensor in tensors))
 
     def check_finite(self) -> None:
         if self.rows.has_diverged() or not all(x.isfinite().all() for x in self.model.parameters()):
@@ -165,6 +201,8 @@ class Learner:
         return state
 
     def load_state(self, state: dict[str, Any]) -> None:
+        for one in self._passes.values():
+            one.replays.forget()  # or the old table would stay in memory
         self.load_dense_state(state)
         self.rows.module.load_state_dict(state["table"], strict=False)
         if self.totals is not None:
