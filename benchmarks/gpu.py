@@ -5,15 +5,19 @@ import functools
 import importlib.util
 import time
 from dataclasses import dataclass
+from unittest import mock
 
 import numpy as np
+import pyarrow as pa
 
 import one_embedding as flow
-from one_embedding.data.synthetic import power_law_ranks
+from one_embedding import train
+from one_embedding.data.synthetic import power_law_ranks, synthetic_log
 from one_embedding.kernels import backend
 from one_embedding.kernels.arrays import cupy
 from one_embedding.store.index import KeyIndex
 from one_embedding.store.rows import count_of
+from one_embedding.train import learner
 
 from . import dlrm
 from .harness import STEPS, WARM_UP, isolated, print_header, print_row
@@ -161,6 +165,25 @@ def our_dlrm(folder, is_narrow=False):
     return mean_ms(lambda number: step(batches[number]), batches), [loss.item() for loss in losses]
 
 
+def trainer_step(folder, replays, batch_size=4096, steps=96):
+    """Return the ms of a step of `train`'s DLRM in the second half of a run, and the run's loss."""
+    step, can_replay, times = learner.Learner.step, learner._can_replay, []
+
+    def timed(self, batch, parts, number, rate_share):
+        if number in (steps // 2, steps):
+            flow.cuda.synchronize()
+            times.append(time.perf_counter())
+        return step(self, batch, parts, number, rate_share)
+
+    log = pa.concat_tables(synthetic_log(batch_size * steps, 0))
+    with (
+        mock.patch.object(learner.Learner, "step", timed),
+        mock.patch.object(learner, "_can_replay", lambda *args: replays and can_replay(*args)),
+    ):
+        results = train.fit(log, f"{folder}/run", model="dlrm", device="cuda", batch_size=batch_size, epochs=1, valid=0)
+    return 1000 * (times[1] - times[0]) / (steps - steps // 2), results["train_loss"]
+
+
 def torch_dlrm(folder, is_narrow=False, device="cuda"):
     import torch
     from torch.nn import functional
@@ -238,6 +261,13 @@ def report_dlrm(with_peers):
         print_row(f"DLRM in {precision}", own, *others)
 
 
+def report_trainer(with_peers):
+    (eager, expected), (replayed, loss) = isolated(trainer_step, False), isolated(trainer_step, True)
+    assert np.isclose(loss, expected, rtol=1e-3), "the replays computed something else"
+    print_header("ms per step", "eager", "replayed")
+    print_row("the trainer's DLRM", eager, replayed)
+
+
 def _has_a_gpu(_):
     return flow.cuda.is_available()
 
@@ -257,6 +287,7 @@ REPORTS = {
     "hash-table": report_hash_table,
     **{name: functools.partial(report_lookup, name) for name in LOOKUPS},
     "dlrm": report_dlrm,
+    "trainer": report_trainer,
 }
 
 

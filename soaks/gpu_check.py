@@ -59,7 +59,8 @@ def stages(quick=False, rehearsal=False):
         *main_job,
         Stage("kernels", [*tests, *workers, "tests/kernels"], 30),
         Stage("tables, training and Graphs", [*tests, *workers, *others], 90),
-        Stage("benchmark: hash table", [*benchmark, "hash-table"], 20),
+        Stage("benchmark: the trainer's step", [*benchmark, "trainer"], 25),
+        Stage("benchmark: hash table", [*benchmark, "hash-table"], 15),
         Stage("NCCL within one GPU", [*tests, "tests/cuda/test_nccl.py"], 15),
         Stage("several ranks", [*tests, *workers, "tests/ranks"], 35),
         Stage(
@@ -67,8 +68,8 @@ def stages(quick=False, rehearsal=False):
             [*sanitizer, *tests, "tests/kernels/test_index.py", "-k", "not dict"],
             45,
         ),
-        Stage("benchmark: lookups beside peers", [*benchmark, "lookup"], 45),
-        Stage("benchmark: Adam's lookups beside peers", [*benchmark, "adam-lookup"], 45),
+        Stage("benchmark: lookups beside peers", [*benchmark, "lookup"], 40),
+        Stage("benchmark: Adam's lookups beside peers", [*benchmark, "adam-lookup"], 40),
         Stage("benchmark: DLRM beside peers", [*benchmark, "dlrm"], 35),
         Stage("operators and modules", [*tests, *workers, *operators], 45),  # last, since CuPy compiles much for them
     ]

@@ -21,6 +21,7 @@ def shrink_benchmarks():
     gpu.LOOKUPS = {name: dataclasses.replace(one, table_rows=50, ids_per_table=32) for name, one in gpu.LOOKUPS.items()}
     gpu.hash_table = functools.partial(gpu.hash_table, keys_per_call=500, calls=3)
     gpu.copy_bandwidth = functools.partial(gpu.copy_bandwidth, size=100)
+    gpu.trainer_step = functools.partial(gpu.trainer_step, batch_size=16, steps=6)
     dlrm.BATCH, dlrm.TABLES = 16, Tables(20)
 
 

@@ -41,6 +41,12 @@ def test_the_dlrm_benchmarks_sides_agree(is_narrow, tolerance, tmp_path, monkeyp
     np.testing.assert_allclose(ours[1], theirs[1], rtol=tolerance)
 
 
+def test_the_trainers_benchmark_gives_one_loss_both_ways(tmp_path):
+    eager, replayed = (gpu.trainer_step(tmp_path / str(replays), replays, 8, 6) for replays in (False, True))
+    assert min(eager[0], replayed[0]) > 0
+    assert replayed[1] == pytest.approx(eager[1], rel=1e-3)
+
+
 def test_the_check_goes_on_past_failures_and_names_what_it_skips(tmp_path):
     def python(title, code, **options):
         return gpu_check.Stage(title, [sys.executable, "-c", code], **options)
