@@ -61,11 +61,12 @@ def stamp_of(path: Path | str) -> tuple[int, ...] | None:
 def open_one_version(find_index: Callable[[], Path], open_files: Callable[[], T]) -> T:
     """Open files that belong together, with no lock. If their index was replaced meanwhile, open them again."""
     for _ in range(_OPEN_ATTEMPTS):
-        before = stamp_of(find_index())
+        index = find_index()
+        before = stamp_of(index)
         try:
             opened = open_files()
         except OSError:
-            if stamp_of(find_index()) == before:
+            if (find_index(), stamp_of(index)) == (index, before):  # an index that moves into place keeps its stamp
                 raise
             continue
         if stamp_of(find_index()) == before:

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from .._io.documents import PLAIN_NAME, check_members, read_document, write_document
+from .._io.documents import PLAIN_NAME, check_members, open_one_version, read_document, write_document
 from .._io.errors import DamagedFileError
 from ..store.rows import MAX_ROW_FLOATS
 from .encoding import ENCODINGS, stored_width
@@ -143,7 +143,9 @@ class ExportIndex:
         """Read and check the index of the current version, in any version of the format."""
         members: dict[str, Any] = {**_IMPLIED_BY_FORMAT_1, "model_version": 1, "totals_dim": 0}
         members |= {"hash_indexes": [], "attachments": [], "lineage": {}}
-        members |= read_document(index_of(folder), _DOCUMENT, _NEWEST_FORMAT)
+        members |= open_one_version(
+            lambda: index_of(folder), lambda: read_document(index_of(folder), _DOCUMENT, _NEWEST_FORMAT)
+        )
         return cls._from_members(folder / INDEX, members)
 
     @classmethod

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from one_embedding import train
-from one_embedding.export import deltas, merging
+from one_embedding.export import commit, deltas, index, merging
 from one_embedding.export.index import ExportIndex
 from one_embedding.export.publishing import publishing
 from one_embedding.export.version import Version
@@ -149,3 +149,19 @@ def test_the_report_is_written_while_a_run_trains(monkeypatch, tmp_path):
     assert "train" in kinds and "result" not in kinds and "still training" in seen[1]
     curves = next((tmp_path / "board").iterdir()).read_bytes()
     assert b"train/logloss" in curves and b"valid/auc" in curves
+
+
+def test_a_reader_follows_an_index_that_moves_into_place_under_it(monkeypatch, tmp_path):
+    live, read = tmp_path / "live", index.read_document
+    train.fit(wide_log(300, 0), tmp_path / "run", publish=live, epochs=1, **COUNTING)
+    expected = index.ExportIndex.read(live)
+    (live / index.INCOMING).mkdir()
+    (live / index.INDEX).rename(live / index.INCOMING / index.INDEX)
+
+    def settle_and_read(*arguments):
+        monkeypatch.setattr(index, "read_document", read)
+        commit.settle(live)
+        return read(*arguments)
+
+    monkeypatch.setattr(index, "read_document", settle_and_read)
+    assert index.ExportIndex.read(live) == expected
