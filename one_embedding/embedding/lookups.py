@@ -55,6 +55,13 @@ class LiveRows:
         admitted = self._table.admitted(self._flat(keys), count_first)
         return None if admitted is None else wrap(admitted).reshape(keys.shape)
 
+    def admitted_rows_or(self, keys: Tensor, fallbacks: Tensor, count_first: bool) -> tuple[Tensor, Tensor | None]:
+        """`rows_or` for training, in which an admitted key has its own row, even if that is yet to be made."""
+        if found := self._table.admitted_or(self._flat(keys), self._flat(fallbacks), count_first):
+            return self.module._look_up(keys, None, batch=found[0])[0], wrap(found[1].reshape(keys.shape))
+        admitted = self.admitted(keys, count_first)
+        return self.module(keys if admitted is None else where(admitted, keys, fallbacks)), admitted
+
     def make_room_to_count(self) -> None:
         """Age crowded counters now, ahead of counting that no step will follow."""
         self._table.make_room_to_count()

@@ -27,6 +27,7 @@ from ..store.errors import KeyTypeError, OptionError
 from ..store.limits import MAX_ADMIT_AFTER, POLICIES
 from ..store.snapshots.held import HeldSnapshot
 from ..store.table.admission import MAX_MEGABYTES, Admission, SharedAdmission
+from ..store.table.batch import KeyBatch
 from ..store.table.eviction import Limits
 from ..store.table.pending import Lookup
 from ..store.table.table import Table
@@ -289,8 +290,14 @@ class Embedding(Module):
             warnings.warn(_AMBIGUOUS_TABLE_IDS, stacklevel=3)
 
     def _look_up(
-        self, ids: Tensor, table_ids: Tensor | None, valid: Array | None = None, by_key: bool = False
+        self,
+        ids: Tensor,
+        table_ids: Tensor | None,
+        valid: Array | None = None,
+        by_key: bool = False,
+        batch: KeyBatch | None = None,
     ) -> tuple[Tensor, Lookup]:
+        """A `batch` is looked up in place of the ids, which then only give the shape."""
         table, dim, shadow, zero = self._table, self.embedding_dim, self.shadow, self._zero
         flat_ids, flat_table_ids = self._flat_ids(ids, table_ids)
         for_update = needs_grad(shadow)
@@ -302,7 +309,7 @@ class Embedding(Module):
 
         def find() -> None:
             nonlocal rows, lookup
-            found, lookup = table.lookup(flat_ids, flat_table_ids, for_update, valid, by_key)
+            found, lookup = table.lookup(batch or flat_ids, flat_table_ids, for_update, valid, by_key)
             if replayed:
                 rows[...] = found
             else:

@@ -375,6 +375,15 @@ class HostKernels(Kernels, Protocol):
     def has_bfloat16_products(self) -> bool:
         """Say whether the processor has instructions for them."""
 
+    def substitute_keys(
+        self, keys: Array, inverse: Array, is_kept: Array, fallbacks: Array, numbers: Array, new_keys: Array,
+        new_inverse: Array, kept_ids: Array,
+    ) -> int:  # fmt: skip
+        """Deduplicate a batch anew, in which each id whose key is not kept has become its fallback. Return the count.
+
+        `fallbacks` are places in `keys`, and repeat along the ids. `numbers` is scratch, with -1 for each key.
+        """
+
     def pool_keys(self, rows: Array, inverse: Array, offsets: Array, scales: Array, out: Array) -> None:
         """`pool_bags` of `rows[inverse]`, where -1 reads zeros. `scales` may be empty."""
 

@@ -17,7 +17,6 @@ from ..data.examples import Examples
 from ..data.schema import Schema
 from ..embedding.lookups import LiveRows
 from ..ops.creation import from_numpy
-from ..ops.where import where
 from ..transport.group import Group
 
 
@@ -35,8 +34,7 @@ class TrainingLookup(NamedTuple):
     def rows_or(self, keys: Tensor, fallbacks: Tensor) -> tuple[Tensor, Tensor | None]:
         if self.is_counting and self.is_filler:
             self.rows.count(keys[:0])
-        admitted = self.rows.admitted(keys, count_first=self.is_counting and not self.is_filler)
-        return self.rows.module(keys if admitted is None else where(admitted, keys, fallbacks)), admitted
+        return self.rows.admitted_rows_or(keys, fallbacks, count_first=self.is_counting and not self.is_filler)
 
 
 class Admitter:

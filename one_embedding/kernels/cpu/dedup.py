@@ -13,7 +13,7 @@ from .hashing import GOLDEN_RATIO, u64
 from .jit import helper, kernel, peek, prefetch
 from .memory import empty
 
-__all__ = ["check_ids", "deduplicate", "group_positions", "lowest_tables"]
+__all__ = ["check_ids", "deduplicate", "group_positions", "lowest_tables", "substitute_keys"]
 
 _FREE = -1
 _BLOCK = 512
@@ -144,6 +144,23 @@ def deduplicate(
         parts[0].add(later, later, padding[:0], numbers := empty(later.shape, np.int32))
         _renumber(inverse[start:stop], numbers)
     count[0] = parts[0].count
+
+
+@kernel
+def substitute_keys(
+    keys: Array, inverse: Array, is_kept: Array, fallbacks: Array, numbers: Array, new_keys: Array, new_inverse: Array,
+    kept_ids: Array,
+) -> int:  # fmt: skip
+    count = column = 0
+    for i in range(len(inverse)):
+        own = peek(inverse, i)
+        kept_ids[i] = is_kept[u64(own)]
+        old = own if kept_ids[i] else peek(fallbacks, column)
+        # Without a branch, which could not be predicted: a key that is not new is overwritten by the next one.
+        is_new, new_keys[u64(count)] = peek(numbers, old) < 0, peek(keys, old)
+        new_inverse[i] = numbers[u64(old)] = count if is_new else peek(numbers, old)
+        count, column = count + is_new, column + 1 if column + 1 < len(fallbacks) else 0
+    return count
 
 
 @kernel

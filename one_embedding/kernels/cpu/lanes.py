@@ -95,7 +95,9 @@ def load(_: Any, array: Any, offset: Any, count: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         vector = context.get_value_type(lanes)
-        pointer = functools.partial(_vector_pointer, builder, element_pointer(context, builder, signature, args), vector.element)
+        pointer = functools.partial(
+            _vector_pointer, builder, element_pointer(context, builder, signature, args), vector.element
+        )
         result = cgutils.alloca_once(builder, vector)
 
         def exactly(size: int) -> None:
@@ -116,7 +118,9 @@ def store(_: Any, array: Any, offset: Any, count: Any, value: Any) -> Any:
     """Write the first `min(count, LANES)` lanes at a flat offset."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        pointer = functools.partial(_vector_pointer, builder, element_pointer(context, builder, signature, args), args[3].type.element)
+        pointer = functools.partial(
+            _vector_pointer, builder, element_pointer(context, builder, signature, args), args[3].type.element
+        )
 
         def exactly(size: int) -> None:
             builder.store(_resized(builder, args[3], size), pointer(size), align=1)

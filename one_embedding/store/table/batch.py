@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...kernels import determinism, kernels_for
+from ...kernels import backend, determinism, kernels_for
 from ...kernels.arrays import Array, defer_fault, namespace
 from ..protocols import Located
 from ..spec import TableSpec
@@ -69,6 +69,14 @@ class KeyBatch:
     def once_each(self) -> "KeyBatch":
         """Return the batch with one id for each key, on the CPU."""
         return KeyBatch(self.keys, self.count, np.arange(self.count[0], dtype=np.int32), self.tables)
+
+    def substituted(self, is_kept: Array, fallbacks: Array) -> tuple["KeyBatch", Array]:
+        """Give the ids of the other keys their fallbacks, as `substitute_keys` does, and say which ids were kept."""
+        kernels, size = backend("cpu"), len(self.inverse)
+        keys, inverse, kept_ids = (kernels.empty((size,), dtype) for dtype in (np.int64, np.int32, np.bool_))
+        numbers = np.full(self.count[0], -1, np.int32)
+        count = kernels.substitute_keys(self.keys, self.inverse, is_kept, fallbacks, numbers, keys, inverse, kept_ids)
+        return KeyBatch(keys, np.array([count]), inverse, self.tables), kept_ids
 
     def subset(self, kept: Array) -> "KeyBatch":
         """Return some of the keys, as a batch whose ids are this batch's keys."""

@@ -10,6 +10,7 @@ Invariants: Only `step_tables`, `load`, `erase` and `evict` change rows.
 """
 
 import contextlib
+import dataclasses
 import functools
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -86,14 +87,19 @@ class Table:
     # Reading
 
     def lookup(
-        self, ids: Array, table_ids: Array | None, for_update: bool, valid: Array | None = None, by_key: bool = False
+        self,
+        ids: Array | KeyBatch,
+        table_ids: Array | None,
+        for_update: bool,
+        valid: Array | None = None,
+        by_key: bool = False,
     ) -> tuple[Array, Lookup]:
         """Return each id's weights, or its initial values, and what `add_gradient` needs to know of the lookup.
 
         `valid` is a flag on the device: if it is false, all ids count as padding. With `by_key`, the result has a row
         for each distinct key instead.
         """
-        batch = KeyBatch.of_ids(self.spec, ids, table_ids, for_update)
+        batch = ids if isinstance(ids, KeyBatch) else KeyBatch.of_ids(self.spec, ids, table_ids, for_update)
         if valid is not None:
             batch = batch.unless_faulty(valid)
         with self._local.turn():
@@ -139,14 +145,28 @@ class Table:
         if self._admission is None:
             return None
         batch = KeyBatch.of_ids(self.spec, ids, None)
+        return batch.for_each_id(self._admitted_keys(self._admission, batch, count_first))
+
+    def admitted_or(self, ids: Array, fallbacks: Array, count_first: bool) -> tuple[KeyBatch, Array] | None:
+        """Return a batch for `lookup` in which rare ids are their `fallbacks`, which repeat, and which ids are not.
+
+        This spares the CPU a second deduplication, and is None elsewhere. It is for one table with no padding.
+        """
+        if self._admission is None or not isinstance(ids, np.ndarray):
+            return None
+        both = KeyBatch.of_ids(self.spec, np.concatenate([ids, fallbacks]), None)
+        batch = dataclasses.replace(both, inverse=both.inverse[: len(ids)])
+        return batch.substituted(self._admitted_keys(self._admission, batch, count_first), both.inverse[len(ids) :])
+
+    def _admitted_keys(self, admission: Admission, batch: KeyBatch, count_first: bool) -> Array:
         with self._local.turn():
-            self._admission.is_left_to_caller = True
+            admission.is_left_to_caller = True
             if count_first:
-                self._admission.count(batch)
-            admitted = kernels_for(ids).used(self._admission.admitted(batch), batch.count)
-            if self._admission.may_have_forgotten:
+                admission.count(batch)
+            admitted = kernels_for(batch.keys).used(admission.admitted(batch), batch.count)
+            if admission.may_have_forgotten:
                 admitted |= self._all_rows.has_rows(batch.subset(~admitted))
-            return batch.for_each_id(admitted)
+            return admitted
 
     def make_room_to_count(self) -> None:
         """Age crowded admission counters now, ahead of counting that no step will follow."""
@@ -227,7 +247,13 @@ class Table:
         while uncounted:  # popped, so that a step that fails and is repeated counts each batch once
             admission.count(uncounted.pop())
         slots = kernels_for(found.slots).used(found.slots, batch.count)
-        return (slots < 0) & ~admission.admitted(batch)[: len(slots)]
+        refused = slots < 0
+        if isinstance(slots, np.ndarray):  # most keys have rows, and each check waits for memory
+            new_keys = batch.keys[: len(slots)][refused]
+            asked = dataclasses.replace(batch, keys=new_keys, count=np.array([len(new_keys)]))
+            refused[refused] = ~admission.admitted(asked)[: len(new_keys)]
+            return refused
+        return refused & ~admission.admitted(batch)[: len(slots)]
 
     def _victims_after(self, step: Step) -> np.ndarray:
         """Choose the keys to evict ahead of the step, since the scan writes the caches down, and so needs the disk."""
