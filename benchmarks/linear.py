@@ -1,4 +1,4 @@
-"""The whole command for a linear model: beside Vowpal Wabbit, and on two ranks beside one. Also what each rank parses."""
+"""The whole command for a linear model: beside Vowpal Wabbit, and on two ranks beside one."""
 
 import json
 import statistics
@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from one_embedding import train
 from one_embedding.ops.metrics import area_under_curve
 
 from . import launching
@@ -72,7 +73,7 @@ def _beside_vowpal_wabbit(folder, labels, rounds):
         _seconds([*VOWPAL_WABBIT, "-t", "-i", folder / "model", "-d", folder / "test.vw", "-p", folder / "scores"])
         scores = np.loadtxt(folder / "scores")
         their_auc = area_under_curve(scores[labels == 1], scores[labels == 0])
-        own_auc = json.loads(subprocess.check_output([*launching.TOOL, "eval", folder / "run", folder / "test.tsv", "--json"], stderr=subprocess.DEVNULL))["auc"]
+        own_auc = train.evaluate(folder / "run", folder / "test.tsv")["auc"]
         assert own_auc >= their_auc > 0.7, (own_auc, their_auc)
         own, peer = map(statistics.median, zip(*pairs, strict=True))
         yield Result(title, "s", own, "Vowpal Wabbit", peer, 1, note=f"AUC {own_auc:.4f} and {their_auc:.4f}")

@@ -16,8 +16,6 @@ from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
 
-import pyarrow.fs
-
 T = TypeVar("T")
 _SCHEME = "s3:"
 _WAITS = (0.1, 0.5, 2, 5, 15, 30)  # seconds, before each further try of a read
@@ -33,13 +31,20 @@ def check_local(option: str, path: Path) -> None:
         raise ValueError(f"{option} must be on a local or mounted file system. `export` can write to s3://.")
 
 
+def _file_systems() -> Any:
+    """They take a tenth of a second to import."""
+    import pyarrow.fs
+
+    return pyarrow.fs
+
+
 @functools.cache
 def _connect(endpoint: str | None, region: str | None, key_id: str | None, process: int) -> Any:
     """The last two only tell connections apart."""
-    return pyarrow.fs.S3FileSystem(endpoint_override=endpoint, region=region)
+    return _file_systems().S3FileSystem(endpoint_override=endpoint, region=region)
 
 
-_region_of = functools.cache(lambda bucket: pyarrow.fs.resolve_s3_region(bucket))
+_region_of = functools.cache(lambda bucket: _file_systems().resolve_s3_region(bucket))
 
 
 def _file_system(bucket: str) -> Any:
@@ -92,7 +97,7 @@ class RemotePath:
 
     def objects(self) -> list["RemotePath"]:
         """Return the objects under this prefix."""
-        selector = pyarrow.fs.FileSelector(str(self._key), allow_not_found=True, recursive=True)
+        selector = _file_systems().FileSelector(str(self._key), allow_not_found=True, recursive=True)
         found = _retried(lambda: self._system.get_file_info(selector))
         return [RemotePath(Path(_SCHEME, info.path), info) for info in found if info.is_file]
 
@@ -102,7 +107,7 @@ class RemotePath:
 
     def upload(self, file: Path) -> None:
         """An object appears only once all of it has arrived."""
-        pyarrow.fs.copy_files(str(file.absolute()), str(self._key), destination_filesystem=self._system)
+        _file_systems().copy_files(str(file.absolute()), str(self._key), destination_filesystem=self._system)
 
     def unlink(self) -> None:
         self._system.delete_file(str(self._key))

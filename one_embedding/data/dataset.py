@@ -9,7 +9,7 @@ from ..transport.group import ALONE, Group
 from .batches import in_parallel
 from .chunks import DataError, Piece, Source
 from .division import Division, Parsed, exchanged
-from .examples import Examples, TargetReader, convert, find_columns
+from .examples import Examples, TargetReader, convert, find_columns, numeric_columns
 from .kept import KeptColumns
 from .schema import Schema
 from .sources import Input, listed, open_sources
@@ -71,7 +71,7 @@ class Dataset:
                 at += count
                 continue
             kept = self._kept.spelling_in(source)
-            numeric = {spelling[name] for name in schema.dense if name != schema.group and name not in schema.vectors}
+            numeric = numeric_columns(schema, spelling)
             columns = list(dict.fromkeys([*spelling.values(), *kept.values()]))
 
             def is_wanted(first: int, rows: int, rows_before: int = at) -> bool:

@@ -109,6 +109,13 @@ def find_columns(source: Named, schema: Schema, training: bool, labelled: bool =
     return {name: find_column(source, name) for name in wanted}
 
 
+def numeric_columns(schema: Schema, spelling: dict[str, str]) -> set[str]:
+    """Return the columns that are only read as single numbers, as this file spells them."""
+    labels = [name for name, positive in schema.labels.items() if positive is None]
+    names = [name for name in [*schema.dense, *labels] if name != schema.group and name not in schema.vectors]
+    return {spelling[name] for name in names if name in spelling}
+
+
 def _side_by_side(columns: list[np.ndarray], rows: int, dtype: Any) -> np.ndarray:
     return np.array(columns, dtype).reshape(len(columns), rows).T.copy()
 

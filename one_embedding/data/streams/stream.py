@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 
 from ..bad_rows import BadRow, Tolerance, sifted
 from ..chunks import DataError, Form, Piece, Source
-from ..examples import Examples, TargetReader, convert, find_columns
+from ..examples import Examples, TargetReader, convert, find_columns, numeric_columns
 from ..schema import Schema
 from ..sources import Input, has_column
 from ..suspects import new_columns, warn_of_unused
@@ -59,7 +59,7 @@ class Converter:
         if new := new_columns(source, self._known):
             warnings.append(warn_of_unused(source, new))
             self._known += new
-        numeric = {spelling[name] for name in schema.dense if name != schema.group and name not in schema.vectors}
+        numeric = numeric_columns(schema, spelling)
         for piece in source.pieces(
             list(dict.fromkeys(spelling.values())), numeric, lambda first, rows: first + rows > skip
         ):
