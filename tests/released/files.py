@@ -21,6 +21,7 @@ from one_embedding.train.trainer import Trainer
 KEYS = np.array([*range(40), 2**55 - 1, 2**55])
 TRAINING = {"model": "fm", "dim": 4, "multi": "tags", "epochs": 1, "batch_size": 32, "valid": 0, "lr": 0.05}
 EVENTS = {"user": "user", "item": "item", "time": "step"}
+STREAMING = "train - --out stream --resume --publish published --model fm --dim 4 --multi tags --batch-size 32"
 _INITIALIZERS = flow.make_uniform_initializer(-1, 1), flow.make_normal_initializer(0, 1)
 # By folder: the optimizer, the store that wrote it, and the module's options.
 TABLES = {
@@ -119,6 +120,19 @@ def write_runs(folder):
         yield name, flow.load_model(folder / name).predict(columns(folder / "tuesday.csv"))
 
 
+def write_changing_runs(folder):
+    """A run that gained a column, and a stream that published."""
+    train.fit(folder / "monday.csv", folder / "narrower", ignore="item", **TRAINING)
+    train.fit(folder / "tuesday.csv", folder / "wider", init_from=folder / "narrower", add_columns="item", epochs=1)
+    subprocess.run(
+        [sys.executable, "-m", "one_embedding", *STREAMING.split()],
+        input=(folder / "monday.csv").read_bytes(), check=True, cwd=folder,
+    )  # fmt: skip
+    for name in ("wider", "stream", "published"):
+        yield name, flow.load_model(folder / name).predict(columns(folder / "tuesday.csv"))
+    shutil.rmtree(folder / "narrower")
+
+
 def recommendations(path):
     """Return the items and scores for a known user, a history, a user who has only columns, and a stranger."""
     model = flow.load_model(path)
@@ -162,7 +176,7 @@ def main(target):
     os.chdir(target)
     folder = Path()  # a table's state dict records its path as it was given
     expected = dict([*(pair for name in TABLES for pair in write_table(folder, name)), *write_runs(folder)])
-    expected |= dict(write_retrieval_runs(folder))
+    expected |= dict([*write_retrieval_runs(folder), *write_changing_runs(folder)])
     for name in MODELS:
         expected[f"model/{name}/shapes"], expected[f"model/{name}/logits"] = model_output(name)
     np.savez_compressed(folder / "expected.npz", **expected)

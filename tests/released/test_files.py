@@ -2,6 +2,8 @@
 
 import dataclasses
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 from unittest import mock
 
@@ -78,6 +80,17 @@ def test_a_model_recommends_the_same_and_trains_on(folder, tmp_path):
         assert_close(files.recommendations(stored / name), expected[like], atol=1e-5)
     train.fit({"user": [3], "item": [77], "step": [0]}, tmp_path / "again", init_from=stored / "sasrec", epochs=1)
     assert 77 in dict(flow.load_model(tmp_path / "again").recommend(k=100))
+
+
+@pytest.mark.parametrize("folder", sorted(Path(__file__).parent.glob("v*/stream")), ids=lambda path: path.parent.name)
+def test_a_stream_and_a_run_that_gained_a_column_predict_the_same_and_go_on(folder, tmp_path):
+    stored = shutil.copytree(folder.parent, tmp_path / "stored")
+    for name in ("wider", "stream", "published"):
+        assert_close(predictions(stored, name), np.load(stored / "expected.npz")[name])
+    command = [sys.executable, "-m", "one_embedding", *files.STREAMING.split()]
+    subprocess.run(command, input=(stored / "tuesday.csv").read_bytes(), check=True, cwd=stored)
+    assert Run.read(stored / "stream").results["train_rows"] == 2 * 192
+    assert_close(predictions(stored, "published"), predictions(stored, "stream"))
 
 
 def test_a_run_resumes_and_another_starts_from_it(stored, expected):
