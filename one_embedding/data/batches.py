@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from ..kernels.threads import get_num_threads
+from ..kernels.threads import get_num_threads, parallel
 from ..transport.group import Group
 from .examples import Examples
 
@@ -49,13 +49,23 @@ def window_rows(batch_size: int, ids_per_row: float = 1) -> int:
     return batch_size * math.ceil(min(_SHUFFLE_ROWS, WINDOW_IDS / max(ids_per_row, 1)) / batch_size)
 
 
+def _taken(window: Examples, places: list[np.ndarray]) -> list[Examples]:
+    batches = [window] * len(places)
+
+    def take(start: int, stop: int) -> None:
+        batches[start:stop] = [window[rows] for rows in places[start:stop]]
+
+    parallel(take, len(places), window.ids.nbytes // len(places))
+    return batches
+
+
 def shuffled_batches(
     window: Examples, size: int, negative_rate: float, random: np.random.Generator
 ) -> list[tuple[Examples, Examples | None]]:
     """Return each batch to train on, with the rows that negative sampling has dropped from among its own."""
     order = random.permutation(len(window))
     if negative_rate == 1:
-        return [(window[order[start : start + size]], None) for start in range(0, len(order), size)]
+        return [(batch, None) for batch in _taken(window, np.split(order, range(size, len(order), size)))]
     is_kept = (window.labels[order, 0] > 0) | (random.random(len(order)) < negative_rate)
     starts = np.flatnonzero(is_kept)[size::size]
     stretches = zip(np.split(order, starts), np.split(is_kept, starts), strict=True)

@@ -8,10 +8,12 @@ import numpy as np
 from ..data.drift import Profile, missing_by_column
 from ..data.examples import Examples
 from ..data.schema import Schema
+from ..kernels.threads import parallel
 from ..store.table.batch import KeyBatch
 
 _KEPT = 4096  # so an estimate is good to about 2%, and exact below this many values
 _PROFILED_ROWS = 2048  # of each window
+_BYTES_PER_KEY = 64  # each lies in another cache line
 _ONE_TABLE = np.zeros(1, np.int64)
 
 
@@ -32,10 +34,16 @@ class Census:
         self.smallest = [np.empty(0, np.int64) for _ in self._names]
 
     def add(self, examples: Examples) -> None:
-        for number, (kept, keys) in enumerate(zip(self.smallest, examples.keys_by_column(), strict=True)):
-            both = np.concatenate([kept, keys[keys < kept[-1]] if len(kept) == _KEPT else keys])
-            distinct = KeyBatch.of_keys(both, _ONE_TABLE, with_tables=False)  # far quicker than sorting the repeats
-            self.smallest[number] = np.sort(distinct.keys[: distinct.count[0]])[:_KEPT]
+        columns = examples.keys_by_column()
+
+        def add_columns(start: int, stop: int) -> None:
+            for number in range(start, stop):
+                kept, keys = self.smallest[number], columns[number]
+                both = np.concatenate([kept, keys[keys < kept[-1]] if len(kept) == _KEPT else keys])
+                distinct = KeyBatch.of_keys(both, _ONE_TABLE, with_tables=False)  # far quicker than sorting the repeats
+                self.smallest[number] = np.sort(distinct.keys[: distinct.count[0]])[:_KEPT]
+
+        parallel(add_columns, len(columns), _BYTES_PER_KEY * len(examples))
         if len(examples) >= _PROFILED_ROWS // 2 or not self.extremes:  # a short last window would be noise
             self._add_extremes(spread_rows(examples))
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from .. import codes
 from ..arrays import Array
-from ..threads import run_ranges, split
+from ..threads import get_num_threads, parallel, run_ranges, split
 from .hashing import GOLDEN_RATIO, u64
 from .jit import helper, kernel, peek, prefetch
 from .memory import empty
@@ -19,7 +19,7 @@ _FREE = -1
 _BLOCK = 512
 _AHEAD = 24
 _FULL_LOAD = 0.6
-_MAX_PARTS = 8
+_MAX_PARTS, _MANY_THREADS = 8, 4
 
 
 @kernel
@@ -110,8 +110,8 @@ class _Numbering:
 
 
 @kernel
-def _renumber(inverse: Array, numbers: Array) -> None:
-    for i in range(len(inverse)):
+def _renumber(start: int, stop: int, inverse: Array, numbers: Array) -> None:
+    for i in range(start, stop):
         if inverse[i] >= 0:
             inverse[i] = peek(numbers, inverse[i])
 
@@ -131,8 +131,9 @@ def deduplicate(
     if per_table and len(ids):
         source = empty(ids.shape, np.int64)
         _prefix_tables(ids, table_ids, source)
-    # Only long batches are split, since merging the parts of a short one takes as long as the threads save.
-    ranges, parts = split(len(ids), 2, tasks_per_thread=1, most=_MAX_PARTS), {}
+    # On a few threads only long batches are split, since merging the parts takes about as long as two threads save.
+    cost = 2 if get_num_threads() < _MANY_THREADS else 16
+    ranges, parts = split(len(ids), cost, tasks_per_thread=1, most=_MAX_PARTS), {}
 
     def number(start: int, stop: int) -> None:
         parts[start] = part = _Numbering(keys[start:], stop - start)
@@ -142,7 +143,7 @@ def deduplicate(
     for start, stop in ranges[1:]:
         later = keys[start : start + parts[start].count].copy()
         parts[0].add(later, later, padding[:0], numbers := empty(later.shape, np.int32))
-        _renumber(inverse[start:stop], numbers)
+        parallel(_renumber, stop - start, 32, inverse[start:stop], numbers)
     count[0] = parts[0].count
 
 

@@ -61,10 +61,10 @@ def _staging(head: Array, tail: Array) -> Array:
 
 def dot_interaction(head: Array, tail: Array, diagonal: bool, prefix: Array, out: Array) -> None:
     n, dim, offset = head.shape[1] + tail.shape[1], tail.shape[2], prefix.shape[1]
-    out[:, :offset] = prefix
-    out[:, offset + n * (n - 1) // 2 + n * diagonal :] = 0
 
     def forward(start: int, stop: int) -> None:
+        out[start:stop, :offset] = prefix[start:stop]
+        out[start:stop, offset + n * (n - 1) // 2 + n * diagonal :] = 0
         turned = np.zeros((dim, -(-n // LANES) * LANES), out.dtype)
         _forward(start, stop, head, tail, int(diagonal), offset, out, _staging(head, tail), turned)
 

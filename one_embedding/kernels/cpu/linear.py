@@ -129,9 +129,14 @@ def linear_backward(
 
     run_products(backward, shares)
     (weight_gradient, bias_gradient), *others = sums.values()
-    for weight_sum, bias_sum in others:
-        weight_gradient += weight_sum
-        bias_gradient += bias_sum
+
+    def add_up(start: int, stop: int) -> None:
+        for weight_sum, bias_sum in others:
+            weight_gradient[start:stop] += weight_sum[start:stop]
+            bias_gradient[start:stop] += bias_sum[start:stop]
+
+    if others:
+        run_products(add_up, split(len(weight), weight[0].nbytes * len(others)))
     return weight_gradient, bias_gradient
 
 
