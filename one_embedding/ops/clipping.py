@@ -11,6 +11,7 @@ import numpy as np
 from ..core.base import TensorBase, wrap
 from ..core.grad_mode import no_grad
 from ..kernels.arrays import multiply_rows
+from ..kernels.threads import in_blocks
 from ..transport.world import WORLD
 from .common import checked
 from .joining import stack
@@ -72,5 +73,6 @@ def row_norm(shadow: Tensor) -> Tensor:
     rows = next((gradient._array for gradient in gradients_of(shadow)), shadow._array[None, :0])
     flat, edge = rows.reshape(-1), rows.size - rows.size % _RUN
     runs, rest = flat[:edge].reshape(-1, _RUN), flat[None, edge:]
-    WORLD.all_reduce("a table's norm", squares := multiply_rows(rest, rest) + multiply_rows(runs, runs).sum())
+    sums = in_blocks(lambda block: multiply_rows(runs[block], runs[block]).sum(), runs, _RUN * runs.itemsize)
+    WORLD.all_reduce("a table's norm", squares := sum(sums, multiply_rows(rest, rest)))
     return wrap(squares**0.5)

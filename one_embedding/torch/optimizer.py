@@ -1,5 +1,6 @@
 """Lets a PyTorch optimizer update table rows."""
 
+import functools
 import inspect
 import math
 from collections.abc import Callable, Sequence
@@ -98,6 +99,11 @@ class Optimizer(torch.optim.Optimizer):
         self.optimizer.load_state_dict(state_dict)
 
 
+@functools.cache
+def _option_names(kind: type) -> set[str]:
+    return inspect.signature(kind).parameters.keys() - {"params", "fused"}
+
+
 def _options(kind: type, group: dict[str, Any]) -> dict[str, Any]:
-    taken = inspect.signature(kind).parameters.keys() - {"params", "fused"}
+    taken = _option_names(kind)
     return {name: value.item() if torch.is_tensor(value) else value for name, value in group.items() if name in taken}
