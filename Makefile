@@ -21,7 +21,7 @@ $(VENV)/.tools: pyproject.toml
 	touch $@ $(VENV)/.product
 
 $(VENV)/.peers: $(VENV)/.tools benchmarks/requirements-peers.txt
-	$(BIN)/pip install --quiet tensordict torchmetrics tqdm pyre-extensions iopath
+	$(BIN)/pip install --quiet tensordict torchmetrics tqdm pyre-extensions iopath vowpalwabbit
 	$(BIN)/pip install --quiet --no-deps --requirement benchmarks/requirements-peers.txt
 	touch $@
 
@@ -50,7 +50,7 @@ bench: $(VENV)/.peers
 bench-more: $(VENV)/.tools
 	$(BIN)/python -m benchmarks.layers
 	$(BIN)/python -m benchmarks.ranks
-	$(BIN)/python -m benchmarks.lifetime
+	$(BIN)/python -m benchmarks.cores
 	$(BIN)/python -m benchmarks.memory
 	$(BIN)/python -m benchmarks.reading
 	$(BIN)/python -m benchmarks.serving

@@ -4,16 +4,20 @@ import argparse
 import shutil
 from pathlib import Path
 
-from . import dlrm, gpu, growth, lookup, pooled, results, storage, training
+from . import dlrm, gpu, growth, launches, lifetime, linear, lookup, pooled, results, storage, training
+from .harness import describe_machine
 
 WORKLOADS = {
     "lookup": lookup.results,
     "pooled": pooled.results,
     "dlrm": dlrm.results,
     "training": training.results,
+    "linear": linear.results,
+    "lifetime": lifetime.results,
     "stores": storage.store_results,
     "disk": storage.disk_results,
     "growth": growth.results,
+    "launches": launches.results,
     "gpu": gpu.results,
 }
 
@@ -27,12 +31,12 @@ def main():
     if "disk" in options.only and not shutil.which("fio"):
         parser.error("The disk workload needs fio, from your system's packages. Install it, or use --only.")
     options.out.mkdir(parents=True, exist_ok=True)
-    print(*results.HEADER, sep="\n")
+    print(machine := describe_machine(), "", *results.HEADER, sep="\n")
     for name in options.only:
         for result in WORKLOADS[name](options.rounds):
             print(results.line(result.cells()), flush=True)
             done.append(result)
-            (options.out / "results.md").write_text(results.table(done))
+            (options.out / "results.md").write_text(f"{machine}\n\n{results.table(done)}")
             (options.out / "results.svg").write_text(results.chart(done))
     if done:
         print(f"\nThe table and the chart are in {options.out}.")

@@ -1,8 +1,10 @@
 """One DLRM training step, beside TorchRec and beside the step's matrix products alone."""
 
 import functools
+import os
 import statistics
 import time
+from unittest import mock
 
 import numpy as np
 
@@ -11,7 +13,7 @@ from one_embedding.kernels import backend
 from one_embedding.train import Features, Shape
 from one_embedding.train.models import DLRM
 
-from .harness import STEPS, WARM_UP, contest, isolated, median_ms
+from .harness import STEPS, WARM_UP, blas_kernel, contest, isolated, median_ms
 from .results import Result
 from .workload import Tables, oe
 
@@ -150,11 +152,22 @@ def beside_products(folder):
     return pairs
 
 
+def _without_blas_settings():
+    """Return a context in which new processes lack the variables that hold OpenBLAS to a kernel, if any is set."""
+    kept = {name: value for name, value in os.environ.items() if name not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")}
+    return mock.patch.dict(os.environ, kept, clear=True) if len(kept) < len(os.environ) else None
+
+
 def results(rounds):
     same_losses = functools.partial(np.testing.assert_allclose, rtol=0.01)
     contenders = {"ours": ours, "TorchRec": torchrec}
     own, peer = contest(contenders, (False,), rounds, same_losses).values()
-    yield Result("DLRM step in float32", "ms", own, "TorchRec in float32", peer, 1.6)
+    yield Result("DLRM step in float32", "ms", own, "TorchRec in float32", peer, 1.6, note=blas_kernel())
+    if free := _without_blas_settings():
+        with free:
+            own, peer = contest(contenders, (False,), rounds, same_losses).values()
+            note = isolated(blas_kernel)
+        yield Result("DLRM step in float32, with OpenBLAS left to choose", "ms", own, "TorchRec", peer, 1.6, note=note)
     if backend("cpu").has_bfloat16_products():
         own, narrow_peer = contest(contenders, (True,), rounds, same_losses).values()
         fastest, precision = min((peer, "float32"), (narrow_peer, "bfloat16"))

@@ -1,12 +1,34 @@
 """Timing contenders in turn, each in a process of its own, since idle thread pools spin."""
 
 import multiprocessing
+import os
+import platform
+import re
 import statistics
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import threadpoolctl
 
 WARM_UP, STEPS = 5, 30
+
+
+def blas_kernel(_=None):
+    import numpy  # noqa: F401  # which loads the library
+
+    blas = threadpoolctl.ThreadpoolController().select(user_api="blas").info()[0]
+    return f"{blas['internal_api']} {blas['version']}'s {blas.get('architecture', 'default')} kernel"
+
+
+def describe_machine():
+    facts = dict(re.findall(r"(?m)^(.*?)\s*: (.*)", Path("/proc/cpuinfo").read_text()))
+    name = (
+        f"{facts.get('model name', platform.machine())} (family {facts.get('cpu family')}, model {facts.get('model')})"
+    )
+    units = [flag for flag in ("avx2", "avx512f", "avx512_bf16", "amx_bf16") if flag in facts.get("flags", "").split()]
+    return f"{len(os.sched_getaffinity(0))} cores of {name}, with {', '.join(units)}. NumPy uses {blas_kernel()}."
 
 
 def _with_folder(function, args):

@@ -1,16 +1,15 @@
 """What the features of long-lived tables cost: admission with eviction, and PyTorch's module."""
 
-import argparse
 import functools
-import statistics
 import time
 
 import numpy as np
 
 import one_embedding as flow
 
-from .harness import isolated, median_ms, print_header, print_row
-from .lookup import BATCH, EPSILON, RATE, SETTINGS, workload
+from .harness import isolated, median_ms
+from .lookup import BATCH, EPSILON, RATE, RULES, SETTINGS, workload
+from .results import Result
 from .workload import Tables, oe
 
 TURN = 10  # steps; sides take turns, so that the machine's moods hit all alike
@@ -73,6 +72,7 @@ def bounded(folder, dim, rule, steps):
 
 
 def module_step(folder, dim, rule, in_pytorch):
+    """Return the table, its step and its batches."""
     tables, batches, gradient = workload(dim)
     store = oe.make_device_mem_store_options(folder, tables.total)
     stack, options = flow, {"lr": RATE} if rule == "sgd" else {"lr": RATE, "eps": EPSILON}
@@ -89,39 +89,22 @@ def module_step(folder, dim, rule, in_pytorch):
     for keys in tables.all_keys():
         stepper(table, optimizer, stack.zeros(len(keys), dim))(stack.from_numpy(keys))
     batches = [stack.from_numpy(tables.keys(rows)) for rows in batches]
-    milliseconds = median_ms(stepper(table, optimizer, stack.from_numpy(gradient)), batches)
-    return milliseconds, table(batches[0]).detach().numpy()[:256].copy()
+    return table, stepper(table, optimizer, stack.from_numpy(gradient)), batches
 
 
-def compare_limits(rounds):
-    print_header(
-        "mean ms per step", "filled table", "bounded table", "its admission and eviction", "of the filled step"
-    )
+def module_steps(folder, dim, rule, rounds):
+    """The two take turns in one process, since they differ by less than two processes do."""
+    sides = [module_step(f"{folder}/{in_pytorch}", dim, rule, in_pytorch) for in_pytorch in (False, True)]
+    times = [[median_ms(step, batches) for _, step, batches in sides] for _ in range(3 * rounds)]
+    np.testing.assert_allclose(*(table(ids[0]).detach().numpy() for table, _, ids in sides), rtol=1e-5, atol=1e-6)
+    return np.median(times, 0)
+
+
+def results(rounds):
     for dim, rule in SETTINGS:
-        plain, limited, own = isolated(bounded, dim, rule, 100 * rounds)
-        print_row(f"dim {dim}, {rule}", plain, limited, own, own / plain)
-
-
-def compare_modules(rounds):
-    print_header("ms per step", "our module", "PyTorch's", "ratio")
+        plain, _, own = isolated(bounded, dim, rule, 100 * rounds)
+        title = f"Admission and eviction, dim {dim}, {RULES[rule]}"
+        yield Result(title, "ms", own, "a filled table's step", plain, 0.1, at_most=True)
     for dim, rule in SETTINGS:
-        times = []
-        for _ in range(rounds):
-            (own, expected), (theirs, rows) = (isolated(module_step, dim, rule, side) for side in (False, True))
-            np.testing.assert_allclose(rows, expected, rtol=1e-5, atol=1e-6)
-            times.append((own, theirs, theirs / own))
-        print_row(f"dim {dim}, {rule}", *map(statistics.median, zip(*times, strict=True)))
-
-
-def main():
-    parts = {"limits": compare_limits, "pytorch": compare_modules}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=parts)
-    parser.add_argument("--rounds", type=int, default=3)
-    args = parser.parse_args()
-    for name in [args.only] if args.only else parts:
-        parts[name](args.rounds)
-
-
-if __name__ == "__main__":
-    main()
+        ours, theirs = isolated(module_steps, dim, rule, rounds)
+        yield Result(f"PyTorch's module, dim {dim}, {RULES[rule]}", "ms", theirs, "ours", ours, 1.05, at_most=True)

@@ -125,10 +125,21 @@ def compare_small_rows(data):
             print_row(f"{name}, {model}", f"{full:.4f}", f"{small:.4f}", f"{small - full:+.4f}")
 
 
+def compare_precisions(data, seeds):
+    print_header("AUC of the defaults", "float32", "bfloat16", "change")
+    for name, columns in (COLUMNS | {"kuairand": {"label": "is_click", "ignore": _KUAIRAND_TARGETS[1:]}}).items():
+        wide, narrow = (
+            np.mean([score(data / name, seed, precision=precision, **columns) for seed in seeds])
+            for precision in ("float32", "bfloat16")
+        )
+        print_row(name, f"{wide:.4f}", f"{narrow:.4f}", f"{narrow - wide:+.4f}")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, default=os.environ.get("ONE_EMBEDDING_TEST_DATA"))
     parser.add_argument("--small-rows", action="store_true", help="compare 16-bit rows with whole ones instead")
+    parser.add_argument("--precisions", action="store_true", help="compare bfloat16 products with float32 instead")
     parser.add_argument("--only", default="", help="a pattern, for the case and the trainer")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--minutes", type=float, default=15, help="for each search")
@@ -136,6 +147,8 @@ def main():
     data = args.data or parser.error("Name the folder of samples with --data.")
     if args.small_rows:
         return compare_small_rows(data)
+    if args.precisions:
+        return compare_precisions(data, args.seeds)
     with tempfile.TemporaryDirectory() as usage:
         subprocess.run([sys.executable, data / "repeat_usage/make.py", usage], check=True)
         print_header("Case", "Target", "Trainer", "Test", "Seconds")

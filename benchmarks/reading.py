@@ -1,5 +1,9 @@
 """A Criteo file to shuffled batches, beside bare PyArrow; and a whole run's wait for data and its memory."""
 
+import collections
+import dataclasses
+import functools
+import itertools
 import json
 import math
 import statistics
@@ -10,15 +14,21 @@ from pathlib import Path
 import numpy as np
 import pyarrow.csv
 
+import one_embedding as flow
 from one_embedding import train
 from one_embedding._io.progress import Progress
 from one_embedding.data import batches, inference, sources
+from one_embedding.data.chunks import Piece
 from one_embedding.data.dataset import Dataset
+from one_embedding.data.division import Division
+from one_embedding.data.examples import Examples
 from one_embedding.data.reading import Reading
 from one_embedding.data.roles import Roles
+from one_embedding.train.census import Census
 from one_embedding.train.demo import synthesize
 from one_embedding.train.options import Settings
 from one_embedding.train.tasks.ranking import RankingTask
+from one_embedding.transport.group import ALONE
 
 from .harness import isolated, print_header, print_row
 from .memory import peak_bytes
@@ -57,6 +67,43 @@ def rates(_, path):
     return [statistics.median(column) for column in zip(*pairs, strict=True)]
 
 
+def stage_seconds(_, path):
+    """Run each stage in turn, on one thread."""
+    flow.set_num_threads(1)
+    seconds, log = collections.Counter(), open_log(path)
+
+    def timed(stage, function, *args):
+        began = time.perf_counter()
+        result = function(*args)
+        seconds[stage] += time.perf_counter() - began
+        return result
+
+    timed("counting, once", log.sources[0].count_rows)
+    jobs, census = log._jobs(0, log.rows, Division(0, log.rows, ALONE)), Census(log._schema)
+    while some := timed("cutting", list, itertools.islice(jobs, 8)):
+        parts = [timed("parsing and hashing", job).examples for job in some]
+        window = timed("joining", Examples.join, parts)
+        timed("shuffling", batches.shuffled_batches, window, 4096, 1, np.random.default_rng(0))
+        timed("counting values", census.add, window)
+        for job in some:  # what one row takes is Python's own time, during which no other thread can run Python
+            piece, *others = job.args
+            chunk = piece.parse()
+            one_row = Piece(1, functools.partial(dataclasses.replace, chunk, columns=chunk.columns[:1]))
+            timed("of which Python", job.func, one_row, *others)
+    return seconds
+
+
+def show_stages(folder):
+    rows, shown = 1_000_000, {}
+    for ending in ("tsv", "tsv.gz", "parquet"):
+        isolated(write_log, path := Path(folder, f"stages.{ending}"), rows)
+        shown[ending] = isolated(stage_seconds, path)
+    print_header("Seconds of one core for a million rows", *shown)
+    for stage in shown["tsv"]:
+        print_row(stage, *(seconds[stage] for seconds in shown.values()))
+    print()
+
+
 def reader_peak(_, path):
     our_rate(open_log(path))
     return peak_bytes()
@@ -93,6 +140,7 @@ def whole_run(folder, path, options):
 
 def main():
     with tempfile.TemporaryDirectory() as folder:
+        show_stages(folder)
         weigh_readers(folder)
         small, large = Path(folder, "small.tsv"), Path(folder, "large.tsv")
         isolated(write_log, small, 2_000_000)

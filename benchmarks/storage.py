@@ -25,7 +25,7 @@ STORES = {
     "cached_ssd": lambda path: oe.make_cached_ssd_store_options(CACHE_MB, path),
     "cached_ssd, rocksdb": lambda path: oe.make_cached_ssd_store_options(CACHE_MB, path, engine="rocksdb"),
 }
-TARGETS = {"cached_host_mem": 0.9, "cached_ssd": 0.8, "cached_ssd, rocksdb": 0.8}
+TARGETS = {"cached_host_mem": 0.9, "cached_ssd": 0.9, "cached_ssd, rocksdb": 0.7}
 
 
 def drop_from_page_cache(folder):
