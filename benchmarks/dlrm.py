@@ -167,7 +167,9 @@ def results(rounds):
         with free:
             own, peer = contest(contenders, (False,), rounds, same_losses).values()
             note = isolated(blas_kernel)
-        yield Result("DLRM step in float32, with OpenBLAS left to choose", "ms", own, "TorchRec", peer, 1.6, note=note)
+        yield Result(
+            "DLRM step in float32, with OpenBLAS left to choose", "ms", own, "TorchRec in float32", peer, 1.6, note=note
+        )
     if backend("cpu").has_bfloat16_products():
         own, narrow_peer = contest(contenders, (True,), rounds, same_losses).values()
         fastest, precision = min((peer, "float32"), (narrow_peer, "bfloat16"))

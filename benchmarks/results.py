@@ -1,10 +1,11 @@
-"""Results beside their targets, as a table and a chart."""
+"""Results beside their targets, as a table, and a chart of those against other libraries."""
 
 from dataclasses import dataclass
 from html import escape
 
 _TIMES = ("ms", "s")
-_LABELS, _PER_TARGET, _LONGEST, _LINE, _TOP = 400, 150, 2.0, 24, 36
+_PEERS = ("FBGEMM", "PyTorch", "TorchRec", "Vowpal Wabbit")
+_LABELS, _PER_UNIT, _LINE, _TOP = 340, 50, 24, 36
 
 
 @dataclass(frozen=True)
@@ -45,22 +46,23 @@ def table(results):
 
 
 def chart(results):
-    """Return an SVG with a bar for each result, as long as its share of its target, up to twice that."""
-    width, height, goal = _LABELS + _LONGEST * _PER_TARGET + 130, _TOP + _LINE * len(results) + 8, _LABELS + _PER_TARGET
-    parts = [f'<rect width="{width:g}" height="{height}" fill="white"/>']
-    for number, result in enumerate(results):
-        y, length = _TOP + _LINE * number, _PER_TARGET * min(result.attained, _LONGEST)
-        colour, bound = "#2a7f62" if result.attained >= 1 else "#c8553d", "at most " * result.at_most
-        figures = f"{result.ratio:.2f} ({bound}{result.target:g})"
+    """Return an SVG with a bar for each comparison with another library, as long as our speed over that one's."""
+    shown = [result for result in results if result.against.startswith(_PEERS)]
+    longest = max((result.ratio for result in shown), default=1)
+    width, height, even = _LABELS + longest * _PER_UNIT + 230, _TOP + _LINE * len(shown) + 8, _LABELS + _PER_UNIT
+    parts = [f'<rect width="{width:.0f}" height="{height}" fill="white"/>']
+    for number, result in enumerate(shown):
+        y, length = _TOP + _LINE * number, _PER_UNIT * result.ratio
+        colour, figure = "#2a7f62" if result.ratio >= 1 else "#c8553d", f"{result.ratio:.1f} times {result.against}"
         parts += [
             f'<text x="{_LABELS - 8}" y="{y + 13}" text-anchor="end">{escape(result.workload.replace("`", ""))}</text>',
             f'<rect x="{_LABELS}" y="{y}" width="{length:.1f}" height="17" fill="{colour}"/>',
-            f'<text x="{max(_LABELS + length, goal) + 6:.1f}" y="{y + 13}">{figures}</text>',
+            f'<text x="{max(_LABELS + length, even) + 6:.1f}" y="{y + 13}">{escape(figure)}</text>',
         ]
     parts += [
-        f'<path d="M{goal} {_TOP - 8}V{height - 6}" stroke="black" stroke-dasharray="4 3"/>',
-        f'<text x="{goal}" y="{_TOP - 14}" text-anchor="middle">target</text>',
+        f'<path d="M{even} {_TOP - 8}V{height - 6}" stroke="black" stroke-dasharray="4 3"/>',
+        f'<text x="{even}" y="{_TOP - 14}" text-anchor="middle">as fast</text>',
     ]
-    size = f'width="{width:g}" height="{height}" font-family="sans-serif" font-size="13"'
-    title = "<title>Each workload's ratio, with its target in brackets</title>"
+    size = f'width="{width:.0f}" height="{height}" font-family="sans-serif" font-size="13"'
+    title = "<title>Our speed over that of other libraries</title>"
     return "\n".join([f'<svg xmlns="http://www.w3.org/2000/svg" {size}>', title, *parts, "</svg>", ""])
