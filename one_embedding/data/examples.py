@@ -111,9 +111,7 @@ def find_columns(source: Named, schema: Schema, training: bool, labelled: bool =
 
 def numeric_columns(schema: Schema, spelling: dict[str, str]) -> set[str]:
     """Return the columns that are only read as single numbers, as this file spells them."""
-    labels = [name for name, positive in schema.labels.items() if positive is None]
-    names = [name for name in [*schema.dense, *labels] if name != schema.group and name not in schema.vectors]
-    return {spelling[name] for name in names if name in spelling}
+    return {spelling[name] for name in schema.dense if name != schema.group and name not in schema.vectors}
 
 
 def _side_by_side(columns: list[np.ndarray], rows: int, dtype: Any) -> np.ndarray:
