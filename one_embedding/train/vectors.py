@@ -65,12 +65,15 @@ def _export_catalogue(stored: StoredModel, inputs: list[Input], out: Path, progr
     return {"out": str(out), "column": name, "rows": len(table), "values_without_rows": unknown}
 
 
+def _check_free(out: Path, overwrite: bool) -> None:
+    if (RemotePath(out).is_file() if is_remote(out) else out.exists()) and not overwrite:
+        raise FileExistsError(f"{out} exists. Choose another --out, or replace it with --overwrite.")
+
+
 def export_column(
     folder: Path, column: str, data: Data, out: Path, overwrite: bool, progress: Progress
 ) -> dict[str, Any]:
     """Write each distinct value that has a row of its own, as it is first spelled in the data."""
-    if (RemotePath(out).is_file() if is_remote(out) else out.exists()) and not overwrite:
-        raise FileExistsError(f"{out} exists. Choose another --out, or replace it with --overwrite.")
     inputs, stored = find_inputs(data) if data else [], StoredModel.open(folder, progress)
     check_not_an_input(out, inputs)
     schema, dim, width = stored.run.schema, stored.run.settings.dim, stored.rows.embedding_dim
@@ -78,10 +81,12 @@ def export_column(
         owners = {name: own for own in stored.run.descriptions.values() for name in (*own.sparse, *own.bags)}
         column = id_column(column, [*schema.bags, *owners])
         if column in schema.bags:
+            _check_free(out, overwrite)
             return _export_catalogue(stored, inputs, out, progress)
         schema = owners[column]
     if not data:
         raise ValueError("A model keeps its values' keys only. Name files that hold the values, with --values-from.")
+    _check_free(out, overwrite)
     name, seen, written = id_column(column, [*schema.sparse, *schema.bags]), KeyIndex(), 0
     has_embedding = width >= dim and getattr(MODELS.get(stored.run.settings.model), "uses_embeddings", True)
     has_bias = width > dim or not has_embedding
