@@ -151,6 +151,9 @@ class Source:
         self.names = [name for name in dict.fromkeys([*self.names, *names]) if name not in self.structs]
         check_names(self.path, self.names)
 
+    def check_unchanged(self) -> None:
+        """Raise if reading it again would give other rows."""
+
     def warnings(self) -> list[str]:
         """Say what was left out, as far as it has been read."""
         return []

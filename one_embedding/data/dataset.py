@@ -57,7 +57,9 @@ class Dataset:
         """Yield these rows in order. Those before them are not parsed. A group's ranks must read in step."""
         stop = stop if None in self._counts else min(stop, self.rows)
         parts = in_parallel(self._jobs(start, stop, Division(start, stop, group)))
-        for examples in exchanged(parts if spool is None else spool.through(parts), start, stop, group):
+        if spool is not None:
+            parts = spool.through(parts, self.sources)
+        for examples in exchanged(parts, start, stop, group):
             if examples.kept is not None:
                 examples = dataclasses.replace(examples, kept=self._kept.in_common_types(examples.kept))
             yield examples

@@ -113,5 +113,8 @@ class _FileSource(Source):
             table = table.append_column(name, pa.repeat(pa.scalar(self._values[name], pa.string()), len(table)))
         return dataclasses.replace(chunk, columns=table)
 
+    def check_unchanged(self) -> None:
+        self._file.check()
+
     def warnings(self) -> list[str]:
         return self._source.warnings()

@@ -5,11 +5,12 @@ import os
 import pickle
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
 from .._io.files import write_at
+from .chunks import Source
 from .division import Parsed
 
 _SHARE_OF_DISK = 0.25  # of the free space, most of which the run needs for its checkpoints
@@ -27,13 +28,15 @@ class Spool:
         if self._file is not None:
             self._file.close()
 
-    def through(self, parts: Iterator[Parsed]) -> Iterator[Parsed]:
-        """Yield these parts, or those that an earlier call was given."""
+    def through(self, parts: Iterator[Parsed], sources: Sequence[Source]) -> Iterator[Parsed]:
+        """Yield these parts of the sources, or those that an earlier call was given."""
         if self._file is not None:
-            return self._replayed(self._file)
+            return self._replayed(self._file, sources)
         return self._recorded(parts) if self._has_room else parts
 
-    def _replayed(self, file: IO[bytes]) -> Iterator[Parsed]:
+    def _replayed(self, file: IO[bytes], sources: Sequence[Source]) -> Iterator[Parsed]:
+        for source in sources:  # a run whose data has changed could not be resumed
+            source.check_unchanged()
         offset = 0
         for size in self._sizes:
             yield pickle.loads(os.pread(file.fileno(), size, offset))
