@@ -130,7 +130,7 @@ class Source:
     declared_types: Mapping[str, str] = {}  # RecBole's
     partitions: Collection[str] = ()  # the `names` that come from folders such as day=3
     is_schemaless: bool = False  # its types may change from piece to piece, and any column may be asked for
-    digest: str | None = None  # of the file, if counting has read it through
+    counted_digest: str | None = None  # of the file, if counting has read it through
 
     def count_rows(self) -> int | None:
         """Return None if it can be read only once."""

@@ -84,8 +84,8 @@ class _FileSource(Source):
     def count_rows(self) -> int | None:
         count = self._source.count_rows()
         self._file.check()
-        if self._source.digest is not None:
-            self._file.digest(self._source.digest)
+        if self._source.counted_digest is not None:
+            self._file.digest(self._source.counted_digest)
         return count
 
     def pieces(

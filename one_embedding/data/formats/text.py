@@ -35,7 +35,7 @@ class TextSource(Source):
             return None
         hasher = new_hasher()
         places = [(place, len(block.ends)) for block, place in self._blocks(hasher)]
-        self.digest = hasher.hexdigest()
+        self.counted_digest = hasher.hexdigest()
         self._places = places if is_plain(self.path, self.form.reading.encoding) else None
         return sum(rows for _, rows in places)
 
