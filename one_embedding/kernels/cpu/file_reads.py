@@ -16,7 +16,7 @@ from .jit import call_llvm, instruction, kernel
 
 __all__ = ["read_scattered"]
 
-_IN_FLIGHT = 256
+_IN_FLIGHT, _READS_BETWEEN_TRIES = 256, 16
 _PAGE_BYTES = 4096
 _MAX_THREADS = 8
 _NO_WAIT, _WILL_NEED = 8, os.POSIX_FADV_WILLNEED  # the first is RWF_NOWAIT, which Python may have been built without
@@ -47,7 +47,7 @@ def _advise(_: Any, descriptor: Any, offset: Any, size: Any, advice: Any) -> Any
 
 @kernel
 def _read(descriptors: Array, offsets: Array, size: int, out: Array, vector: Array, waiting: Array) -> int:
-    announced = collected = 0
+    announced, collected, is_cached = 0, 0, True
     vector[1] = size
     for i in range(len(offsets) + 1):
         while announced - collected > (len(waiting) - 1 if i < len(offsets) else 0):
@@ -57,7 +57,10 @@ def _read(descriptors: Array, offsets: Array, size: int, out: Array, vector: Arr
             collected += 1
         if i < len(offsets):
             vector[0] = np.int64(out.ctypes.data) + i * size
-            if _preadv2(descriptors[i], np.int64(vector.ctypes.data), 1, offsets[i], _NO_WAIT) != size:
+            # A try that fails costs as much as the announcement, so after one, most reads go without.
+            if is_cached or i % _READS_BETWEEN_TRIES == 0:
+                is_cached = _preadv2(descriptors[i], np.int64(vector.ctypes.data), 1, offsets[i], _NO_WAIT) == size
+            if not is_cached:
                 _advise(descriptors[i], offsets[i], size, _WILL_NEED)
                 waiting[announced % len(waiting)] = i
                 announced += 1
