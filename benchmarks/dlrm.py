@@ -17,7 +17,8 @@ from .harness import STEPS, WARM_UP, blas_kernel, contest, isolated, median_ms
 from .results import Result
 from .workload import Tables, oe
 
-BATCH, DIM, DENSE, RATE, EPSILON = 4096, 16, 13, 0.01, 1e-4
+BATCH, DIM, DENSE, EPSILON = 4096, 16, 13, 1e-4
+RATE = 0.002  # at five times this the loss leaps about, and rounding decides where, so losses cannot be compared
 TABLES = Tables(2_000_000)
 SPARSE = len(TABLES.sizes)
 
