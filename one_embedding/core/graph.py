@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias
 
 from ..kernels.arrays import Array
 
@@ -17,10 +17,12 @@ Edge: TypeAlias = "Node | Tensor"  # where a gradient goes: to the operator that
 class Storage:
     """What all tensors over the same memory share."""
 
-    __slots__ = ("array", "borrowed", "version")
+    __slots__ = ("array", "borrowed", "era", "version")
+    current_era: ClassVar[int] = 0  # rises with each pass of a Graph, which must tell its own tensors from older ones
 
     def __init__(self, array: Array) -> None:
         self.array = array  # the one that the others are views of
+        self.era = Storage.current_era
         self.version = 0  # counts in-place writes
         self.borrowed = False  # a gradient that user code can reach, and so may overwrite after `backward`
 

@@ -11,9 +11,10 @@ import numpy as np
 
 from ..core import devices, dtypes
 from ..core.base import TensorBase, wrap
+from ..core.grad_mode import GradMode, is_grad_enabled
 from ..core.graph import Storage
-from ..core.lending import before_write
 from ..core.recording import needs_grad
+from ..core.undoing import announce_write
 from .boundary import DTypeError, ShapeError, op
 from .common import NUMBERS, Ints, Value, cast_to, checked, counting, shape_of, xp_of
 from .conversion import clone, to
@@ -49,7 +50,7 @@ def _become(target: Tensor, result: Tensor) -> Tensor:
             raise RuntimeError("A part of a complex tensor that requires grad cannot be changed in place.")
         places = view.replay(wrap(counting(owner.numel(), owner).reshape(owner.shape)))._array
         history = replaced(owner.reshape(-1), (Ellipsis,), (places,), result).reshape(owner.shape)
-    before_write(target._array)
+    announce_write(target)
     target._array[...] = result._array
     target._storage.version += 1
     if needs_grad(history):
@@ -99,15 +100,16 @@ def setitem(target: Tensor, index: Any, value: Any) -> None:
     if needs_grad(target) or needs_grad(value):
         _become(target, replaced(target, basic, picks, value))
     else:
-        before_write(target._array)
+        announce_write(target)
         assign(target._array, basic, picks, value._array if isinstance(value, TensorBase) else value)
         target._storage.version += 1
 
 
 @op
 def copy_(input: Tensor, other: Tensor | np.ndarray) -> Tensor:
-    """Take another tensor's or array's values, from any device and dtype."""
-    setitem(input, Ellipsis, other)
+    """Take another tensor's or array's values, from any device and dtype. A leaf, such as a weight, stays one."""
+    with GradMode(is_grad_enabled() and not (input.is_leaf and input.requires_grad)):
+        setitem(input, Ellipsis, other)
     return input
 
 

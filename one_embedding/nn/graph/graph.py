@@ -14,6 +14,7 @@ from ...core.grad_mode import GradMode
 from ...core.layouts import SUM
 from ...core.placements import broadcast
 from ...core.precision import mixed_precision
+from ...core.undoing import undoing_writes
 from ...ops.boundary import ShapeError
 from ...ops.common import listed
 from ...ops.creation import tensor
@@ -39,7 +40,8 @@ class Graph:
     """Subclass it, assign modules as attributes, and define `build`. With an optimizer, each call is a training step.
 
     `build` runs on every call, unless a GPU replays it. Each module keeps the training or evaluation mode that it had
-    at the first call. Without an optimizer, `build` runs under `no_grad`.
+    at the first call. Without an optimizer, `build` runs under `no_grad`. What it changes in place stays changed only
+    in its modules' parameters and buffers.
     """
 
     _modules: dict[str, Module]
@@ -149,11 +151,15 @@ class Graph:
         def one_pass(arguments: Any) -> tuple[Any, list[Tensor | None]]:
             for parameter in parameters:
                 parameter._grad = None  # a table's pending gradients are elsewhere, and stay
-            with GradMode(self.training), mixed_precision(product_type, seed):
-                outputs = self.build(*arguments[0], **arguments[1])
-            outputs = map_tensors(
-                lambda x: _settled(x.detach().float() if x.dtype is product_type else x.detach()), outputs
-            )
+            with undoing_writes(state) as originals:
+                with GradMode(self.training), mixed_precision(product_type, seed):
+                    outputs = self.build(*arguments[0], **arguments[1])
+
+                def finished(x: Tensor) -> Tensor:
+                    x = x.detach().clone() if x._storage in originals.values else x.detach()
+                    return _settled(x.float() if x.dtype is product_type else x)
+
+                outputs = map_tensors(finished, outputs)
             return outputs, [parameter._grad for parameter in parameters]
 
         recomputed = [id(module) for module, config in self._configs.items() if config.activation_checkpointing]
@@ -179,7 +185,7 @@ class Graph:
         for optimizer, _ in self._optimizers:
             optimizer.clip_grad()
         for optimizer, schedule in self._optimizers:
-            with sharded(optimizer._parameters(), self.config._least_sharded_size, WORLD):
+            with sharded(optimizer._parameters(), self.config._least_sharded_size, WORLD), _scaled_rates(optimizer):
                 optimizer.step()
             if schedule is not None:
                 schedule.step()
@@ -244,6 +250,17 @@ class Graph:
         """Describe the Graph's progress and its modules."""
         body = "".join(f"\n({name}): {module!r}" for name, module in self._modules.items()).replace("\n", "\n  ")
         return f"(GRAPH:{self.name}:{type(self).__name__}): (\n  {self._status()}{body}\n)"
+
+
+@contextlib.contextmanager
+def _scaled_rates(optimizer: Optimizer) -> Iterator[None]:
+    """As in OneFlow, only a Graph heeds a group's `lr_scale`."""
+    with contextlib.ExitStack() as undo:
+        for group in optimizer.param_groups:
+            if "lr_scale" in group:
+                undo.callback(group.update, lr=group["lr"])
+                group["lr"] *= group["lr_scale"]
+        yield
 
 
 def _settled(x: Tensor) -> Tensor:

@@ -50,3 +50,27 @@ class GraphConfig:
 
     def enable_cudnn_conv_heuristic_search_algo(self, mode: bool = True) -> None:
         """Only a hint, which changes nothing: convolutions do not use cuDNN."""
+
+    def enable_auto_parallel(self, mode: bool = True) -> None:
+        """Only a hint, which changes nothing: tensors are spread as the program says."""
+
+    def enable_auto_parallel_ignore_user_sbp_config(self, mode: bool = True) -> None:
+        """Only a hint, which changes nothing."""
+
+    def enable_auto_parallel_sbp_collector(self, mode: bool = True) -> None:
+        """Only a hint, which changes nothing."""
+
+    def enable_auto_parallel_trunk_algo(self, mode: bool = True) -> None:
+        """Only a hint, which changes nothing."""
+
+    def set_auto_parallel_computation_cost_ratio(self, ratio: float) -> None:
+        """Only a hint, which changes nothing."""
+
+    def set_auto_parallel_wait_time(self, cost: float) -> None:
+        """Only a hint, which changes nothing."""
+
+    def enable_compress_memory(self, mode: bool = True) -> None:
+        """Only a hint, which changes nothing: memory is not planned ahead."""
+
+    def enable_straighten_algorithm(self, mode: str = "MemoryFirst") -> None:
+        """Only a hint, which changes nothing: operators run in the program's order."""
