@@ -16,12 +16,19 @@ def _target_of(name: str) -> str | None:
     return None
 
 
+def _exists(name: str) -> bool:
+    try:
+        return importlib.util.find_spec(name) is not None
+    except ModuleNotFoundError:  # its parent is someone else's, who has put it under the alias
+        return False
+
+
 class _Finder:
     """A finder and its loader. The base classes in `importlib.abc` are left out because they are slow to import."""
 
     def find_spec(self, fullname: str, path: Any = None, target: Any = None) -> importlib.machinery.ModuleSpec | None:
         real_name = _target_of(fullname)
-        if real_name is None or importlib.util.find_spec(real_name) is None:
+        if real_name is None or not _exists(real_name):
             return None
         loader: Any = self
         return importlib.machinery.ModuleSpec(fullname, loader, loader_state=real_name)

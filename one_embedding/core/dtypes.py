@@ -9,8 +9,25 @@ from typing import Any
 import numpy as np
 
 __all__ = [
-    "bfloat16", "bool", "complex64", "complex128", "convert_oneflow_dtype_to_numpy_dtype", "dtype", "finfo", "float16",
-    "float32", "float64", "iinfo", "int8", "int16", "int32", "int64", "promote_types", "uint8",
+    "bfloat16",
+    "bool",
+    "complex64",
+    "complex128",
+    "convert_oneflow_dtype_to_numpy_dtype",
+    "dtype",
+    "finfo",
+    "float16",
+    "float32",
+    "float64",
+    "get_default_dtype",
+    "iinfo",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "promote_types",
+    "set_default_dtype",
+    "uint8",
 ]  # fmt: skip
 _BY_NAME: dict[str, "dtype"] = {}
 _CATEGORIES = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}
@@ -77,7 +94,7 @@ def convert_oneflow_dtype_to_numpy_dtype(oneflow_dtype: dtype) -> Any:
 def scalar_type(value: complex) -> dtype:
     if isinstance(value, int):
         return bool if isinstance(value, builtins.bool) else int64
-    return complex64 if isinstance(value, complex) else float32
+    return complex_of(_default) if isinstance(value, complex) else _default
 
 
 def complex_of(real: dtype) -> dtype:
@@ -128,3 +145,19 @@ class iinfo:
     def __init__(self, type: dtype) -> None:
         limits = np.iinfo(convert_oneflow_dtype_to_numpy_dtype(type))
         self.dtype, self.bits, self.max, self.min = type, limits.bits, limits.max, limits.min
+
+
+_default = float32
+
+
+def get_default_dtype() -> dtype:
+    """Return the type of new floating-point tensors that are given none."""
+    return _default
+
+
+def set_default_dtype(dtype: dtype) -> None:
+    """Set that type, for the whole process. Tables, and the trainer's models, stay float32."""
+    global _default
+    if not getattr(dtype, "is_floating_point", False):
+        raise TypeError(f"set_default_dtype: expected a floating-point dtype, but got {dtype!r}.")
+    _default = dtype

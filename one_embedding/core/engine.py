@@ -18,6 +18,7 @@ from .grad_mode import GradMode, is_grad_enabled
 from .graph import Edge, Node, Parts
 from .locality import locally, state
 from .precision import mixed_precision, precision
+from .recording import holds_data
 from .replicas import Averaging, global_gradients
 
 if TYPE_CHECKING:
@@ -142,7 +143,7 @@ def _propagate(
                 for position, (target, part) in enumerate(zip(edge.edges, parts, strict=True)):
                     siblings = itertools.islice(parts, position), itertools.islice(parts, position + 1, None)
                     send(target, part, itertools.chain([gradient], *siblings))
-                if not keep_graph:
+                if not keep_graph and holds_data(edge.backward):
                     edge.backward = None
 
 

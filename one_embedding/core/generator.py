@@ -26,7 +26,7 @@ class Generator:
     """A stream of random numbers that is independent of the default one."""
 
     def __init__(self, device: devices.DeviceLike | None = None) -> None:
-        self.device = devices.device(device or "cpu")
+        self.device = devices.device("cpu" if device in (None, "auto") else device)  # a stream serves every device
         self.seed()
 
     def manual_seed(self, seed: int) -> Generator:

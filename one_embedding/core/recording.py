@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import types
 import weakref
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ..kernels.arrays import Array, namespace
+from . import dtypes
 from .base import TensorBase, wrap
 from .grad_mode import is_grad_enabled
 from .graph import Backward, Node, Parts, Storage, View
 
 if TYPE_CHECKING:
     from .._tensor import Tensor
+
+_PLAIN = (int, float, str, slice, range, types.NoneType, types.EllipsisType, types.ModuleType, dtypes.dtype)
+_RULE_DEPTH = 6
 
 
 class Operand:
@@ -102,3 +107,23 @@ def record_outputs(
     joint = Node(name, lambda parts: backward([parts.get(position) for position in positions], results), edges, None)
     results._joint = weakref.ref(joint)
     return [results[position] for position in positions]
+
+
+def holds_data(value: Any, depth: int = _RULE_DEPTH) -> bool:
+    """Say whether a gradient rule may keep an array alive. One that does not need never be freed."""
+    if isinstance(value, _PLAIN):
+        return False
+    if isinstance(value, Operand):
+        return value._version is not None
+    if depth and isinstance(value, types.FunctionType):
+        return any(holds_data(_contents(cell), depth - 1) for cell in value.__closure__ or ())
+    if depth and isinstance(value, list | tuple):
+        return any(holds_data(item, depth - 1) for item in value)
+    return True
+
+
+def _contents(cell: types.CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:  # its variable was never given a value
+        return None

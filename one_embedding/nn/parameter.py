@@ -10,4 +10,4 @@ class Parameter(Tensor):
     def __init__(self, data: Tensor | None = None, requires_grad: bool = True) -> None:
         source = Tensor() if data is None else checked(data)
         self._array, self._storage, self._layout = source._array, source._storage, source._layout
-        self.requires_grad = requires_grad
+        self.requires_grad = requires_grad and self.dtype._has_fractions

@@ -10,8 +10,9 @@ import numpy as np
 
 from ..core import devices, dtypes
 from ..core.base import TensorBase, wrap
+from ..core.grad_mode import is_grad_enabled
 from ..core.precision import precision
-from ..core.recording import Operand, record
+from ..core.recording import Operand, needs_grad, record, record_joint
 from ..kernels.arrays import Array, namespace
 from .boundary import DTypeError, ShapeError, op
 
@@ -47,7 +48,7 @@ def cast_to(x: Tensor, dtype: dtypes.dtype) -> Tensor:
 
 
 def floating(x: Tensor) -> Tensor:
-    return x if checked(x).dtype._has_fractions else cast_to(x, dtypes.float32)
+    return x if checked(x).dtype._has_fractions else cast_to(x, dtypes.get_default_dtype())
 
 
 def float_only(x: Tensor, complex_too: bool = False) -> Tensor:
@@ -129,6 +130,19 @@ def linear_map(name: str, x: Tensor, forward: Callable[[Array], Array], adjoint:
     return record(name, forward(x._array), (x, lambda g: linear_map(name, g, adjoint, forward)))
 
 
+def with_zero_curvature(x: Tensor) -> Tensor:
+    """Return `x` for an operator that is linear in it. Its second derivative is then zeros, and not "unused"."""
+    if not needs_grad(x):
+        return x
+
+    def tied(g: Tensor) -> list[Tensor]:
+        if not is_grad_enabled():
+            return [g]
+        return [record("tie", g._array.copy(), (g, lambda h: h), (x, lambda h: h * 0))]
+
+    return record_joint("identity", x._array, [x], tied, x._storage)
+
+
 def same_device(*tensors: Any) -> None:
     first = checked(tensors[0]).device
     for other in tensors[1:]:
@@ -157,7 +171,7 @@ def operands(*values: Any, as_float: bool = False) -> list[Operand]:
             [dtypes.scalar_type(value) for value in plain if not isinstance(value, TensorBase)],
         )
     if as_float and not dtype._has_fractions:
-        dtype = dtypes.float32
+        dtype = dtypes.get_default_dtype()
     return [Operand(value if isinstance(value, NUMBERS) else cast_to(value, dtype)) for value in plain]
 
 

@@ -66,6 +66,8 @@ def to(
 
     With `non_blocking`, a pinned tensor is read in the background, and must not change until the next wait.
     """
+    if len(args) == 1 and args[0] is TensorBase._concrete:  # how a Graph's code asks for the tensor behind a proxy
+        return input
     if args and isinstance(args[-1], bool):
         *places, copy = args
         args = tuple(places)

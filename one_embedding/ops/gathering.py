@@ -117,4 +117,4 @@ def masked_select(input: Tensor, mask: Tensor) -> Tensor:
     """Return the values where `mask` holds, as a vector."""
     same_device(input, mask)
     input, mask = broadcast_tensors(input, mask)
-    return pick(input, true_places(mask))
+    return pick(input, true_places(mask != 0))

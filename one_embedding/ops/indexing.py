@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 Index = tuple[Any, ...]
 _ALL = slice(None)
+_MOST_DIMENSIONS = 32
 
 
 def _index_array(item: Any) -> Array:
@@ -29,6 +30,14 @@ def _index_array(item: Any) -> Array:
     if array.dtype.kind not in "biu":
         raise IndexError(f"An index must hold integers or booleans, but got {array.dtype}.")
     return array.astype(bool) if isinstance(item, TensorBase) and array.dtype == np.uint8 else array
+
+
+def _has_an_item_for_each_dimension(index: Any) -> bool:
+    """As in OneFlow and PyTorch, a short list that holds more than numbers counts as a tuple."""
+    if isinstance(index, list) and len(index) < _MOST_DIMENSIONS:
+        kinds = list | tuple | slice | np.ndarray | TensorBase | None
+        return any(item is Ellipsis or isinstance(item, kinds) for item in index)
+    return isinstance(index, tuple)
 
 
 def parse_index(x: Tensor, index: Any) -> tuple[Index, Index | None]:
@@ -39,7 +48,7 @@ def parse_index(x: Tensor, index: Any) -> tuple[Index, Index | None]:
     basic: list[Any] = []
     picks: list[Any] = []
     has_arrays = False
-    for item in index if isinstance(index, tuple) else (index,):
+    for item in index if _has_an_item_for_each_dimension(index) else (index,):
         if isinstance(item, slice) and item.step is not None and item.step <= 0:
             raise ShapeError(f"A slice's step must be positive, but got {item.step}.")
         if item is None or item is Ellipsis or isinstance(item, slice):

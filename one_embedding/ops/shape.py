@@ -18,9 +18,9 @@ if TYPE_CHECKING:
 
 
 __all__ = [
-    "atleast_1d", "atleast_2d", "atleast_3d", "broadcast_like", "broadcast_tensors", "broadcast_to", "expand",
-    "flatten", "moveaxis", "movedim", "permute", "reshape", "squeeze", "swapaxes", "swapdims", "t", "transpose",
-    "unflatten", "unsqueeze",
+    "atleast_1d", "atleast_2d", "atleast_3d", "broadcast_like", "broadcast_shapes", "broadcast_tensors", "broadcast_to",
+    "expand", "flatten", "moveaxis", "movedim", "permute", "reshape", "squeeze", "swapaxes", "swapdims", "t",
+    "transpose", "unflatten", "unsqueeze",
 ]  # fmt: skip
 
 
@@ -45,13 +45,17 @@ def view(input: Tensor, *sizes: Any, shape: Sequence[int] | None = None) -> Tens
     return result
 
 
+def _in_shape(x: Tensor, shape: Sequence[int]) -> Tensor:
+    return x if x.shape == tuple(shape) else reshape(x, shape)
+
+
 @op
 def flatten(x: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     """Merge a run of dimensions into one."""
     shape, start, end = checked(x).shape, axis_of(start_dim, x.ndim), axis_of(end_dim, x.ndim) + 1
     if start >= end:
         raise ShapeError(f"flatten: start_dim={start_dim} comes after end_dim={end_dim}.")
-    return reshape(x, (*shape[:start], math.prod(shape[start:end]), *shape[end:]))
+    return _in_shape(x, (*shape[:start], math.prod(shape[start:end]), *shape[end:]))
 
 
 @op
@@ -156,7 +160,7 @@ def movedim(input: Tensor, source: Ints, destination: Ints) -> Tensor:
 
 
 def _at_least(tensors: Sequence[Any], widen: Callable[[Size], Sequence[int]]) -> Any:
-    results = tuple(reshape(tensor, widen(tensor.shape)) for tensor in tensors_or_list(tensors))
+    results = tuple(_in_shape(tensor, widen(tensor.shape)) for tensor in tensors_or_list(tensors))
     return results[0] if len(tensors) == 1 and isinstance(tensors[0], TensorBase) else results
 
 
@@ -180,3 +184,11 @@ def atleast_3d(*tensors: Any) -> Any:
 
 swapdims = swapaxes
 moveaxis = movedim
+
+
+def broadcast_shapes(*shapes: Ints) -> Size:
+    """Return the shape to which tensors of these shapes would be expanded together."""
+    try:
+        return Size(np.broadcast_shapes(*map(listed, shapes)))
+    except ValueError as error:
+        raise ShapeError(f"broadcast_shapes: {error}") from None

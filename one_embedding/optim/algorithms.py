@@ -29,8 +29,8 @@ class SGD(FusedOptimizer):
             codes.DAMPENING: group["dampening"],
             codes.NESTEROV: group["nesterov"],
         }
-        if group["nesterov"] and (not group["momentum"] or group["dampening"]):
-            raise ValueError("SGD: nesterov needs a momentum, and no dampening.")
+        if group["nesterov"] and not group["momentum"]:
+            raise ValueError("SGD: nesterov needs a momentum.")
         return (
             Rule(codes.MOMENTUM, {"momentum_buf": 0.0}, options) if group["momentum"] else Rule(codes.SGD, {}, options)
         )

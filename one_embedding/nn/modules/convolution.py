@@ -11,7 +11,7 @@ from ...ops.layers.convolution import padding_pairs
 from ...store.errors import OptionError
 from .. import functional
 from ..parameter import Parameter
-from .layer import Layer, reset_uniformly
+from .layer import Layer, refuse_channels_last, reset_uniformly
 
 __all__ = [
     "Conv1d", "Conv2d", "Conv3d", "ConvTranspose1d", "ConvTranspose2d", "ConvTranspose3d", "Fold", "Unfold",
@@ -67,6 +67,7 @@ class _Conv(_Filters):
         dtype: DType = None,
     ) -> None:
         super().__init__()
+        refuse_channels_last(self)
         self._make_filters(
             in_channels, out_channels, kernel_size, stride, dilation, groups, bias, False, device=device, dtype=dtype
         )
@@ -98,6 +99,7 @@ class _ConvTranspose(_Filters):
         dtype: DType = None,
     ) -> None:
         super().__init__()
+        refuse_channels_last(self)
         self.padding_mode = one_of("padding_mode", padding_mode, "zeros")
         self._make_filters(
             in_channels, out_channels, kernel_size, stride, dilation, groups, bias, True, device=device, dtype=dtype

@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import os
 
 from ..._tensor import Tensor
 from .. import init
@@ -14,6 +15,14 @@ class Layer(Module):
     def extra_repr(self) -> str:
         names = inspect.signature(type(self).__init__).parameters
         return ", ".join(f"{name}={vars(self)[name]!r}" for name in names if name in vars(self))
+
+
+def refuse_channels_last(layer: Module) -> None:
+    """Under this variable OneFlow's image layers read their input in another order, and ours would misread it."""
+    if os.environ.get("ONEFLOW_ENABLE_NHWC") == "1":
+        raise NotImplementedError(
+            f"{type(layer).__name__} takes channels first only. Unset ONEFLOW_ENABLE_NHWC, and permute the input."
+        )
 
 
 def reset_uniformly(weight: Tensor, bias: Tensor | None) -> None:

@@ -84,6 +84,9 @@ class _Cell(_Recurrent):
     ) -> None:
         super().__init__(kind, input_size, hidden_size, bias)
         self._make_weights("", input_size, device=device, dtype=dtype)
+        if not bias:
+            self.register_parameter("bias_ih", None)
+            self.register_parameter("bias_hh", None)
         self.reset_parameters()
 
     def forward(self, input: Tensor, hx: Any = None) -> Any:

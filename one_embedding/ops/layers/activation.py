@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from ..boundary import ShapeError, op
-from ..common import checked, floating, one_of
+from ..common import cast_to, checked, floating, one_of, widened, with_zero_curvature
 from ..inplace import in_place, maybe_inplace
 from ..sampling import rand_like
 from ..special import erf
@@ -19,11 +20,16 @@ if TYPE_CHECKING:
 
 
 __all__ = [
-    "celu", "elu", "gelu", "glu", "hardshrink", "hardsigmoid", "hardswish", "hardtanh", "leaky_relu",
-    "logsigmoid", "mish", "prelu", "relu", "relu6", "rrelu", "selu", "silu", "softplus", "softshrink",
-    "softsign", "threshold",
+    "celu", "elu", "gelu", "glu", "hardshrink", "hardsigmoid", "hardswish", "hardtanh", "leaky_relu", "logsigmoid",
+    "mish", "prelu", "quick_gelu", "relu", "relu6", "rrelu", "selu", "silu", "softplus", "softshrink", "softsign",
+    "threshold",
 ]  # fmt: skip
 SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
+
+
+def _rounded_once(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    """For a function of several steps, each of which would round a 16-bit tensor again."""
+    return cast_to(function(widened(x)), x.dtype) if x.dtype._is_narrow else function(x)
 
 
 def _relu(x: Tensor) -> Tensor:
@@ -59,7 +65,9 @@ def prelu(x: Tensor, alpha: Tensor) -> Tensor:
 @op
 def elu(x: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """Replace negative values with `alpha * (exp(x) - 1)`."""
-    return in_place(elu)(x, alpha) if inplace else where(x > 0, x, alpha * x.clamp(max=0).expm1())
+    if inplace:
+        return in_place(elu)(x, alpha)
+    return _rounded_once(lambda x: where(x > 0, x, alpha * x.clamp(max=0).expm1()), x)
 
 
 @op
@@ -67,13 +75,15 @@ def celu(x: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """Replace negative values with `alpha * (exp(x / alpha) - 1)`."""
     if alpha == 0:
         raise ValueError("alpha must not be zero.")
-    return in_place(celu)(x, alpha) if inplace else where(x > 0, x, alpha * (x.clamp(max=0) / alpha).expm1())
+    if inplace:
+        return in_place(celu)(x, alpha)
+    return _rounded_once(lambda x: where(x > 0, x, alpha * (x.clamp(max=0) / alpha).expm1()), x)
 
 
 @op
 def selu(x: Tensor, inplace: bool = False) -> Tensor:
     """`elu`, scaled so that it keeps a mean of 0 and a variance of 1."""
-    return in_place(selu)(x) if inplace else SELU_SCALE * elu(x, SELU_ALPHA)
+    return in_place(selu)(x) if inplace else _rounded_once(lambda x: SELU_SCALE * elu(x, SELU_ALPHA), x)
 
 
 @op
@@ -112,13 +122,15 @@ def relu6(input: Tensor, inplace: bool = False) -> Tensor:
 @op
 def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
     """Return `relu6(x + 3) / 6`."""
-    return in_place(hardsigmoid)(input) if inplace else relu6(input + 3) / 6
+    if inplace:
+        return in_place(hardsigmoid)(input)
+    return _rounded_once(lambda x: relu6(x + 3) / 6, with_zero_curvature(input))
 
 
 @op
 def hardswish(x: Tensor, inplace: bool = False) -> Tensor:
     """Return `x * hardsigmoid(x)`."""
-    return in_place(hardswish)(x) if inplace else x * hardsigmoid(x)
+    return in_place(hardswish)(x) if inplace else _rounded_once(lambda x: x * hardsigmoid(x), x)
 
 
 @op
@@ -138,27 +150,33 @@ def softshrink(x: Tensor, alpha: float = 0.5, inplace: bool = False) -> Tensor:
 @op
 def softsign(x: Tensor, inplace: bool = False) -> Tensor:
     """Return `x / (1 + |x|)`."""
-    return in_place(softsign)(x) if inplace else x / (1 + x.abs())
+    return in_place(softsign)(x) if inplace else _rounded_once(lambda x: x / (1 + x.abs()), x)
 
 
 @op
 def gelu(x: Tensor, approximate: str = "none") -> Tensor:
     """Weight each value by the normal probability below it, exactly or with `approximate="tanh"`."""
     if one_of("approximate", approximate, "none", "tanh") == "tanh":
-        return 0.5 * x * (1 + tanh(math.sqrt(2 / math.pi) * x * (1 + 0.044715 * x * x)))
-    return 0.5 * x * (1 + erf(x / math.sqrt(2)))
+        return _rounded_once(lambda x: 0.5 * x * (1 + tanh(math.sqrt(2 / math.pi) * x * (1 + 0.044715 * x * x))), x)
+    return _rounded_once(lambda x: 0.5 * x * (1 + erf(x / math.sqrt(2))), x)
+
+
+@op
+def quick_gelu(x: Tensor) -> Tensor:
+    """Return `x * sigmoid(1.702 * x)`, which is near `gelu`."""
+    return _rounded_once(lambda x: x * sigmoid(1.702 * x), x)
 
 
 @op
 def silu(x: Tensor, inplace: bool = False) -> Tensor:
     """Return `x * sigmoid(x)`."""
-    return in_place(silu)(x) if inplace else x * sigmoid(x)
+    return in_place(silu)(x) if inplace else _rounded_once(lambda x: x * sigmoid(x), x)
 
 
 @op
 def mish(x: Tensor, inplace: bool = False) -> Tensor:
     """Return `x * tanh(softplus(x))`."""
-    return in_place(mish)(x) if inplace else x * softplus(x).tanh()
+    return in_place(mish)(x) if inplace else _rounded_once(lambda x: x * softplus(x).tanh(), x)
 
 
 @op
@@ -166,13 +184,15 @@ def glu(input: Tensor, dim: int = -1) -> Tensor:
     """Gate the first half of a dimension by the sigmoid of the second."""
     if not input.ndim or input.size(dim) % 2:
         raise ValueError(f"dimension {dim} of the shape {tuple(input.shape)} cannot be halved.")
-    values, gates = input.split([input.size(dim) // 2] * 2, dim)
-    return values * gates.sigmoid()
+    half = input.size(dim) // 2
+    return _rounded_once(lambda x: x.narrow(dim, 0, half) * x.narrow(dim, half, half).sigmoid(), input)
 
 
 @op
 def logsigmoid(x: Tensor) -> Tensor:
     """Return `log(sigmoid(x))`, without overflow."""
+    if x.dtype._is_narrow:
+        return _rounded_once(logsigmoid, x)
     return elementwise(
         "logsigmoid",
         floating(x),
@@ -184,4 +204,4 @@ def logsigmoid(x: Tensor) -> Tensor:
 @op
 def softplus(x: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     """Return `log(1 + exp(beta * x)) / beta`, or `x` itself where `beta * x` is past the threshold."""
-    return where(x * beta > threshold, x, logsigmoid(x * -beta) / -beta)
+    return _rounded_once(lambda x: where(x * beta > threshold, x, logsigmoid(x * -beta) / -beta), x)

@@ -12,7 +12,7 @@ from ...core import devices
 from ...kernels.arrays import Array, namespace
 from ...kernels.threads import in_blocks
 from ..boundary import ShapeError, op
-from ..common import Ints, cast_to, constant, float_only, linear_map, widened
+from ..common import Ints, cast_to, constant, float_only, linear_map, widened, with_zero_curvature
 from ..gathering import take
 from .sliding import Geometry, in_layout
 
@@ -97,7 +97,7 @@ def _avg_pool(
             sums / (divisor or (counts.max() if counts.min() == counts.max() else constant(counts, sums))), x.dtype
         )
 
-    return in_layout(average, float_only(input), rank, layout)
+    return in_layout(average, with_zero_curvature(float_only(input)), rank, layout)
 
 
 def _adaptive_average(x: Tensor, output_size: Any) -> Tensor:
@@ -166,16 +166,16 @@ def avg_pool3d(
 @op
 def adaptive_avg_pool1d(x: Tensor, output_size: Any) -> Tensor:
     """Average over windows that are chosen to give `output_size`, in which None keeps a size."""
-    return in_layout(lambda batch: _adaptive_average(batch, output_size), x, 1)
+    return in_layout(lambda batch: _adaptive_average(batch, output_size), with_zero_curvature(x), 1)
 
 
 @op
 def adaptive_avg_pool2d(x: Tensor, output_size: Any) -> Tensor:
     """`adaptive_avg_pool1d` over two dimensions."""
-    return in_layout(lambda batch: _adaptive_average(batch, output_size), x, 2)
+    return in_layout(lambda batch: _adaptive_average(batch, output_size), with_zero_curvature(x), 2)
 
 
 @op
 def adaptive_avg_pool3d(x: Tensor, output_size: Any) -> Tensor:
     """`adaptive_avg_pool1d` over three dimensions."""
-    return in_layout(lambda batch: _adaptive_average(batch, output_size), x, 3)
+    return in_layout(lambda batch: _adaptive_average(batch, output_size), with_zero_curvature(x), 3)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from ..boundary import ShapeError, op
-from ..common import cast_to, check_ndim, float_only, integers_only, narrowed, widened
+from ..common import cast_to, check_ndim, float_only, integers_only, narrowed, widened, with_zero_curvature
 from ..gathering import flat_places, pick, positions_in
 from ..shape import atleast_2d
 from .loss import check_reduction, reduced
@@ -65,7 +65,9 @@ def nll_loss(
 ) -> Tensor:
     """Return minus the log-probability of each target class. The classes lie along dimension 1."""
     reduction = check_reduction(reduction, size_average, reduce)
-    return _of_classes(widened(float_only(input)), target, weight, ignore_index, reduction, 0, input)
+    return _of_classes(
+        widened(with_zero_curvature(float_only(input))), target, weight, ignore_index, reduction, 0, input
+    )
 
 
 @op

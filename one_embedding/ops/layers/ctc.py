@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from ..._tensor import Tensor
 
 
-__all__ = ["ctc_loss"]  # fmt: skip
+__all__ = ["ctc_greedy_decoder", "ctc_loss"]
 
 
 def _lengths(name: str, lengths: Any, batch: int, most: float) -> np.ndarray:
@@ -38,6 +38,8 @@ def _lengths(name: str, lengths: Any, batch: int, most: float) -> np.ndarray:
 
 def _states(targets: Tensor, lengths: np.ndarray, blank: int, classes: int) -> np.ndarray:
     """Return each sample's labels, with a blank before, between and after them."""
+    if targets.is_floating_point() and targets.equal(targets.floor()):
+        targets = targets.long()
     labels, present = integers_only("targets", targets).numpy(), np.arange(lengths.max(initial=0)) < lengths[:, None]
     if labels.ndim == 1 and len(labels) != lengths.sum():
         raise ShapeError(f"target_lengths add up to {lengths.sum()}, but there are {len(labels)} targets.")
@@ -116,3 +118,22 @@ def ctc_loss(
     result = record("ctc_loss", losses.masked_fill(dropped, 0).to(x.dtype)._array, (source, rule))
     result = result / constant(lengths.clip(1), x) if reduction == "mean" else result
     return reduced(result if log_probs.ndim == 3 else result[0], reduction, log_probs)
+
+
+@op
+def ctc_greedy_decoder(log_probs: Tensor, input_lengths: Any, merge_repeated: bool = True) -> tuple[Tensor, Tensor]:
+    """Take each step's best class of `(time, batch, classes)`, of which the last is the blank.
+
+    Returns the labels as `(batch, time)`, padded with zeros, and minus each path's log-probability as `(batch, 1)`.
+    """
+    check_ndim(float_only(log_probs), 3)
+    (time, batch, classes), (best, labels) = log_probs.shape, log_probs.detach().permute(1, 0, 2).max(2)
+    is_read = np.arange(time) < _lengths("input_lengths", input_lengths, batch, time)[:, None]
+    path = labels.numpy()
+    is_kept = is_read & (path != classes - 1)
+    if merge_repeated:
+        is_kept[:, 1:] &= path[:, 1:] != path[:, :-1]
+    decoded = np.zeros((batch, time), np.int64)
+    decoded[np.arange(time) < is_kept.sum(1)[:, None]] = path[is_kept]
+    costs = -best.masked_fill(constant(~is_read, best, dtypes.bool), 0).sum(1, keepdim=True)
+    return constant(decoded, best, dtypes.int64), costs
