@@ -20,11 +20,13 @@ from .kernels.determinism import are_deterministic_algorithms_enabled as are_det
 from .kernels.determinism import use_deterministic_algorithms as use_deterministic_algorithms
 from .kernels.threads import get_num_threads as get_num_threads
 from .kernels.threads import set_num_threads as set_num_threads
+from .ops import coordinates as _coordinates
 from .ops.arithmetic import *
 from .ops.comparison import *
 from .ops.complex_numbers import *
 from .ops.contraction import *
 from .ops.conversion import *
+from .ops.coordinates import *
 from .ops.creation import *
 from .ops.diagonals import *
 from .ops.gathering import *
@@ -59,12 +61,14 @@ if _typing.TYPE_CHECKING:
     from .compat import boxing as boxing
     from .compat import comm as comm
     from .compat import cuda as cuda
+    from .compat import distributions as distributions
     from .compat import env as env
     from .compat import experimental as experimental
     from .compat import fft as fft
     from .compat import linalg as linalg
     from .compat import sbp as sbp
     from .compat import typing as typing
+    from .compat.spellings import adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d, new_ones
     from .compat.typing import global_function
     from .one_embedding import *
     from .serialization import *
@@ -73,14 +77,29 @@ half, float, double = _dtypes.float16, _dtypes.float32, _dtypes.float64
 char, short, int, long = _dtypes.int8, _dtypes.int16, _dtypes.int32, _dtypes.int64
 cfloat, cdouble = _dtypes.complex64, _dtypes.complex128
 relu, gelu, silu, selu, mish = _activation.relu, _activation.gelu, _activation.silu, _activation.selu, _activation.mish
-softplus, softsign = _activation.softplus, _activation.softsign
+softplus, softsign, quick_gelu = _activation.softplus, _activation.softsign, _activation.quick_gelu
 floor_, sin_ = Tensor.floor_, Tensor.sin_
 
 _OWN = _public_names(globals(), "__version__")
-_IN_COMPAT = ("_C", "amp", "boxing", "comm", "cuda", "env", "experimental", "fft", "linalg", "sbp", "typing")
+_IN_COMPAT = (
+    "_C",
+    "amp",
+    "boxing",
+    "comm",
+    "cuda",
+    "distributions",
+    "env",
+    "experimental",
+    "fft",
+    "linalg",
+    "sbp",
+    "typing",
+)
 _NAMESPACES = (*_IN_COMPAT, "autograd", "compat", "nn", "one_embedding", "optim", "utils")
 _UNLISTED = ("torch", "train")  # not in `__all__`, so that `import *` needs neither PyTorch nor the trainer
 _SOURCES = {"load": "serialization", "save": "serialization", "global_function": "typing"}
+_SOURCES |= dict.fromkeys(["new_ones", *(f"adaptive_avg_pool{rank}d" for rank in (1, 2, 3))], "compat.spellings")
+slice = _coordinates.slice  # not in `__all__`, so that `import *` leaves Python's own alone
 
 _add_aliases({f"{__name__}.{name}": f"{__name__}.compat.{name}" for name in _IN_COMPAT})
 

@@ -247,6 +247,7 @@ class Methods(TensorBase):
     sum_to_size = reduction.sum_to_size
     mean = reduction.mean
     prod = reduction.prod
+    logaddexp = reduction.logaddexp
     logsumexp = reduction.logsumexp
     amax = reduction.amax
     amin = reduction.amin
@@ -281,6 +282,7 @@ class Methods(TensorBase):
 
     argwhere = searching.argwhere
     nonzero = searching.nonzero
+    unique = searching.unique
     unique_consecutive = searching.unique_consecutive
     nms = searching.nms
 
@@ -313,6 +315,8 @@ class Methods(TensorBase):
 
     tril = diagonals.tril
     triu = diagonals.triu
+    tril_ = in_place(diagonals.tril)
+    triu_ = in_place(diagonals.triu)
     diagonal = diagonals.diagonal
     diag = diagonals.diag
     diag_embed = diagonals.diag_embed
@@ -378,6 +382,7 @@ class Methods(TensorBase):
     triangular_solve = linalg.triangular_solve
 
     bernoulli = sampling.bernoulli
+    bernoulli_ = sampling.bernoulli_
     multinomial = sampling.multinomial
     uniform_ = sampling.uniform_
     normal_ = sampling.normal_

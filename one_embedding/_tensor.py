@@ -27,14 +27,14 @@ from .ops.tensor_types import TYPE_NAMES, TensorType, construct
 
 
 class Tensor(Methods):
-    """An array with a device and a gradient history. `Tensor(2, 3)` and `Tensor(data)` give float32."""
+    """An array with a device and a gradient history. `Tensor(2, 3)` and `Tensor(data)` give the default dtype."""
 
     __array_priority__ = 1000  # so that `array * tensor` comes here
 
     def __init__(
         self, *args: Any, device: DeviceLike | None = None, placement: Placement = None, sbp: Sbp = None
     ) -> None:
-        made = construct(args, dtypes.float32, device=device, placement=placement, sbp=sbp)
+        made = construct(args, dtypes.get_default_dtype(), device=device, placement=placement, sbp=sbp)
         self._array, self._storage, self._layout = made._array, made._storage, made._layout
 
     def numpy(self) -> np.ndarray:

@@ -18,8 +18,8 @@ from ..store.errors import OptionError
 from ..transport.world import WORLD
 
 __all__ = [
-    "all_gather", "all_reduce", "all_to_all", "barrier", "broadcast", "gather", "recv", "reduce", "reduce_scatter",
-    "scatter", "send",
+    "all_gather", "all_gather_into_tensor", "all_reduce", "all_to_all", "barrier", "broadcast", "gather", "recv",
+    "reduce", "reduce_scatter", "reduce_scatter_tensor", "scatter", "send",
 ]  # fmt: skip
 
 _arrived: dict[int, deque[tuple[np.ndarray, str]]] = defaultdict(deque)  # by sender: values, and their device's type
@@ -153,3 +153,24 @@ def recv(
     if out is not None:
         _fill(out, result._array)
     return result if out is None else out
+
+
+def _one_for_each_rank(caller: str, whole: Tensor, part: Tensor) -> list[Tensor]:
+    """View a tensor that holds the ranks' parts, joined or stacked along its first dimension."""
+    if whole.shape == (WORLD.size, *part.shape):
+        return list(whole.unbind())
+    if not part.ndim or whole.shape != (WORLD.size * len(part), *part.shape[1:]):
+        raise ShapeError(f"{caller}: {tuple(whole.shape)} does not hold {WORLD.size} of {tuple(part.shape)}.")
+    return list(whole.tensor_split(WORLD.size))
+
+
+@no_grad()
+def all_gather_into_tensor(output_tensor: Tensor, input_tensor: Tensor) -> None:
+    """Fill the output with every rank's tensor, joined or stacked along the first dimension."""
+    all_gather(_one_for_each_rank("all_gather_into_tensor", output_tensor, input_tensor), input_tensor)
+
+
+@no_grad()
+def reduce_scatter_tensor(output_tensor: Tensor, input_tensor: Tensor) -> None:
+    """Fill each rank's output with its part, along the first dimension, of the sum of all ranks' inputs."""
+    reduce_scatter(output_tensor, _one_for_each_rank("reduce_scatter_tensor", input_tensor, output_tensor))

@@ -1,13 +1,16 @@
 """The GPU. A process uses one: the first that it names, or else number 0."""
 
+from typing import NamedTuple
+
 from ..core import devices, dtypes, generator
 from ..kernels import arrays
 from ..ops.tensor_types import TensorType
 
 __all__ = [
     "BoolTensor", "ByteTensor", "CharTensor", "DoubleTensor", "FloatTensor", "HalfTensor", "IntTensor", "LongTensor",
-    "current_device", "device_count", "empty_cache", "get_device_name", "is_available", "manual_seed",
-    "manual_seed_all", "mem_get_info", "set_device", "synchronize",
+    "current_device", "device_count", "empty_cache", "get_device_capability", "get_device_name",
+    "get_device_properties", "is_available", "manual_seed", "manual_seed_all", "mem_get_info", "set_device",
+    "synchronize",
 ]  # fmt: skip
 Gpu = devices.DeviceLike | int | None
 
@@ -42,9 +45,30 @@ def set_device(device: Gpu) -> None:
         arrays.cupy(_index(device))
 
 
+class _DeviceProperties(NamedTuple):
+    name: str
+    major: int
+    minor: int
+    total_memory: int
+    multi_processor_count: int
+
+
+def get_device_properties(device: Gpu = None) -> _DeviceProperties:
+    """Return a GPU's `name`, `major`, `minor`, `total_memory` in bytes, and `multi_processor_count`."""
+    found = arrays.cupy().cuda.runtime.getDeviceProperties(_index(device))
+    numbers = (found[key] for key in ("major", "minor", "totalGlobalMem", "multiProcessorCount"))
+    return _DeviceProperties(found["name"].decode(), *numbers)
+
+
 def get_device_name(device: Gpu = None) -> str:
     """Return a GPU's model name."""
-    return str(arrays.cupy().cuda.runtime.getDeviceProperties(_index(device))["name"].decode())
+    return get_device_properties(device).name
+
+
+def get_device_capability(device: Gpu = None) -> tuple[int, int]:
+    """Return a GPU's compute capability: its major and its minor number."""
+    properties = get_device_properties(device)
+    return properties.major, properties.minor
 
 
 def synchronize(device: Gpu = None) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 class _State(threading.local):
     inside = False
     draws: str | None = None  # for a global result: whether ranks draw the "same" random numbers, or their "own"
+    spread_of_new: tuple[Any, Any] | None = None  # the placement and the sbp of `global_mode`
     watcher: Any = None  # the `tracing.recording.Recording` of this thread's operators
 
 

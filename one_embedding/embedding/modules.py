@@ -165,7 +165,7 @@ class Embedding(Module):
             admission=admission,
             limits=limits,
         )
-        self.shadow = Parameter(zeros(1))
+        self.shadow = Parameter(zeros(1, dtype=dtypes.float32))
         self.shadow._rows = self._table
         self._zero = _ShadowGradient()
         self._was_ambiguous: Array | None = None  # a GPU's verdict on `table_ids`, which the host has not waited for

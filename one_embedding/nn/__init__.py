@@ -1,7 +1,7 @@
 """Layers, and the means to build models from them."""
 
 from .._namespaces import public_names
-from . import functional, graph, image, init, parallel, utils
+from . import common_types, functional, graph, image, init, parallel, utils
 from .graph import Graph as Graph
 from .module import Module as Module
 from .modules.activation import *
@@ -14,8 +14,9 @@ from .modules.loss import *
 from .modules.normalisation import *
 from .modules.padding import *
 from .modules.pooling import *
+from .modules.readers import *
 from .modules.recurrent import *
 from .modules.resizing import *
 from .parameter import Parameter as Parameter
 
-__all__ = public_names(globals(), "functional", "graph", "image", "init", "parallel", "utils")
+__all__ = public_names(globals(), "common_types", "functional", "graph", "image", "init", "parallel", "utils")

@@ -1,5 +1,7 @@
 """The layers as functions."""
 
+from typing import Any as _Any
+
 from .._namespaces import public_names
 from ..ops.layers.activation import *
 from ..ops.layers.attention import *
@@ -10,6 +12,7 @@ from ..ops.layers.ctc import *
 from ..ops.layers.distances import *
 from ..ops.layers.dropouts import *
 from ..ops.layers.grids import *
+from ..ops.layers.gumbel import *
 from ..ops.layers.linear import *
 from ..ops.layers.lookups import *
 from ..ops.layers.loss import *
@@ -22,4 +25,13 @@ from ..ops.layers.softmaxes import *
 from ..ops.trigonometry import tanh as tanh
 from ..ops.unary import sigmoid as sigmoid
 
-__all__ = public_names(globals())
+__all__ = public_names(globals(), "upsample")
+
+
+def __getattr__(name: str) -> _Any:
+    """`upsample` is OneFlow's other name for a layer, and the layers import this module."""
+    if name != "upsample":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from .modules.resizing import Upsample
+
+    return Upsample

@@ -10,19 +10,9 @@ from ..core.grad_mode import no_grad
 from ..ops.common import one_of
 
 __all__ = [
-    "calculate_gain",
-    "constant_",
-    "kaiming_normal_",
-    "kaiming_uniform_",
-    "normal_",
-    "ones_",
-    "orthogonal_",
-    "trunc_normal_",
-    "uniform_",
-    "xavier_normal_",
-    "xavier_uniform_",
-    "zeros_",
-]
+    "calculate_gain", "constant_", "eye_", "kaiming_normal_", "kaiming_uniform_", "normal_", "ones_", "orthogonal_",
+    "trunc_normal_", "uniform_", "xavier_normal_", "xavier_uniform_", "zeros_",
+]  # fmt: skip
 _LINEAR = ("linear", "sigmoid", *(f"conv{kind}{n}d" for kind in ("", "_transpose") for n in (1, 2, 3)))
 _GAINS = {**dict.fromkeys(_LINEAR, 1.0), "tanh": 5 / 3, "relu": math.sqrt(2), "selu": 0.75}
 
@@ -126,3 +116,11 @@ def orthogonal_(tensor: Tensor, gain: float = 1.0) -> Tensor:
     q, r = np.linalg.qr(numbers(None).standard_normal((max(shape), min(shape))))
     q *= gain * np.sign(np.diag(r))  # QR's own choice of signs would bias the draw
     return tensor.copy_((q if shape[0] >= shape[1] else q.T).reshape(tensor.shape))
+
+
+@no_grad()
+def eye_(tensor: Tensor) -> Tensor:
+    """Fill a matrix with ones on its diagonal, and zeros elsewhere."""
+    if tensor.ndim != 2:
+        raise ValueError(f"eye_: expected a matrix, but got the shape {tuple(tensor.shape)}.")
+    return tensor.copy_(np.eye(*tensor.shape))

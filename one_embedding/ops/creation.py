@@ -23,8 +23,8 @@ if TYPE_CHECKING:
 
 
 __all__ = [
-    "arange", "as_tensor", "empty", "empty_like", "eye", "from_dlpack", "from_numpy", "full", "full_like", "linspace",
-    "ones", "ones_like", "tensor", "zeros", "zeros_like",
+    "arange", "as_tensor", "empty", "empty_like", "eye", "from_dlpack", "from_numpy", "full", "full_like",
+    "hann_window", "linspace", "logspace", "ones", "ones_like", "tensor", "zeros", "zeros_like",
 ]  # fmt: skip
 
 
@@ -74,13 +74,13 @@ def tensor(
     requires_grad: bool = False,
     pin_memory: bool = False,
 ) -> Tensor:
-    """Copy numbers, nested lists, an array or a tensor into a new tensor. Python floats become float32."""
+    """Copy numbers, nested lists, an array or a tensor into a new tensor. Python floats get the default dtype."""
     if isinstance(data, TensorBase):
         array = cast_to(data.detach(), dtype or data.dtype)._array.copy(order="C")
     else:
         array = np.array(data, dtype=None if dtype is None else numpy_type(dtype), order="C")
         if dtype is None and array.dtype.name in ("float64", "complex128") and _holds_python_numbers(data):
-            array = array.astype(np.complex64 if array.dtype.kind == "c" else np.float32)
+            array = array.astype(numpy_type(dtypes.scalar_type(1j if array.dtype.kind == "c" else 1.0)))
     result = leaf(array, device, placement, sbp)
     return (result.pin_memory() if pin_memory else result).requires_grad_(requires_grad)
 
@@ -146,7 +146,7 @@ def zeros(
     requires_grad: bool = False,
 ) -> Tensor:
     """Return a tensor of zeros."""
-    array = _library(device, placement).zeros(shape_of(sizes, size), numpy_type(dtype or dtypes.float32))
+    array = _library(device, placement).zeros(shape_of(sizes, size), numpy_type(dtype or dtypes.get_default_dtype()))
     return leaf(array, device, placement, sbp, requires_grad)
 
 
@@ -310,7 +310,7 @@ def arange(
     if step == 0 or (end - start) * step < 0:
         raise ValueError(f"a step of {step} does not lead from {start} to {end}.")
     array = _library(device, placement).arange(start, end, step)
-    dtype = dtype or (dtypes.float32 if array.dtype.kind == "f" else dtypes.int64)
+    dtype = dtype or (dtypes.get_default_dtype() if array.dtype.kind == "f" else dtypes.int64)
     return leaf(array.astype(numpy_type(dtype), copy=False), device, placement, sbp, requires_grad)
 
 
@@ -348,3 +348,39 @@ def eye(
     """Return a matrix with ones on its diagonal."""
     array = _library(device, placement).eye(n, m, dtype=numpy_type(dtype or dtypes.float32))
     return leaf(array, device, placement, sbp, requires_grad)
+
+
+@op
+def logspace(
+    start: Value,
+    end: Value,
+    steps: int,
+    base: float = 10.0,
+    dtype: DType = None,
+    device: DeviceLike | None = None,
+    placement: Placement = None,
+    sbp: Sbp = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """Return the powers of `base` whose exponents are evenly spaced, both ends included."""
+    array = float(base) ** np.linspace(_number(start), _number(end), operator.index(steps))
+    return leaf(array.astype(numpy_type(dtype or dtypes.get_default_dtype())), device, placement, sbp, requires_grad)
+
+
+@op
+def hann_window(
+    window_length: int,
+    periodic: bool = True,
+    *,
+    dtype: DType = None,
+    device: DeviceLike | None = None,
+    placement: Placement = None,
+    sbp: Sbp = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """Return a raised cosine. A periodic one, as `stft` wants it, leaves out the last point of a longer one."""
+    dtype = dtype or dtypes.get_default_dtype()
+    if window_length < 0 or not dtype.is_floating_point:
+        raise ValueError(f"expected a length of at least 0 and a float dtype, but got {window_length} and {dtype}.")
+    array = np.hanning(window_length + (periodic and window_length > 1))[:window_length]
+    return leaf(array.astype(numpy_type(dtype)), device, placement, sbp, requires_grad)

@@ -178,7 +178,10 @@ def fftfreq(
 ) -> Tensor:
     """Return the frequencies of `fft`'s results, for samples `d` apart."""
     return tensor(
-        np.fft.fftfreq(n, d) if n else [], dtype=dtype or dtypes.float32, device=device, requires_grad=requires_grad
+        np.fft.fftfreq(n, d) if n else [],
+        dtype=dtype or dtypes.get_default_dtype(),
+        device=device,
+        requires_grad=requires_grad,
     )
 
 
@@ -190,7 +193,10 @@ def rfftfreq(
     if n < 0:
         raise ShapeError(f"n must not be negative, but got {n}.")
     return tensor(
-        np.arange(n // 2 + 1) / (n * d), dtype=dtype or dtypes.float32, device=device, requires_grad=requires_grad
+        np.arange(n // 2 + 1) / (n * d),
+        dtype=dtype or dtypes.get_default_dtype(),
+        device=device,
+        requires_grad=requires_grad,
     )
 
 

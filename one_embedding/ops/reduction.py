@@ -12,10 +12,24 @@ from ..core.base import TensorBase, wrap
 from ..core.recording import Operand, record
 from ..kernels.arrays import Array
 from .boundary import IndexOutOfRange, ShapeError, op
-from .common import Dims, axes_of, axis_of, cast_to, checked, float_only, floating, narrowed, ordered, sizes_of, widened
+from .common import (
+    Dims,
+    axes_of,
+    axis_of,
+    cast_to,
+    checked,
+    float_only,
+    floating,
+    narrowed,
+    operands,
+    ordered,
+    sizes_of,
+    widened,
+)
 from .creation import DType
 from .gathering import flat_places, pick
-from .joining import cat
+from .joining import cat, stack
+from .shape import broadcast_tensors
 from .where import maximum, minimum, where
 
 if TYPE_CHECKING:
@@ -23,7 +37,8 @@ if TYPE_CHECKING:
 
 
 __all__ = [
-    "all", "amax", "amin", "any", "argmax", "argmin", "logsumexp", "max", "mean", "min", "nansum", "prod", "sum",
+    "all", "amax", "amin", "any", "argmax", "argmin", "logaddexp", "logsumexp", "max", "mean", "min", "nansum", "prod",
+    "sum",
 ]  # fmt: skip
 
 
@@ -197,3 +212,9 @@ def all(x: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
 def any(x: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     """Say whether some value is not zero."""
     return wrap(checked(x)._array.any(axes_of(dim, x.ndim), keepdims=keepdim))
+
+
+@op
+def logaddexp(input: Tensor, other: Tensor) -> Tensor:
+    """Return `log(exp(input) + exp(other))`, without overflow."""
+    return logsumexp(stack(broadcast_tensors(*(x.value for x in operands(input, other, as_float=True)))), 0)

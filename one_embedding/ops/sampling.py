@@ -30,7 +30,7 @@ __all__ = [
 def _float_type(dtype: DType) -> Any:
     if dtype is not None and not dtype.is_floating_point:
         raise TypeError(f"Random fractions need a floating-point dtype, but got {dtype}. Use randint for integers.")
-    return (dtype or dtypes.float32)._numpy
+    return (dtype or dtypes.get_default_dtype())._numpy
 
 
 @op
@@ -45,9 +45,10 @@ def rand(
     requires_grad: bool = False,
 ) -> Tensor:
     """Draw uniformly from [0, 1)."""
+    dtype = dtype or dtypes.get_default_dtype()
     kind = _float_type(dtype)
     array = numbers(generator).random(shape_of(sizes, size), np.float64 if kind == np.float64 else np.float32)
-    if dtype is not None and dtype._is_narrow:
+    if dtype._is_narrow:
         grain = dtypes.finfo(dtype).eps / 2
         array = (np.floor(array / grain) * grain).astype(kind)  # rounding to nearest could give 1
     return leaf(array, device, placement, sbp, requires_grad)
@@ -287,3 +288,12 @@ def random_(
     if first > last or (not input.dtype.is_floating_point and (last > most or first < least)):
         raise ValueError(f"cannot draw {input.dtype} values from {first} to {last}.")
     return copy_(input, numbers(generator).integers(first, last, input.shape, endpoint=True))
+
+
+@op
+def bernoulli_(input: Tensor, p: Tensor | float = 0.5, *, generator: Generator | None = None) -> Tensor:
+    """Fill with ones at the probability `p`, or at those in a tensor, and otherwise zeros."""
+    chances = (
+        p.expand(input.shape) if isinstance(p, TensorBase) else constant(p, input, dtypes.float64).expand(input.shape)
+    )
+    return copy_(input, bernoulli(chances, generator=generator))

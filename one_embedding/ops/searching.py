@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from .._tensor import Tensor
 
 
-__all__ = ["argwhere", "bucketize", "nms", "nonzero", "searchsorted", "unique_consecutive"]  # fmt: skip
+__all__ = ["argwhere", "bucketize", "nms", "nonzero", "searchsorted", "unique", "unique_consecutive"]
 
 
 @op
@@ -96,3 +96,19 @@ def nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
         left = left[~(shared / (areas[best] + areas[left] - shared) > iou_threshold)]
         kept.append(best)
     return constant(kept, boxes, dtypes.int32)
+
+
+@op
+def unique(
+    input: Tensor, sorted: bool = True, return_inverse: bool = False, return_counts: bool = False,
+    dtype: dtypes.dtype = dtypes.int32,
+) -> Any:  # fmt: skip
+    """Return the distinct values, always in order. It can add each one's place, and their counts, in `dtype`."""
+    ordered, order = input.detach().reshape(-1).sort()
+    values, runs, counts = unique_consecutive(ordered, return_inverse=True, return_counts=True)
+    results = [values]
+    if return_inverse:
+        results.append(runs.scatter(0, order.long(), runs).reshape(input.shape).to(dtype))
+    if return_counts:
+        results.append(counts.to(dtype))
+    return tuple(results) if len(results) > 1 else values

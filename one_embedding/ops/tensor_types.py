@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "BoolTensor", "ByteTensor", "CharTensor", "DoubleTensor", "FloatTensor", "HalfTensor", "IntTensor", "LongTensor",
+    "set_default_tensor_type",
 ]  # fmt: skip
 TYPE_NAMES = {
     dtypes.bool: "Bool",
@@ -92,3 +93,8 @@ LongTensor = TensorType.of(dtypes.int64)
 HalfTensor = TensorType.of(dtypes.float16)
 FloatTensor = TensorType.of(dtypes.float32)
 DoubleTensor = TensorType.of(dtypes.float64)
+
+
+def set_default_tensor_type(tensor_type: TensorType | str) -> None:
+    """`set_default_dtype`, by a type such as `DoubleTensor` or its name. New tensors stay on the CPU."""
+    dtypes.set_default_dtype((TensorType.named(tensor_type) if isinstance(tensor_type, str) else tensor_type).dtype)

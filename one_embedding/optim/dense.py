@@ -1,4 +1,4 @@
-"""RMSprop and LAMB, which update dense parameters only."""
+"""RMSprop, Adadelta and LAMB, which update dense parameters only."""
 
 import functools
 from collections.abc import Callable
@@ -8,6 +8,7 @@ from .._signals import holding_signals
 from .._tensor import Tensor
 from ..core.grad_mode import enable_grad, no_grad
 from ..ops.common import widened
+from ..ops.creation import zeros_like
 from ..ops.where import where
 from ..store.errors import OptionError
 from .optimizer import Optimizer, Parameters, ParamGroup
@@ -68,6 +69,29 @@ class RMSprop(_DenseOptimizer):
         if group["centered"]:
             spread = spread - average("grad_avg", gradient, group["alpha"]).square()
         return group["lr"] * gradient * (spread + group["eps"]).rsqrt()
+
+
+class Adadelta(_DenseOptimizer):
+    """Scales each step by the ratio of the running sizes of earlier steps and of the gradients."""
+
+    def __init__(
+        self, params: Parameters, lr: float = 1.0, rho: float = 0.9, eps: float = 1e-6, weight_decay: float = 0,
+        maximize: bool = False,
+    ) -> None:  # fmt: skip
+        super().__init__(params, {"lr": lr, "rho": rho, "eps": eps, "weight_decay": weight_decay, "maximize": maximize})
+
+    def _accept(self, group: ParamGroup) -> None:
+        super()._accept(group)
+        if not 0 <= group["rho"] <= 1:
+            raise ValueError(f"Adadelta: rho must be between 0 and 1, but got {group['rho']!r}.")
+
+    def _change(self, group: ParamGroup, weights: Tensor, gradient: Tensor, average: Callable[..., Tensor]) -> Tensor:
+        gradient = (-gradient if group["maximize"] else gradient) + group["weight_decay"] * weights
+        squares = average("square_avg", gradient.square(), group["rho"])
+        earlier_steps = average("acc_delta", zeros_like(gradient), 1)  # a decay of 1 only reads it
+        step = gradient * ((earlier_steps + group["eps"]) / (squares + group["eps"])).sqrt()
+        average("acc_delta", step.square(), group["rho"])
+        return group["lr"] * step
 
 
 class LAMB(_DenseOptimizer):

@@ -212,7 +212,7 @@ class Run:
     def make_model(self, row_width: int, network: Network | None, group: Group) -> RankingModel:
         if row_width != sum(column_dims(self.network(network), self.settings.dim)):
             raise DamagedFileError(f"{self.folder} is damaged: its rows are not as wide as its model needs.")
-        return RankingModel(self.network(network), self.schema, self.settings, self.task, group)
+        return RankingModel(self.network(network), self.schema, self.settings, self.task, group).float()
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,5 @@
 """Utilities."""
 
-from . import data
+from . import data, global_view, tensor
 
-__all__ = ["data"]
+__all__ = ["data", "global_view", "tensor"]

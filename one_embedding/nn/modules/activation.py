@@ -4,16 +4,17 @@ from ..._tensor import Tensor
 from ...core.devices import DeviceLike
 from ...core.generator import Generator
 from ...ops.creation import DType, full
-from ...ops.layers.dropouts import check_dropout_rate
+from ...ops.inplace import maybe_inplace
+from ...ops.layers.dropouts import check_dropout_rate, drop_channels
 from .. import functional
 from ..module import Module
 from ..parameter import Parameter
 from .layer import Layer
 
 __all__ = [
-    "CELU", "ELU", "GELU", "GLU", "SELU", "Dropout", "Hardshrink", "Hardsigmoid", "Hardswish", "Hardtanh", "LeakyReLU",
-    "LogSigmoid", "LogSoftmax", "Mish", "PReLU", "ReLU", "ReLU6", "SiLU", "Sigmoid", "Softmax", "Softplus",
-    "Softshrink", "Softsign", "Tanh", "Threshold",
+    "CELU", "ELU", "GELU", "GLU", "SELU", "Dropout", "Dropout1d", "Dropout2d", "Dropout3d", "Hardshrink", "Hardsigmoid",
+    "Hardswish", "Hardtanh", "LeakyReLU", "LogSigmoid", "LogSoftmax", "Mish", "PReLU", "QuickGELU", "ReLU", "ReLU6",
+    "SiLU", "Sigmoid", "Softmax", "Softplus", "Softshrink", "Softsign", "Tanh", "Threshold",
 ]  # fmt: skip
 
 
@@ -293,3 +294,37 @@ class Dropout(Module):
 
     def extra_repr(self) -> str:
         return f"p={self.p}"
+
+
+class QuickGELU(Layer):
+    """Computes `x * sigmoid(1.702 * x)`."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.quick_gelu(x)
+
+
+class _ChannelDropout(Dropout):
+    _rank: int
+
+    def forward(self, x: Tensor, addend: Tensor | None = None) -> Tensor:
+        drop = maybe_inplace(drop_channels, self.inplace and self.training and self.p > 0)
+        result = drop(x, self._rank, self.p, self.training, self.generator)
+        return result if addend is None else result + addend
+
+
+class Dropout1d(_ChannelDropout):
+    """`Dropout` of whole channels of signals."""
+
+    _rank = 1
+
+
+class Dropout2d(_ChannelDropout):
+    """`Dropout` of whole channels of images."""
+
+    _rank = 2
+
+
+class Dropout3d(_ChannelDropout):
+    """`Dropout` of whole channels of volumes."""
+
+    _rank = 3

@@ -10,7 +10,8 @@ from .layer import Layer
 
 __all__ = [
     "BCELoss", "BCEWithLogitsLoss", "CTCLoss", "CombinedMarginLoss", "CosineSimilarity", "CrossEntropyLoss",
-    "HuberLoss", "KLDivLoss", "L1Loss", "MSELoss", "MarginRankingLoss", "NLLLoss", "SmoothL1Loss", "TripletMarginLoss",
+    "HuberLoss", "KLDivLoss", "L1Loss", "MSELoss", "MarginRankingLoss", "NLLLoss", "PairwiseDistance", "SmoothL1Loss",
+    "TripletMarginLoss",
 ]  # fmt: skip
 
 
@@ -200,3 +201,14 @@ class CosineSimilarity(Layer):
 
     def forward(self, x1: Tensor, x2: Tensor) -> Tensor:
         return functional.cosine_similarity(x1, x2, self.dim, self.eps)
+
+
+class PairwiseDistance(Layer):
+    """The p-norm of the difference between vectors along the last dimension."""
+
+    def __init__(self, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False) -> None:
+        super().__init__()
+        self.p, self.eps, self.keepdim = p, eps, keepdim
+
+    def forward(self, x1: Tensor, x2: Tensor) -> Tensor:
+        return functional.pairwise_distance(x1, x2, self.p, self.eps, self.keepdim)

@@ -6,14 +6,17 @@ from ...core.devices import DeviceLike
 from ...ops.boundary import ShapeError
 from ...ops.common import Ints, checked, listed
 from ...ops.creation import DType, ones, zeros
+from ...ops.layers.synced_normalisation import batch_norm_over_ranks
 from ...store.errors import OptionError
 from .. import functional, init
+from ..module import Module
 from ..parameter import Parameter
-from .layer import Layer
+from .layer import Layer, refuse_channels_last
 
 __all__ = [
     "BatchNorm1d", "BatchNorm2d", "BatchNorm3d", "FusedBatchNorm1d", "FusedBatchNorm2d", "FusedBatchNorm3d",
-    "GroupNorm", "InstanceNorm1d", "InstanceNorm2d", "InstanceNorm3d", "LayerNorm", "RMSNorm",
+    "GroupNorm", "InstanceNorm1d", "InstanceNorm2d", "InstanceNorm3d", "LayerNorm", "RMSLayerNorm", "RMSNorm",
+    "SyncBatchNorm",
 ]  # fmt: skip
 
 
@@ -44,6 +47,7 @@ class _ChannelNorm(_Affine):
         dtype: DType = None,
     ) -> None:
         super().__init__()
+        refuse_channels_last(self)
         self.num_features, self.eps, self.momentum = num_features, eps, momentum
         self.affine, self.track_running_stats = affine, track_running_stats
         self._make_affine(affine, num_features, device, dtype)
@@ -68,6 +72,8 @@ class _ChannelNorm(_Affine):
 
 
 class _BatchNorm(_ChannelNorm):
+    _function = staticmethod(functional.batch_norm)
+
     def forward(self, x: Tensor) -> Tensor:
         self._check(x)
         counts = self.training and self.track_running_stats and self.num_batches_tracked is not None
@@ -75,7 +81,7 @@ class _BatchNorm(_ChannelNorm):
         mean, variance = (
             (None, None) if self.training and not self.track_running_stats else (self.running_mean, self.running_var)
         )
-        result = functional.batch_norm(
+        result = self._function(
             x, mean, variance, self.weight, self.bias, self.training or mean is None, momentum, self.eps
         )
         if counts:
@@ -215,7 +221,7 @@ class LayerNorm(_Affine):
 
 
 class RMSNorm(_Affine):
-    """Divides by the root mean square over the last dimensions, which have `normalized_shape`."""
+    """Divides by the root mean square over the last dimensions, which have `normalized_shape`. No `eps` is 1e-5."""
 
     def __init__(
         self,
@@ -231,4 +237,31 @@ class RMSNorm(_Affine):
         self.register_parameter("bias", None)
 
     def forward(self, x: Tensor) -> Tensor:
-        return functional.rms_norm(x, self.normalized_shape, self.weight, self.eps)
+        return functional.rms_norm(x, self.normalized_shape, self.weight, 1e-5 if self.eps is None else self.eps)
+
+
+class RMSLayerNorm(RMSNorm):
+    """`RMSNorm` over the last dimension."""
+
+    def __init__(self, hidden_size: int, eps: float = 1e-6) -> None:
+        super().__init__(hidden_size, eps)
+        self.hidden_size = hidden_size
+
+
+class SyncBatchNorm(_BatchNorm):
+    """Batch normalisation that measures the rows of all ranks. In training, all must call it."""
+
+    _ndims = (2, 3, 4, 5)
+    _function = staticmethod(batch_norm_over_ranks)
+
+    @classmethod
+    def convert_sync_batchnorm(cls, module: Module) -> Module:
+        """Return the module with this layer in the place of each batch normalisation, on the same tensors."""
+        if isinstance(module, BatchNorm1d | BatchNorm2d | BatchNorm3d):
+            synced = cls(module.num_features, module.eps, module.momentum, module.affine, module.track_running_stats)
+            for name in ("weight", "bias", "running_mean", "running_var", "num_batches_tracked"):
+                setattr(synced, name, getattr(module, name))
+            return synced.train(module.training)
+        for name, child in list(module.named_children()):
+            module.add_module(name, cls.convert_sync_batchnorm(child))
+        return module

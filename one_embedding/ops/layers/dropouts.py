@@ -10,7 +10,7 @@ from ...core.generator import Generator, numbers
 from ...core.recording import record
 from ...kernels import capture, kernels_for
 from ...kernels.masks import Mask
-from ..boundary import op
+from ..boundary import ShapeError, op
 from ..common import cast_to, packed, widened, xp_of
 from ..inplace import maybe_inplace
 from .activation import SELU_ALPHA, SELU_SCALE
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from ..._tensor import Tensor
 
 
-__all__ = ["alpha_dropout", "dropout", "feature_alpha_dropout"]  # fmt: skip
+__all__ = ["alpha_dropout", "dropout", "dropout1d", "dropout2d", "dropout3d", "feature_alpha_dropout"]
 
 
 def check_dropout_rate(p: float) -> float:
@@ -87,3 +87,31 @@ def alpha_dropout(input: Tensor, p: float = 0.5, training: bool = False, inplace
 def feature_alpha_dropout(input: Tensor, p: float = 0.5, training: bool = False, inplace: bool = False) -> Tensor:
     """`alpha_dropout` of whole channels."""
     return maybe_inplace(_alpha_dropout, inplace)(input, p, training, input.shape[:2] + (1,) * (input.ndim - 2))
+
+
+@op
+def drop_channels(x: Tensor, rank: int, p: float, training: bool, generator: Generator | None = None) -> Tensor:
+    """As in PyTorch, a tensor of `rank + 1` dimensions is one sample, except for images."""
+    if x.ndim not in (rank + 1, rank + 2):
+        raise ShapeError(f"expected {rank + 1} or {rank + 2} dimensions, but got {tuple(x.shape)}.")
+    leading = 2 if rank == 2 else x.ndim - rank
+    ones = x.new_ones(x.shape[:leading] + (1,) * (x.ndim - leading))
+    return x * dropout(ones, p, generator=generator) if check_dropout_rate(p) > 0 and training else x
+
+
+@op
+def dropout1d(x: Tensor, p: float = 0.5, training: bool = True) -> Tensor:
+    """`dropout` of whole channels of signals."""
+    return drop_channels(x, 1, p, training)
+
+
+@op
+def dropout2d(x: Tensor, p: float = 0.5, training: bool = True) -> Tensor:
+    """`dropout` of whole channels of images."""
+    return drop_channels(x, 2, p, training)
+
+
+@op
+def dropout3d(x: Tensor, p: float = 0.5, training: bool = True) -> Tensor:
+    """`dropout` of whole channels of volumes."""
+    return drop_channels(x, 3, p, training)

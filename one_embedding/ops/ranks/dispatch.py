@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -59,8 +60,23 @@ def _spread_out(name: str, x: Tensor, place: placement, sbps: tuple[sbp, ...]) -
         x._storage = Storage(x._array)
 
 
+def _in_global_mode(
+    function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], place: placement, sbps: tuple[sbp, ...]
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """Give the mode's placement to an operator that makes a tensor from none, and has no placement of its own."""
+    signature = inspect.signature(function)
+    if "placement" not in signature.parameters or tensors_in((args, kwargs)):
+        return args, kwargs
+    bound = signature.bind(*args, **kwargs)
+    if bound.arguments.get("placement") is None:
+        bound.arguments.update(device=None, placement=place, sbp=sbps)
+    return bound.args, bound.kwargs
+
+
 def across_ranks(name: str, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Call an outermost operator. The caller leaves the thread's state of being inside one."""
+    if state.spread_of_new is not None:
+        args, kwargs = _in_global_mode(function, args, kwargs, *state.spread_of_new)
     values = list(_flat((*args, *kwargs.values())))
     tensors: list[Any] = [value for value in values if isinstance(value, TensorBase)]
     layout, place = _common_layout(tensors), next((value for value in values if isinstance(value, placement)), None)

@@ -19,7 +19,8 @@ from .schedules import (
 __all__ = [
     "ChainedScheduler", "ConstantLR", "CosineAnnealingLR", "CosineAnnealingWarmRestarts", "CosineDecayLR",
     "ExponentialLR", "LRScheduler", "LambdaLR", "LinearLR", "MultiStepLR", "PolynomialLR", "ReduceLROnPlateau",
-    "SequentialLR", "StepLR", "WarmupLR",
+    "SequentialLR", "StepLR", "WarmUpLR", "WarmupLR",
 ]  # fmt: skip
 
+WarmUpLR = WarmupLR
 _LRScheduler = LRScheduler  # the name that programs subclass
