@@ -9,7 +9,7 @@ from tests.support import GOLDEN, by_name, golden
 
 LISTED = [
     line
-    for listing in ("names.txt", "names-ctr.txt", "names-aten.txt")
+    for listing in ("names.txt", "names-ctr.txt", "names-aten.txt", "names-more.txt")
     for line in (GOLDEN / "api" / listing).read_text().splitlines()
     if line and not line.startswith("#")
 ]

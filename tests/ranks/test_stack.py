@@ -84,3 +84,7 @@ def test_each_rank_parses_its_share_and_all_get_every_row(tmp_path):
                 pyarrow.csv.write_csv(part, file)
     (tmp_path / "bad.csv").write_text("label,user\n" + "1,a\n" * 70_000 + "x,a\n" + "0,b\n" * 1000)
     assert output(3, *PYTHON, "-m", "tests.ranks.programs.reading", tmp_path) == ""
+
+
+def test_synchronised_normalisation_and_collectives_on_joined_tensors():
+    assert output(2, *PYTHON, "-m", "tests.ranks.programs.synced") == ""

@@ -399,7 +399,13 @@ class _Cupy(types.ModuleType):
         runtime=_namespace(
             real.cuda.runtime,
             getDeviceCount=lambda: 1,
-            getDeviceProperties=lambda number: {"name": b"stand-in"},
+            getDeviceProperties=lambda number: {
+                "name": b"stand-in",
+                "major": 9,
+                "minor": 0,
+                "totalGlobalMem": 2**33,
+                "multiProcessorCount": 1,
+            },
             memGetInfo=lambda: (2**33 - memory.used, 2**33),
         ),
     )
