@@ -7,26 +7,29 @@ import typer
 from ..transport.world import WORLD, fail
 from ..version import __version__
 from . import doctor, recommending, running, serving, tables, training
+from .help import Command, Group
 
 _SHARED_COMMANDS = ("demo", "train", "tune", "eval", "predict", "run")
 
 app = typer.Typer(
     help="Train click-through-rate models and recommenders with huge embedding tables.",
+    epilog="To see it work: one-embedding demo",
+    cls=Group,
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
 for command in (training.demo, training.synth, training.train, training.tune):
-    app.command()(command)
-app.command("eval")(training.evaluate)
-app.command()(training.predict)
-app.command()(recommending.recommend)
-app.command()(recommending.similar)
-app.command()(serving.serve)
-app.command()(tables.export)
+    app.command(cls=Command)(command)
+app.command("eval", cls=Command)(training.evaluate)
+app.command(cls=Command)(training.predict)
+app.command(cls=Command)(recommending.recommend)
+app.command(cls=Command)(recommending.similar)
+app.command(cls=Command)(serving.serve)
+app.command(cls=Command)(tables.export)
 app.add_typer(tables.app, name="table")
-app.command(context_settings=running.PASS_OPTIONS_ON)(running.run)
-app.command()(doctor.doctor)
+app.command(cls=Command, context_settings=running.PASS_OPTIONS_ON)(running.run)
+app.command(cls=Command)(doctor.doctor)
 
 
 def _show_version(wanted: bool) -> None:

@@ -7,9 +7,9 @@ from typing import Annotated, Any, TypeVar
 
 import typer
 
-from .._options import Option, options_of
+from .._options import Option
 from ..data.reading import Reading
-from ..train.options import SECTIONS, Machine, Settings
+from ..train.options import COMMON, Machine, Settings, options_by_topic
 
 F = TypeVar("F", bound=Callable[..., None])
 
@@ -21,7 +21,11 @@ def _parameter(declared: Option, title: str, section: Any) -> inspect.Parameter:
     default = declared.default if (kind is bool and not is_inherited) or section is Machine else None
     flags = f"{declared.flag}/--no-{declared.flag[2:]}" if kind is bool and is_inherited else declared.flag
     details = typer.Option(
-        flags, help=declared.description, metavar=declared.metavar, rich_help_panel=title, show_default=False
+        flags,
+        help=declared.description,
+        metavar=declared.metavar,
+        rich_help_panel=None if title == COMMON else title,
+        show_default=False,
     )
     annotation: Any = Annotated[kind if default is not None else kind | None, details]
     return inspect.Parameter(declared.name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
@@ -34,8 +38,8 @@ def with_options(*names: str) -> Callable[[F], F]:
         *own, _ = inspect.signature(command).parameters.values()
         added = [
             _parameter(declared, title, section)
-            for title, section in SECTIONS.items()
-            for declared in options_of(section)
+            for title, options in options_by_topic().items()
+            for section, declared in options
             if not names or declared.name in names
         ]
         command.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import deque
 from collections.abc import Sequence
 from typing import Annotated, Any, Self
 
@@ -10,6 +11,7 @@ import typer
 from .._io.progress import Progress
 from ..transport.world import WORLD
 
+_REMEMBERED_WARNINGS = 100  # so that none is repeated, and a stream's do not pile up
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
 
 
@@ -28,7 +30,10 @@ def show(result: dict[str, Any], as_json: bool, indent: str = "") -> None:
     for name, value in result.items():
         if isinstance(value, list) and value and isinstance(value[0], dict):
             value = {str(number): entry for number, entry in enumerate(value, 1)}
-        if isinstance(value, dict):
+        if name.endswith("warnings") and isinstance(value, list):
+            for warning in value:
+                print(printable(f"{indent}Warning: {warning}"))
+        elif isinstance(value, dict):
             print(printable(f"{indent}{name}"))
             show(value, False, indent + "  ")
         else:
@@ -69,6 +74,7 @@ class ProgressBar(Progress):
             refresh_per_second=4,
         )
         self._task: Any = None
+        self._warnings: deque[str] = deque(maxlen=_REMEMBERED_WARNINGS)
 
     def __enter__(self) -> Self:
         return self
@@ -100,6 +106,10 @@ class ProgressBar(Progress):
         self._bars.update(self._task, status=status)
 
     def note(self, message: str) -> None:
+        if message in self._warnings:
+            return
+        if message.startswith("Warning: "):
+            self._warnings.append(message)
         self._end(completed=True)
         self._bars.console.print(printable(message), markup=False, highlight=False, emoji=False, soft_wrap=True)
 

@@ -7,9 +7,10 @@ import typer
 from typer import Argument, Option
 
 from ..export.formats import FORMATS
+from .help import Command, Group
 from .output import AsJson, ProgressBar, show
 
-app = typer.Typer(help="Look at, check and convert saved tables.", no_args_is_help=True)
+app = typer.Typer(help="Look at, check and convert saved tables.", no_args_is_help=True, cls=Group)
 TablePath = Annotated[Path, Argument(metavar="PATH", help="A table's persistent_path, or a run.", exists=True)]
 Latest = Annotated[str | None, Option("--snapshot", metavar="NAME", help="Default: the one saved last.")]
 Every = Annotated[str | None, Option("--snapshot", metavar="NAME", help="Default: all of them.")]
@@ -66,7 +67,7 @@ def export(
     show(result, as_json)
 
 
-@app.command()
+@app.command(cls=Command)
 def info(path: TablePath, snapshot: Every = None, as_json: AsJson = False) -> None:
     """Describe a table's snapshots, an export or a delta."""
     from ..export import maintenance
@@ -74,7 +75,7 @@ def info(path: TablePath, snapshot: Every = None, as_json: AsJson = False) -> No
     show(maintenance.info(path, snapshot), as_json)
 
 
-@app.command()
+@app.command(cls=Command)
 def verify(path: TablePath, snapshot: Every = None, as_json: AsJson = False) -> None:
     """Read every byte of a table, a run, an export or a delta, and fail on any damage."""
     from ..export import maintenance
@@ -88,7 +89,7 @@ def verify(path: TablePath, snapshot: Every = None, as_json: AsJson = False) -> 
     show(result, as_json)
 
 
-@app.command()
+@app.command(cls=Command)
 def diff(
     path: TablePath,
     other: Annotated[Path | None, Argument(metavar="[OTHER]", help="Default: PATH itself.", exists=True)] = None,
@@ -106,7 +107,7 @@ def diff(
     show(result, as_json)
 
 
-@app.command()
+@app.command(cls=Command)
 def apply(
     path: Annotated[Path, Argument(metavar="EXPORT", help="An lmdb or serving export.", exists=True)],
     delta: Annotated[Path, Argument(metavar="DELTA", help="From `export --since`.", exists=True)],
@@ -118,7 +119,7 @@ def apply(
     show(deltas.apply(path, delta), as_json)
 
 
-@app.command()
+@app.command(cls=Command)
 def compact(path: TablePath, snapshot: Latest = None, as_json: AsJson = False) -> None:
     """Rewrite a snapshot without its outdated rows."""
     from ..export import maintenance
@@ -128,7 +129,7 @@ def compact(path: TablePath, snapshot: Latest = None, as_json: AsJson = False) -
     show(result, as_json)
 
 
-@app.command()
+@app.command(cls=Command)
 def reshard(
     path: TablePath,
     shards: Shards,
@@ -144,7 +145,7 @@ def reshard(
     show(result, as_json)
 
 
-@app.command("import")
+@app.command("import", cls=Command)
 def import_table(
     source: Annotated[Path, Argument(help="A Parquet or safetensors file, or a table's path in either format.")],
     out: Annotated[Path, Option(metavar="PATH", help="The persistent_path to add the snapshot to.")],

@@ -3,6 +3,7 @@
 import importlib.util
 import inspect
 import os
+import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ from ..data.roles import Roles
 from ..transport.world import WORLD
 from . import job, scoring
 from .models import Network
-from .options import SECTIONS, Control, Machine, Settings
+from .options import SECTIONS, Control, Machine, Settings, options_by_topic
 from .plans import Job
 from .retrieval import commands
 
@@ -90,6 +91,20 @@ def fit(data: Data, out: PathLike, *, network: Network | None = None, **options:
     be a function of the logits and the labels.
     """
     return job.train(make_job(data, out, options, network), Progress())
+
+
+def _options_as_text() -> str:
+    lines = []
+    for title, options in options_by_topic().items():
+        lines += ["", f"    {title}:"]
+        for _, declared in options:
+            lines += textwrap.wrap(
+                f"{declared.name}: {declared.description}", 116, initial_indent=" " * 8, subsequent_indent=" " * 12
+            )
+    return "\n".join(lines)
+
+
+fit.__doc__ = f"{(fit.__doc__ or '').rstrip()}\n{_options_as_text()}"
 
 
 def tune(

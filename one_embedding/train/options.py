@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .._options import check_options, each, number, one_of, option, whole
+from .._options import Option, check_options, each, number, one_of, option, options_of, whole
 from ..core import devices
 from ..data.reading import Reading
 from ..data.roles import Roles
@@ -331,7 +331,24 @@ class Control:
         check_options(self)
 
 
-# By their titles in `--help`.
+# By their titles in `--help` and in the manual, where the options of `_TOPICS` are taken out of them.
 SECTIONS: dict[str, Any] = {
-    "Run": Control, "Columns (comma lists)": Roles, "Text files": Reading, "Model": Settings, "Machine": Machine,
+    "Columns (comma lists)": Roles, "Text files": Reading, "Model": Settings, "Run": Control, "Machine": Machine,
 }  # fmt: skip
+COMMON = "Common"
+_TOPICS = {
+    COMMON: "model label ignore eval epochs store resume overwrite init_from",
+    "Validation": "valid valid_data refit stop_on patience",
+    "Optimizer": "optimizer lr batch_size schedule warmup weight_decay table_l2 clip_norm average precision",
+    "Table": "admit_after max_rows max_age eviction_policy row_dtype cache_mb engine",
+    "Recommending": "user item items users history_length blocks heads negatives temperature",
+    "Streams and publishing": "follow publish publish_every bad_rows max_bad_share",
+}
+
+
+def options_by_topic() -> dict[str, list[tuple[Any, Option]]]:
+    """Return every option of `train` once, each with its section, and the common ones first."""
+    left = {declared.name: (section, declared) for section in SECTIONS.values() for declared in options_of(section)}
+    topics = {title: [left.pop(name) for name in names.split()] for title, names in _TOPICS.items()}
+    rest = {title: [one for one in left.values() if one[0] is section] for title, section in SECTIONS.items()}
+    return {COMMON: topics[COMMON], **rest, **topics}

@@ -1,7 +1,7 @@
 """Learning-rate schedules."""
 
 from .base import LRScheduler
-from .composites import ChainedScheduler, SequentialLR, WarmupLR
+from .composites import ChainedScheduler, SequentialLR, WarmUpLR, WarmupLR
 from .plateau import ReduceLROnPlateau
 from .schedules import (
     ConstantLR,
@@ -22,5 +22,4 @@ __all__ = [
     "SequentialLR", "StepLR", "WarmUpLR", "WarmupLR",
 ]  # fmt: skip
 
-WarmUpLR = WarmupLR
 _LRScheduler = LRScheduler  # the name that programs subclass

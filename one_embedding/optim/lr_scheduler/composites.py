@@ -93,3 +93,7 @@ class WarmupLR(_Composite):
             return later
         first = base_lr * self.warmup_factor
         return first + (later - first) * step / self.warmup_iters if self.warmup_method == "linear" else first
+
+
+class WarmUpLR(WarmupLR):
+    """OneFlow's other spelling of `WarmupLR`."""

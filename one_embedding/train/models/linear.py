@@ -11,6 +11,8 @@ from .mlp import mlp, weight_count
 
 
 class LogisticRegression(nn.Module):
+    """A weight for each number, and one in the table for each value."""
+
     uses_weights = True
     uses_embeddings = False
 
