@@ -65,20 +65,30 @@ class Environment:
 
 def check_extras(place, source):
     on_rocksdb = "one-embedding", "train", "log.tsv", "--out", "run", "--store", "cached_ssd", "--engine", "rocksdb"
+    with_curves = "one-embedding", "train", "log.tsv", "--out", "curved", "--tensorboard", "curves"
     place.run("one-embedding", "synth", "log.tsv", *SMALL)
     for library, (output, _) in {
         "rocksdict": place.run(*on_rocksdb, fails=True),
         "mpi4py": place.run("one-embedding", "demo", fails=True, PMI_SIZE="2"),
         "'cupy": place.run("one-embedding", "demo", "--device", "cuda", fails=True),
         "'one-embedding[serve]'": place.run("one-embedding", "serve", ".", "--port", "0", fails=True),
+        "'one-embedding[tune]'": place.run("one-embedding", "tune", "log.tsv", "--out", "tuned", fails=True),
+        "'one-embedding[tensorboard]'": place.run(*with_curves, fails=True),
         "torch": place.run("python", "-c", "import one_embedding.torch", fails=True),
     }.items():
         assert f"pip install {library}" in output, output
-    place.install(f"one-embedding[rocksdb,mpi] @ {source}", "jedi")
+    place.install(f"one-embedding[rocksdb,mpi,serve,ann,tune,tensorboard] @ {source}", "jedi")
     place.run(*on_rocksdb, "--epochs", "1")
     place.run("mpiexec", "-n", "2", "one-embedding", "demo", *SMALL)
     place.run("python", "-c", COMPLETIONS)
-    print("Missing extras are named, RocksDB and MPI work, and an editor completes names.", flush=True)
+    place.run(*with_curves, "--epochs", "1")
+    assert list((place.folder / "curves").iterdir())
+    place.run("one-embedding", "tune", "log.tsv", "--out", "tuned", "--trials", "2", "--epochs", "1")
+    place.run("one-embedding", "export", "tuned", "--format", "onnx", "--out", "graph")
+    place.run(
+        "python", "-c", "import one_embedding.serving.http.server, one_embedding.train.retrieval.approximate, faiss"
+    )
+    print("Missing extras are named, each works once it is installed, and an editor completes names.", flush=True)
 
 
 def check_read_only(place):
@@ -99,6 +109,7 @@ def check_read_only(place):
 def check_floors(place, wheel):
     extras = PROJECT["optional-dependencies"]
     wanted = *PROJECT["dependencies"], *extras["rocksdb"], *extras["mpi"], *extras["serve"], *extras["ann"]
+    wanted += *extras["tune"], *extras["tensorboard"]
     floors = [line.replace(">=", "==") for line in wanted]
     place.install(wheel, *floors, "pytest", "hypothesis")
     place.run("one-embedding", "demo", *SMALL)
@@ -134,8 +145,8 @@ def main():
             else:
                 place.install(wheel if way == "wheel" else url)
                 place.report_speed(way)
+                check_extras(place, wheel.as_uri() if way == "wheel" else url)
             if way == "wheel":
-                check_extras(place, wheel.as_uri())
                 check_read_only(place)
 
 

@@ -14,13 +14,14 @@ from pathlib import Path
 
 from benchmarks.memory import status
 
-from . import stored, text
+from . import models, stored, text
 
 PARSERS = {
     case.__name__: case
     for case in (
         *(stored.segment, stored.manifest, stored.delta, stored.checkpoint),
         *(stored.oneflow_table, stored.oneflow_checkpoint, stored.torch_checkpoint, text.libsvm, text.libffm),
+        *(text.delimited, text.json_lines, models.run, models.serving_export, models.request),
     )
 }
 SECONDS_PER_CASE, MORE_MEMORY, WARM_UP_CASES = 10, 2 << 30, 20

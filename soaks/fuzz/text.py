@@ -1,5 +1,8 @@
-"""Cases for libsvm and libffm. What is accepted must be what a plain reading, a line at a time, gives."""
+"""Cases for the text formats. What is accepted of libsvm and libffm must be what a plain reading gives."""
 
+import csv
+import io
+import json
 import re
 
 import numpy as np
@@ -80,3 +83,47 @@ def libsvm(random, scratch):
 
 def libffm(random, scratch):
     return _case(random, scratch, "libffm")
+
+
+_CELLS = ["a", "", "7", "2.50", " é ", "a|b", "[1, 2]", "2024-03-04 18:30", 'say "x"', "two\nlines", "x,y", "x\ty"]
+
+
+def _records(random):
+    return [
+        {"label": random.choice("01"), "user": random.choice(_CELLS), "price": str(random.random())}
+        for _ in range(random.randint(1, 30))
+    ]
+
+
+def _chunks(source):
+    return [piece.parse().columns.to_pylist() for piece in source.pieces(source.names)]
+
+
+def _table_case(random, scratch, name, sound):
+    """Blocks that are read by their places, once counted, must be those that were streamed."""
+    (scratch / "case").mkdir()
+    (path := scratch / "case" / name).write_bytes(changed_bytes(random, sound.encode()))
+
+    def read_twice():
+        source = _open(path)[0]
+        streamed = _chunks(source)
+        assert (source.count_rows(), repr(_chunks(source))) == (sum(map(len, streamed)), repr(streamed))
+
+    attempt(read_twice)
+    if (examples := attempt(_examples, path)) is not REFUSED:
+        assert all(np.isfinite(part.dense).all() and (abs(part.labels - 0.5) <= 0.5).all() for part in examples)
+    return examples is REFUSED
+
+
+def delimited(random, scratch):
+    text, separator = io.StringIO(), random.choice(",\t;")
+    writer = csv.DictWriter(text, ["label", "user", "price"], delimiter=separator, quoting=random.choice([0, 1]))
+    writer.writeheader()
+    writer.writerows(_records(random))
+    return _table_case(random, scratch, "log.csv", text.getvalue())
+
+
+def json_lines(random, scratch):
+    nested = {"tags": [1, 2], "device": {"os": "x"}}
+    lines = (json.dumps(record | (nested if random.random() < 0.5 else {})) + "\n" for record in _records(random))
+    return _table_case(random, scratch, "log.jsonl", "".join(lines))
