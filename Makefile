@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 SHARING := PYTHONDONTWRITEBYTECODE= OMP_WAIT_POLICY=PASSIVE OPENBLAS_THREAD_TIMEOUT=4
 PYTEST := $(SHARING) $(BIN)/pytest --quiet --numprocesses logical --maxprocesses 4 --dist worksteal
 
-.PHONY: setup demo test test-cuda lint api bench bench-more soak fuzz install-check gpu-check clean
+.PHONY: setup demo test test-cuda lint api site bench bench-more soak fuzz install-check gpu-check clean
 
 setup: $(VENV)/.product
 
@@ -43,6 +43,9 @@ lint: $(VENV)/.tools
 api: $(VENV)/.tools
 	$(BIN)/python docs/write_api.py
 	$(BIN)/python -m tests.released.interface
+
+site: $(VENV)/.tools
+	$(BIN)/mkdocs build
 
 bench: $(VENV)/.peers
 	$(BIN)/python -m benchmarks

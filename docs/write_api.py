@@ -1,15 +1,21 @@
-"""Write `api.md` and `options.md` from the package's declarations. `make api` runs it."""
+"""Write `api.md`, `options.md` and `layers.md` from the package's declarations. `make api` runs it."""
 
 import inspect
 import re
 from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
 
 import one_embedding as flow
 from one_embedding import torch, train
-from one_embedding._options import options_of
-from one_embedding.train.options import SECTIONS
+from one_embedding._options import flag
+from one_embedding.train.defaults import Facts, with_defaults
+from one_embedding.train.models import MODELS, RETRIEVERS
+from one_embedding.train.models.sequences import SequenceShape
+from one_embedding.train.options import Settings, options_by_topic
+from one_embedding.train.retrieval.defaults import with_defaults as retrieval_defaults
 
-PAGE = Path(__file__).with_name("api.md")
 INTRODUCTION = """# API
 
 Only the names on this page are public. Arguments and results are OneFlow 0.9's, [with these differences](oneflow.md),
@@ -21,6 +27,11 @@ OPTIONS_INTRODUCTION = """# Options of `train`
 `train.fit` takes each of these as a keyword, with underscores. `--config FILE` reads them from TOML, or from JSON if
 the name ends in `.json`, and flags win over it. [Training](training.md), [Data](data.md), [Stores](stores.md) and
 [Tables](tables.md) explain what they do. `make api` generates this page."""
+LAYERS_INTRODUCTION = """# The layers of each model
+
+These are the sizes that [each model](models.md) has by default. The first layers grow with the data, and are shown for
+Criteo's 13 numbers and 26 id columns. `din` is given one history, and `mmoe` two labels. [Bins](models.md#features) add
+a field for each number, and rates add two numbers for each id column. `make api` generates this page."""
 
 
 def namespaces(path, module):
@@ -72,7 +83,7 @@ def section(path, module, described, classes):
             continue
         lines.append(entry(name, value))
         if inspect.isclass(value) and value is not flow.Tensor:
-            lines += [f"  {entry(*member)}" for member in members(value, classes)]
+            lines += [f"    {entry(*member)}" for member in members(value, classes)]
     return lines + ["", f"Also: {', '.join(f'`{name}`' for name in repeated)}."] * bool(repeated)
 
 
@@ -119,16 +130,44 @@ def option_row(declared):
     return f"| `{usage}` | {declared.default_text} | {meaning} |"
 
 
+def table(header, rows):
+    return "\n".join([f"| {' | '.join(header)} |", "|---" * len(header) + "|", *rows])
+
+
 def options_page():
     tables = [
-        "\n".join(
-            [f"## {title}\n", "| Option | Default | Meaning |", "|---|---|---|", *map(option_row, options_of(own))]
-        )
-        for title, own in SECTIONS.items()
+        f"## {title}\n\n" + table(["Option", "Default", "Meaning"], [option_row(declared) for _, declared in options])
+        for title, options in options_by_topic().items()
     ]
     return "\n\n".join([OPTIONS_INTRODUCTION, *tables]) + "\n"
 
 
+def model_section(name, network, settings):
+    defaults = {"hidden": getattr(network, "hidden", None), "cross_layers": getattr(network, "cross_layers", None)}
+    defaults |= {key: getattr(settings, key) for key in ("dim", "hidden", "blocks", "heads") if getattr(settings, key)}
+    flags = [f"`{flag(key)} {','.join(map(str, np.atleast_1d(value)))}`" for key, value in defaults.items() if value]
+    weights = dict(network.named_parameters())
+    rows = [f"| `{key}` | {' x '.join(map(str, x.shape))} |" for key, x in weights.items() if x.ndim > 1]
+    total = sum(x.numel() for x in weights.values())
+    text = f"{' '.join(inspect.getdoc(network).split())} Defaults: {', '.join(flags)}. Dense weights: {total:,}."
+    return f"## `{name}`\n\n{text}\n\n{table(['Matrix', 'Outputs x inputs'], rows)}"
+
+
+def layers_page():
+    sections, one_pass = [], Facts(rows=10**8, has_validation=False, values=10**7)
+    for name, make in MODELS.items():
+        settings = with_defaults(Settings(model=name, rates=[]), SimpleNamespace(ids=[]), one_pass)
+        shape = train.Shape(13, 26, settings.dim, 1 + (name == "mmoe"), int(name == "din"), hidden=settings.hidden)
+        sections.append(model_section(name, make(shape), settings))
+    for name, make in RETRIEVERS.items():
+        settings = retrieval_defaults(Settings(model=name), refit=True)
+        shape = SequenceShape(settings.dim, settings.history_length, settings.dropout, settings.blocks, settings.heads)
+        sections.append(model_section(name, make(shape), settings))
+    return "\n\n".join([LAYERS_INTRODUCTION, *sections]) + "\n"
+
+
+PAGES = {"api.md": page, "options.md": options_page, "layers.md": layers_page}
+
 if __name__ == "__main__":
-    PAGE.write_text(page())
-    PAGE.with_name("options.md").write_text(options_page())
+    for file_name, make_page in PAGES.items():
+        Path(__file__).with_name(file_name).write_text(make_page())

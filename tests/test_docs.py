@@ -1,6 +1,7 @@
 """The manual and the examples stay true."""
 
 import ast
+import itertools
 import json
 import re
 import runpy
@@ -15,11 +16,14 @@ import typer.main
 import one_embedding as flow
 from benchmarks.servers import serving
 from one_embedding import cli, train
+from one_embedding._options import options_of
+from one_embedding.cli.help import EXAMPLES
+from one_embedding.train.options import SECTIONS
 from tests.commands import Command
 from tests.retrieval import conftest as retrieval
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def test_the_example_learns_and_reloads(capsys):
@@ -45,7 +49,11 @@ def blocks(page, language):
 
 
 def commands(page):
-    lines = blocks(page, "sh").replace("\\\n", "").splitlines()
+    return commands_in(blocks(page, "sh"))
+
+
+def commands_in(script):
+    lines = script.replace("\\\n", "").splitlines()
     return [words for line in lines if (words := shlex.split(line, comments=True))]
 
 
@@ -65,13 +73,20 @@ def readers_files(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if "```" in page.read_text()], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if "```" in page.read_text()], ids=lambda page: str(page.relative_to(ROOT))
+)
 def test_a_pages_commands_and_code_run(page, readers_files, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(readers_files, tmp_path / "reader"))
-    for program, *args in commands(page):
-        if program == "one-embedding" and args[0] not in ("run", "serve") and not {"cuda", "--follow"} & {*args}:
-            Command().text(*args)
-    exec(blocks(page, "python"), {})
+    if page.parent.name == "guides":
+        runpy.run_path(str(ROOT / "examples/sample_data.py"))["write_files"](Path(), rows=1000, users=40)
+    names = {}
+    for language, code in re.findall(r"```(sh|python)\n(.*?)```", page.read_text(), re.DOTALL):
+        if language == "python":
+            exec(code, names)
+        for program, *args in commands_in(code) if language == "sh" else ():
+            if program == "one-embedding" and args[0] not in ("run", "serve") and not {"cuda", "--follow"} & {*args}:
+                Command().text(*itertools.takewhile(lambda word: word != "|", args))
 
 
 def test_the_readme_goes_from_a_log_to_an_answer(readers_files, tmp_path, monkeypatch):
@@ -90,8 +105,10 @@ def test_commands_that_need_a_gpu_a_launcher_or_a_script_are_spelled_right():
     lines, program = [words for page in PAGES for words in commands(page)], typer.main.get_command(cli.app)
     calls = [words[words.index("one-embedding") + 1 :] for words in lines if "one-embedding" in words]
     assert len(calls) > 15
+    calls += map(str.split, EXAMPLES.values())
     for name, *args in calls:
-        known = {flag for parameter in program.commands[name].params for flag in parameter.opts}
+        command = program.commands[name].commands[args[0]] if name == "table" else program.commands[name]
+        known = {flag for parameter in command.params for flag in (*parameter.opts, *parameter.secondary_opts)}
         assert name == "run" or {arg for arg in args if arg.startswith("--")} <= known
     targets = set(re.findall(r"(?:`|^)make ([\w-]+)", "".join(page.read_text() for page in PAGES), re.MULTILINE))
     assert targets == set(re.search(r"PHONY: (.*)", (ROOT / "Makefile").read_text())[1].split())
@@ -99,7 +116,7 @@ def test_commands_that_need_a_gpu_a_launcher_or_a_script_are_spelled_right():
 
 def test_links_lead_somewhere():
     links = [page.parent / link for page in PAGES for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text())]
-    assert set(PAGES[1:]) <= set(links)
+    assert set(PAGES[1:]) <= {link.resolve() for link in links}
     assert [link for link in links if not link.exists()] == []
     for page in PAGES:
         for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#([^)]+)", page.read_text()):
@@ -110,8 +127,8 @@ def test_links_lead_somewhere():
 def test_the_reference_is_current_and_lists_every_public_name():
     text = (ROOT / "docs/api.md").read_text()
     writer = runpy.run_path(str(ROOT / "docs/write_api.py"))
-    assert text == writer["page"](), "Run make api."
-    assert (ROOT / "docs/options.md").read_text() == writer["options_page"](), "Run make api."
+    for name, make_page in writer["PAGES"].items():
+        assert (ROOT / "docs" / name).read_text() == make_page(), "Run make api."
     spaces = flow, flow.nn, flow.nn.functional, flow.nn.init, flow.nn.utils, flow.optim, flow.autograd, flow._C, train
     assert {name for space in spaces for name in space.__all__} - set(re.findall(r"\w+", text)) == set()
 
@@ -130,3 +147,20 @@ def test_the_published_keys_are_right():
     assert len(vectors) == 4
     for feature, value, key in vectors:
         assert flow.hash_keys(feature, [json.loads(value)])[0] == int(key)
+
+
+def test_help_has_the_common_options_first_an_example_and_no_type_for_a_switch():
+    for example in EXAMPLES.values():
+        words = example.split()
+        text = Command().text(*words[: 1 + (words[0] == "table")], "--help")
+        assert "bool" not in text.lower() and f"one-embedding {example}" in " ".join(text.split())
+    text = Command().text("train", "--help")
+    assert text.index("--model") < text.index("--dense") < text.index("--heads")
+    assert all(f" {one.name}: " in train.fit.__doc__ for section in SECTIONS.values() for one in options_of(section))
+
+
+def test_a_warning_is_shown_once_and_on_its_own_line(capsys):
+    with cli.output.ProgressBar() as progress:
+        progress.note("Warning: a"), progress.note("Warning: b"), progress.note("Warning: a")
+    cli.output.show({"warnings": ["c", "d"]}, as_json=False)
+    assert capsys.readouterr() == ("Warning: c\nWarning: d\n", "Warning: a\nWarning: b\n")
