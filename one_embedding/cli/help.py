@@ -36,7 +36,8 @@ def _without_types_of_switches(parameters: list[Any]) -> list[Any]:
 
 class Command(TyperCommand):
     def __init__(self, name: str, **settings: Any) -> None:
-        super().__init__(name, **settings | {"epilog": f"Example: one-embedding {EXAMPLES[name]}"})
+        super().__init__(name, **settings)
+        self.epilog = f"Example: one-embedding {EXAMPLES[name]}"
 
     def get_params(self, ctx: Any) -> list[Any]:
         return _without_types_of_switches(super().get_params(ctx))

@@ -6,6 +6,7 @@ import builtins
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from ..core.recording import needs_grad
 from .boundary import ShapeError, op
 from .common import integers_only
 from .gathering import gather
@@ -67,6 +68,6 @@ def slice(input: Tensor, slice_tup_list: Ranges) -> Tensor:
 @op
 def slice_update(input: Tensor, update: Tensor, slice_tup_list: Ranges) -> Tensor:
     """Write `update` over that part, in place, and return the tensor. One that needs a gradient is copied first."""
-    target = input.clone() if input.requires_grad and input.is_leaf else input
+    target = input.clone() if needs_grad(input) else input
     setitem(target, _index_of(slice_tup_list), update)
     return target

@@ -349,6 +349,6 @@ _TOPICS = {
 def options_by_topic() -> dict[str, list[tuple[Any, Option]]]:
     """Return every option of `train` once, each with its section, and the common ones first."""
     left = {declared.name: (section, declared) for section in SECTIONS.values() for declared in options_of(section)}
-    topics = {title: [left.pop(name) for name in names.split()] for title, names in _TOPICS.items()}
+    topics = {title: [left.pop(name) for name in names.split() if name in left] for title, names in _TOPICS.items()}
     rest = {title: [one for one in left.values() if one[0] is section] for title, section in SECTIONS.items()}
     return {COMMON: topics[COMMON], **rest, **topics}

@@ -19,27 +19,29 @@ LIKE_PYTORCH = {
     "hann": lambda lib, x: (lib.hann_window(4) + lib.hann_window(4, False) + lib.hann_window(1)) * x,
     "eye_": lambda lib, x: lib.nn.init.eye_(lib.empty(6, 4)) * x,
     "upsample": lambda lib, x: (functional.upsample if lib is flow else torch.nn.Upsample)(scale_factor=2)(x),
-    "synced": lambda lib, x: (nn.SyncBatchNorm if lib is flow else torch.nn.BatchNorm3d)(3)(x),
+    "synced": lambda lib, x: (nn.SyncBatchNorm(3) if lib is flow else torch.nn.BatchNorm3d(3))(x),
     "log_prob": lambda lib, x: lib.distributions.Categorical(logits=x).log_prob(lib.tensor([1, 0, 3, 2, 2, 0])),
     "entropy": lambda lib, x: lib.distributions.Categorical(x.abs()).entropy(),
 }
 
 
-def pooled(lib, x, rank):
-    x = x[(..., *[0] * (3 - rank))]
-    average = getattr(flow if lib is flow else torch.nn.functional, f"adaptive_avg_pool{rank}d")(x, 2)
-    largest, places = getattr(lib.nn, f"AdaptiveMaxPool{rank}d")(2, return_indices=True)(x)
-    return largest * places + average
+def pooled(lib, x):
+    layers = lib.nn.AdaptiveMaxPool1d(2, True), lib.nn.AdaptiveMaxPool2d(2, True), lib.nn.AdaptiveMaxPool3d(2, True)
+    for rank, layer in enumerate(layers, 1):
+        own = x[(..., *[0] * (3 - rank))]
+        largest, places = layer(own)
+        yield largest * places + getattr(flow if lib is flow else torch.nn.functional, f"adaptive_avg_pool{rank}d")(
+            own, 2
+        )
 
 
-def unpooled(lib, x, rank):
-    x = x[(..., *[0] * (3 - rank))]
-    return getattr(lib.nn, f"MaxUnpool{rank}d")(2)(*getattr(lib.nn, f"MaxPool{rank}d")(2, return_indices=True)(x))
+def unpooled(lib, x):
+    for rank, layer in enumerate([lib.nn.MaxUnpool1d(2), lib.nn.MaxUnpool2d(2), lib.nn.MaxUnpool3d(2)], 1):
+        yield layer(*getattr(lib.nn, f"MaxPool{rank}d")(2, return_indices=True)(x[(..., *[0] * (3 - rank))]))
 
 
-for one in (1, 2, 3):
-    LIKE_PYTORCH[f"pooled{one}"] = lambda lib, x, rank=one: pooled(lib, x, rank)
-    LIKE_PYTORCH[f"unpooled{one}"] = lambda lib, x, rank=one: unpooled(lib, x, rank)
+LIKE_PYTORCH["pooled"] = lambda lib, x: lib.cat([y.flatten() for y in pooled(lib, x)])
+LIKE_PYTORCH["unpooled"] = lambda lib, x: lib.cat([y.flatten() for y in unpooled(lib, x)])
 
 
 @pytest.mark.parametrize("name", LIKE_PYTORCH)
@@ -126,10 +128,12 @@ def test_draws_have_their_distributions():
         flow.distributions.Distribution().sample()
 
 
-@pytest.mark.parametrize("rank", [1, 2, 3])
-def test_channel_dropout_drops_whole_channels(rank):
-    x, layer = flow.ones(40, 50, *[2] * rank), getattr(nn, f"Dropout{rank}d")(0.2, inplace=True)
-    for y in (getattr(functional, f"dropout{rank}d")(x, 0.2), layer(x.clone())):
+@pytest.mark.parametrize(
+    ("rank", "layer"), [(1, nn.Dropout1d(0.2, inplace=True)), (2, nn.Dropout2d(0.2)), (3, nn.Dropout3d(0.2))]
+)
+def test_channel_dropout_drops_whole_channels(rank, layer):
+    x = flow.ones(40, 50, *[2] * rank)
+    for y in (getattr(functional, f"dropout{rank}d")(x, 0.2), layer.train()(x.clone())):
         channels = y.flatten(2)
         assert (
             channels.amax(2).equal(channels.amin(2)) and y.max() == 1.25 and abs((y == 0).float().mean() - 0.2) < 0.04

@@ -17,6 +17,7 @@ from tests.support import golden
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 OWN_TESTS = [Path(__file__).with_name(f"test_{name}.py") for name in ("module", "layers", "image", "attention")]
+OWN_TESTS += [Path(__file__).parents[1] / f"compat/test_{name}.py" for name in ("more_names", "oneflow_behaviour")]
 
 
 class Layer(NamedTuple):

@@ -335,6 +335,18 @@ def becomes_local(function):
     assert (result.is_local, result.tolist(), x.grad.tolist()) == (True, [0, 1, 2, 3], [0, 2, 4, 6])
 
 
+def gives_pytorchs_shape(function):
+    assert function((2, 1), 3, (4, 1, 1)) == torch.broadcast_shapes((2, 1), 3, (4, 1, 1))
+
+
+def sets_the_default(function):
+    try:
+        function("oneflow.HalfTensor")
+        assert flow.zeros(1).dtype is flow.rand(1).dtype is flow.float16
+    finally:
+        function(flow.FloatTensor)
+
+
 # What a row of values cannot express. Each check is handed the operator that it stands for.
 CHECKS = {
     "from_numpy": shares_an_array,
@@ -346,6 +358,8 @@ CHECKS = {
     "Tensor.local_to_global": becomes_global,
     "Tensor.global_to_global": lambda function: becomes_global(function, start=flow.sbp.broadcast),
     "Tensor.to_local": becomes_local,
+    "broadcast_shapes": gives_pytorchs_shape,
+    "set_default_tensor_type": sets_the_default,
 }
 
 

@@ -60,4 +60,10 @@ def test_a_graph_steps_its_schedule_once_per_call(case):
 
 
 def test_every_schedule_has_a_case():
-    assert set(schedules.__all__) - {case["scheduler"]["name"] for case in GOLDEN["cases"]} == {"LRScheduler"}
+    assert set(schedules.__all__) - {case["scheduler"]["name"] for case in GOLDEN["cases"]} == {
+        "LRScheduler",
+        "WarmUpLR",
+    }
+    assert issubclass(schedules.WarmUpLR, schedules.WarmupLR) and not any(
+        map(callable, vars(schedules.WarmUpLR).values())
+    )

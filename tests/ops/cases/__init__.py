@@ -1,8 +1,10 @@
 """The table of operator cases, by family."""
 
-from . import algebra, basic, elementwise, layers, placing, summaries
+from . import algebra, basic, elementwise, layers, oneflows, placing, summaries
 
-CASES = [case for family in (basic, elementwise, placing, summaries, algebra, layers) for case in family.CASES]
+CASES = [
+    case for family in (basic, elementwise, placing, summaries, algebra, layers, oneflows) for case in family.CASES
+]
 
 OPERATORS = {
     "add": "add", "sub": "sub", "mul": "mul", "div": "truediv", "pow": "pow", "matmul": "matmul", "neg": "neg",
