@@ -12,7 +12,7 @@ from ..embedding.keys import hash_keys
 from . import values
 from .chunks import Chunk, Named, folded
 from .schema import Schema
-from .sources import find_column
+from .sources import spell_columns
 
 TargetReader = Callable[[Chunk, Sequence[values.Label]], list[np.ndarray]]
 
@@ -106,7 +106,7 @@ def find_columns(source: Named, schema: Schema, training: bool, labelled: bool =
     wanted += [*schema.labels, *filter(None, [schema.group])] if labelled else []
     if schema.weight and labelled and (training or folded(schema.weight) in map(folded, source.names)):
         wanted.append(schema.weight)
-    return {name: find_column(source, name) for name in wanted}
+    return spell_columns(source, wanted)
 
 
 def numeric_columns(schema: Schema, spelling: dict[str, str]) -> set[str]:

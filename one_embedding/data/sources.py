@@ -118,12 +118,19 @@ def find_column(source: Named, name: str) -> str:
     """Return a column's name as this file spells it."""
     if name in source.names:
         return name
+    return spell_columns(source, [name])[name]
+
+
+def spell_columns(source: Named, names: Sequence[str]) -> dict[str, str]:
+    """`find_column` for several. A mistake names all that are missing, and suggests none of those that were found."""
     spellings = {folded(own): own for own in source.names}
-    if folded(name) not in spellings:
-        nearest = difflib.get_close_matches(folded(name), spellings, n=1, cutoff=0)
+    if missing := [name for name in dict.fromkeys(names) if folded(name) not in spellings]:
+        spare = spellings.keys() - set(map(folded, names))
+        nearest = difflib.get_close_matches(folded(missing[0]), spare, n=1, cutoff=0)
         hint = f" The nearest is {spellings[nearest[0]]!r}." if nearest else ""
-        raise MissingColumns(f"{source.path} has no column {name!r}.{hint}", [name])
-    return spellings[folded(name)]
+        others = f" It also lacks {', '.join(map(repr, missing[1:]))}." if missing[1:] else ""
+        raise MissingColumns(f"{source.path} has no column {missing[0]!r}.{hint}{others}", missing)
+    return {name: spellings[folded(name)] for name in names}
 
 
 def has_column(source: Source, name: str) -> bool:

@@ -134,4 +134,7 @@ def warn_of_columns(schema: Schema, sample: Sample, examples: Examples, guessed:
     for name in schema.bags:
         yield from _warn_of_bag(sample, name, name in guessed)
     if schema.time and len(seconds := sample.instants(schema.time).seconds) and np.median(seconds) < _YEAR_1990 / 2:
-        yield f"The times in {schema.time!r} are before 1980. Numbers count from 1970, so write dates as 2024-03-04."
+        yield (
+            f"The times in {schema.time!r} are before 1980. Numbers count from 1970, so write dates as 2024-03-04. "
+            "If they are codes, such as 14102100, name the column with --sparse instead of --time."
+        )

@@ -176,6 +176,8 @@ class Page:
         times = {record["part"]: record["seconds"] for record in self._of_kind("time")}
         body = table(["Part", "Seconds"], [(part, f"{value:,.1f}") for part, value in times.items()], [*times.values()])
         if len(tiers := self._of_kind("tier")) > 1:
-            rows = [(tier["tier"], tier["rows"], tier["hit_rate"]) for tier in tiers]
+            rows = [
+                (tier["tier"] + " cache" * ("budget_bytes" in tier), tier["rows"], tier["hit_rate"]) for tier in tiers
+            ]
             body += "<br>" + table(["Tier", "Rows", "Hit rate"], rows)
         yield section("Time", body)

@@ -59,3 +59,9 @@ def test_any_other_shape_is_refused(data, message, model):
 def test_keys_are_for_id_columns(model):
     with pytest.raises(ValueError, match="no id column 'price'"):
         model.keys("price", [1.5])
+
+
+def test_all_missing_columns_are_named_and_no_right_one_is_called_a_slip(tmp_path):
+    train.fit({"label": [0, 1], "site": [1, 2], "app": [1, 2], "user": [1, 2]}, tmp_path / "run", valid=0)
+    with pytest.raises(ValueError, match=r"no column 'app'\. It also lacks 'user'\.$"):
+        flow.load_model(tmp_path / "run").predict({"site": [1]})

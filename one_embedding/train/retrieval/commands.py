@@ -132,6 +132,8 @@ def evaluate(folder: Path, data: Data, asking: Asking, progress: Progress) -> di
     test = asking.open(data, stored.run, needs_time=False)
     histories, users, warnings = _histories(asking, stored.run, progress)
     _with_warnings({}, warnings, progress)
+    if len(test.sources) > 1:  # a second file after --events counts as one of these
+        progress.note(f"The events to predict are those of {listed(test.sources)}.")
     return _measure(Recommender(stored, asking.exact), asking, histories, users.keys, test, progress)
 
 
