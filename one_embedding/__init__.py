@@ -20,7 +20,6 @@ from .kernels.determinism import are_deterministic_algorithms_enabled as are_det
 from .kernels.determinism import use_deterministic_algorithms as use_deterministic_algorithms
 from .kernels.threads import get_num_threads as get_num_threads
 from .kernels.threads import set_num_threads as set_num_threads
-from .ops import coordinates as _coordinates
 from .ops.arithmetic import *
 from .ops.comparison import *
 from .ops.complex_numbers import *
@@ -99,7 +98,6 @@ _NAMESPACES = (*_IN_COMPAT, "autograd", "compat", "nn", "one_embedding", "optim"
 _UNLISTED = ("torch", "train")  # not in `__all__`, so that `import *` needs neither PyTorch nor the trainer
 _SOURCES = {"load": "serialization", "save": "serialization", "global_function": "typing"}
 _SOURCES |= dict.fromkeys(["new_ones", *(f"adaptive_avg_pool{rank}d" for rank in (1, 2, 3))], "compat.spellings")
-slice = _coordinates.slice  # not in `__all__`, so that `import *` leaves Python's own alone
 
 _add_aliases({f"{__name__}.{name}": f"{__name__}.compat.{name}" for name in _IN_COMPAT})
 
@@ -108,6 +106,8 @@ def __getattr__(name: str) -> _typing.Any:
     """Import namespaces and the tables when they are first used, which halves the time that this import takes."""
     if name in _NAMESPACES or name in _UNLISTED:
         return _importlib.import_module(f".{name}", __name__)
+    if name == "slice":  # not in `__all__`, so that `import *` leaves Python's own alone
+        return _importlib.import_module(".ops.coordinates", __name__).slice
     if name == "__all__":
         return sorted([*_OWN, *_NAMESPACES, *_SOURCES, *__getattr__("one_embedding").__all__])
     if name not in _SOURCES and (name.startswith("_") or name not in __getattr__("one_embedding").__all__):

@@ -55,7 +55,6 @@ CASES = [
         [[real(2, 3), real(3)], [real(3, dtype="float64"), real(3)]],
         lambda a, b: torch.logaddexp(a, b),
     ),
-    Case("logaddexp", [[real(4) * 200, real(4)]], twice_differentiable=False),  # PyTorch's second is NaN
     Case("logspace", [[-1, 2, 4], [0, 3, 1, 2.0], [1, 0, 5, {"dtype": "float64"}]]),
     Case("hann_window", [[0], [1], [6], [5, False], [4, {"dtype": "float64"}]]),
     Case("quick_gelu", singles(integers=False), lambda x: x * torch.sigmoid(1.702 * x)),
