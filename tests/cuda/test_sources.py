@@ -77,5 +77,5 @@ def test_both_back_ends_offer_the_same_calls():
     host_only |= {"encode_records", "decode_records", "pool_keys", "reduce_bag_gradients"}
     host_only |= {"standardise", "standardise_backward", "classify_values", "find_blank_records", "requote"}
     host_only |= {"encode_columns", "find_prefixed_texts", "find_buckets", "read_mapped_rows", "keep_best"}
-    host_only |= {"has_bfloat16_products"}
+    host_only |= {"has_bfloat16_products", "substitute_keys"}
     assert set(backend("cuda").__all__) == set(backend("cpu").__all__) - host_only
