@@ -156,7 +156,11 @@ def test_help_has_the_common_options_first_an_example_and_no_type_for_a_switch()
         assert "bool" not in text.lower() and f"one-embedding {example}" in " ".join(text.split())
     text = Command().text("train", "--help")
     assert text.index("--model") < text.index("--dense") < text.index("--heads")
-    assert all(f" {one.name}: " in train.fit.__doc__ for section in SECTIONS.values() for one in options_of(section))
+
+
+def test_fits_help_lists_each_option_once():
+    listed = re.findall(r"^ {4}(\w+): ", train.fit.__doc__, re.MULTILINE)
+    assert sorted(listed) == sorted(one.name for section in SECTIONS.values() for one in options_of(section))
 
 
 def test_a_warning_is_shown_once_and_on_its_own_line(capsys):

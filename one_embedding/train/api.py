@@ -93,18 +93,23 @@ def fit(data: Data, out: PathLike, *, network: Network | None = None, **options:
     return job.train(make_job(data, out, options, network), Progress())
 
 
-def _options_as_text() -> str:
-    lines = []
+def _show_options_of_fit() -> None:
+    """List the options in `fit`'s signature and help. They still arrive in its `**options`."""
+    signature = inspect.signature(fit)
+    *own, rest = signature.parameters.values()
+    keywords = [inspect.Parameter(one.name, inspect.Parameter.KEYWORD_ONLY, default=None) for one in _OPTIONS]
+    fit.__signature__ = signature.replace(parameters=[*own, *keywords, rest])  # type: ignore[attr-defined]
+    lines = [inspect.getdoc(fit) or ""]
     for title, options in options_by_topic().items():
-        lines += ["", f"    {title}:"]
-        for _, declared in options:
+        lines += ["", f"{title}:"]
+        for _, one in options:
             lines += textwrap.wrap(
-                f"{declared.name}: {declared.description}", 116, initial_indent=" " * 8, subsequent_indent=" " * 12
+                f"{one.name}: {one.description}", 112, initial_indent="    ", subsequent_indent=" " * 8
             )
-    return "\n".join(lines)
+    fit.__doc__ = "\n".join(lines)
 
 
-fit.__doc__ = f"{(fit.__doc__ or '').rstrip()}\n{_options_as_text()}"
+_show_options_of_fit()
 
 
 def tune(
@@ -121,18 +126,6 @@ def tune_job(job: Job, trials: int | None, minutes: float | None, progress: Prog
     from . import tuning
 
     return tuning.tune(job, tuning.Budget(trials, minutes), progress)
-
-
-def _show_options_of_fit() -> None:
-    """List the options in `fit`'s signature and help. They still arrive in its `**options`."""
-    signature = inspect.signature(fit)
-    *own, rest = signature.parameters.values()
-    keywords = [inspect.Parameter(one.name, inspect.Parameter.KEYWORD_ONLY, default=None) for one in _OPTIONS]
-    fit.__signature__ = signature.replace(parameters=[*own, *keywords, rest])  # type: ignore[attr-defined]
-    fit.__doc__ = "\n".join([inspect.getdoc(fit) or "", "", *(f"{one.name}: {one.description}" for one in _OPTIONS)])
-
-
-_show_options_of_fit()
 
 
 def evaluate(
