@@ -30,7 +30,7 @@ class Server:
         self.wait_for(lambda: "Serving" in self.log)
         self.port = int(re.search(r"Serving .*:(\d+)", self.log)[1])
         self.url = f"http://127.0.0.1:{self.port}"
-        self.wait_for(self.is_live)
+        assert self.is_live(), "The server gave its address before it could answer."
 
     @property
     def log(self):

@@ -11,6 +11,8 @@ import signal
 import socket
 import sys
 import tempfile
+import threading
+import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -98,6 +100,13 @@ def _bind(host: str, port: int) -> socket.socket:
     return bound
 
 
+def _announce_when_listening(bound: socket.socket, message: str) -> None:
+    with contextlib.suppress(OSError):  # the socket is closed if no worker could start
+        while not bound.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN):
+            time.sleep(_REFRESH_SECONDS)
+        print(message, file=sys.stderr, flush=True)
+
+
 def exposure_warning(address: str, token: str | None) -> str:
     if token is not None or ipaddress.ip_address(address).is_loopback:
         return ""
@@ -123,7 +132,8 @@ def serve(served: Served, host: str, port: int, workers: int) -> None:
         )  # fmt: skip
         supervisor = Multiprocess(config, sockets=[bound])  # also for one worker, so that it is replaced if it dies
         shown = f"[{address}]" if ":" in address else address
-        print(f"Serving {served.folder} at http://{shown}:{port}", file=sys.stderr, flush=True)
+        message = f"Serving {served.folder} at http://{shown}:{port}"
+        threading.Thread(target=_announce_when_listening, args=(bound, message), daemon=True).start()
         supervisor.run()
     if any(process.exitcode == STARTUP_FAILURE for process in supervisor.processes):
         raise OSError("A worker could not start.")
