@@ -7,7 +7,7 @@ from ..data.sources import Input
 from . import ranking_plan
 from .column_changes import roles_after
 from .models import RETRIEVERS
-from .plans import Files, Job, Plan, snapshot_id
+from .plans import Files, Job, Plan, reading_and_loss_changes, snapshot_id
 from .retrieval import plan as retrieval_plan
 from .run import FinishedRun, Run
 
@@ -75,11 +75,9 @@ def _differences(job: Job, files: Files, earlier: FinishedRun | None, stored: Ru
     )
     if earlier is not None and _changed_columns(job, earlier.run) != {*map(folded, stored.schema.inputs)}:
         differences.append("it had other columns")
-    differences += changes(stored.schema.reading, stored.schema.with_reading(job.reading).reading)
+    differences += reading_and_loss_changes(job, stored)
     if stored.started_from != snapshot_id(earlier):
         differences.append("--init-from names another run")
-    if stored.has_own_loss != (job.own_loss is not None):
-        differences.append(f"it had {'a' if stored.has_own_loss else 'no'} loss of a program's own")
     if job.control.overwrite and (job.network or job.own_loss) is not None and stored.results is not None:
         differences.append("its module's code may have changed")
     return "; ".join(differences)

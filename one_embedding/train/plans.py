@@ -140,5 +140,13 @@ def snapshot_id(earlier: FinishedRun | None) -> str | None:
     return None if earlier is None else earlier.snapshot.description.snapshot_id
 
 
+def reading_and_loss_changes(job: Job, stored: Run) -> list[str]:
+    """Say how this command differs from a stored run in these two, which no resume may change."""
+    differences = changes(stored.schema.reading, stored.schema.with_reading(job.reading).reading)
+    if stored.has_own_loss != (job.own_loss is not None):
+        differences.append(f"it had {'a' if stored.has_own_loss else 'no'} loss of a program's own")
+    return differences
+
+
 def digests(inputs: list[Input]) -> list[list[str]]:
     return [[one.name, one.digest()] for one in inputs]

@@ -17,7 +17,7 @@ from .. import ranking_plan
 from ..defaults import rated_columns
 from ..options import NEED_THE_TOTAL
 from ..planning import is_retrieval_job
-from ..plans import Files, Job, snapshot_id
+from ..plans import Files, Job, reading_and_loss_changes, snapshot_id
 from ..run import FinishedRun, Run, is_run
 from ..tasks import task_for
 
@@ -126,13 +126,11 @@ def _resumed(job: Job, stored: Run) -> StreamPlan | str:
         given["rates"] = rated_columns(given["rates"], stored.schema)
     settings, init_from = dataclasses.replace(stored.settings, **given), job.control.init_from
     differences = changes(dataclasses.replace(stored.settings, lr=min(settings.lr, stored.settings.lr)), settings)
-    differences += changes(stored.schema.reading, stored.schema.with_reading(job.reading).reading)
+    differences += reading_and_loss_changes(job, stored)
     if init_from is None and stored.started_from is None:
         differences += changes(stored.roles, job.roles)
     if init_from is not None and is_run(init_from) and stored.started_from != snapshot_id(FinishedRun.open(init_from)):
         differences.append("--init-from names another run")
-    if stored.has_own_loss != (job.own_loss is not None):
-        differences.append(f"it had {'a' if stored.has_own_loss else 'no'} loss of a program's own")
     if differences:
         return "; ".join(differences)
     finished = FinishedRun.open(stored.folder)
