@@ -1,5 +1,7 @@
 """How long jobs tell their caller what they are doing."""
 
+from collections.abc import Iterable
+
 
 class Progress:
     """Shows nothing. The command line has a subclass that draws a bar."""
@@ -15,6 +17,10 @@ class Progress:
 
     def note(self, message: str) -> None:
         """Say something that should stay on the screen."""
+
+    def warn(self, warnings: Iterable[str]) -> None:
+        for warning in warnings:
+            self.note(f"Warning: {warning}")
 
     def replace_by(self, message: str) -> None:
         """Leave a line on the screen in place of the stage's bar."""

@@ -12,7 +12,7 @@ from .division import Division, Parsed, exchanged
 from .examples import Examples, TargetReader, convert, find_columns, numeric_columns
 from .kept import KeptColumns
 from .schema import Schema
-from .sources import Input, listed, open_sources
+from .sources import Input, first_warnings, listed, open_sources
 from .spool import Spool
 
 
@@ -48,8 +48,7 @@ class Dataset:
         return [source.path for source, own in zip(self.sources, self._spellings, strict=True) if column not in own]
 
     def warnings(self) -> list[str]:
-        """Say what the first few files left out, as far as they have been read."""
-        return [warning for source in self.sources for warning in source.warnings()][:5]
+        return first_warnings(self.sources)
 
     def read(
         self, start: int = 0, stop: int = sys.maxsize, group: Group = ALONE, spool: Spool | None = None

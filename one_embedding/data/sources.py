@@ -114,6 +114,11 @@ def listed(inputs: Sequence[Input | Source]) -> str:
     return ", ".join(str(one.path) for one in inputs[:3]) + (", ..." if len(inputs) > 3 else "")
 
 
+def first_warnings(sources: Sequence[Source]) -> list[str]:
+    """Say what the first few files left out, as far as they have been read."""
+    return [warning for source in sources for warning in source.warnings()][:5]
+
+
 def find_column(source: Named, name: str) -> str:
     """Return a column's name as this file spells it."""
     if name in source.names:

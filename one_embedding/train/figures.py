@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from .._io.progress import Progress
+
 Table = tuple[list[str], list[list[Any]]]  # a header, and rows
 _TRIAL_FIGURES = ("auc", "logloss", "rmse", "mae", "recall", "ndcg")
 
@@ -44,3 +46,9 @@ def trial_table(trials: Sequence[dict[str, Any]]) -> Table:
             [trial["trial"], trial["state"], *scores, round(trial["seconds"]), ", ".join(changed) or "defaults"]
         )
     return ["trial", "state", *figures, "seconds", "settings"], rows
+
+
+def with_warnings(results: dict[str, Any], warnings: list[str], progress: Progress) -> dict[str, Any]:
+    """Show the warnings now, and add them to the results if there are any."""
+    progress.warn(warnings)
+    return {**results, "warnings": warnings} if warnings else results

@@ -156,8 +156,8 @@ def _train_and_commit(job: Job, plan: Plan, run: Run, trainer: Trainer, folder: 
 
 
 def _noted(warnings: Iterable[str], progress: Progress) -> list[str]:
-    for warning in (warnings := list(warnings)):
-        progress.note(f"Warning: {warning}")
+    warnings = list(warnings)
+    progress.warn(warnings)
     return warnings
 
 

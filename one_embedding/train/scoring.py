@@ -18,7 +18,7 @@ from ..export.index import is_export
 from ..export.version import Version
 from ..tracing import has_runtime
 from ..transport.group import Group
-from .figures import summary
+from .figures import summary, with_warnings
 from .importance import MOST_ROWS, importance, sample_of
 from .models import Network
 from .options import Machine
@@ -43,10 +43,8 @@ class Scoring:
 
 
 def _data_results(drift: Drift, warnings: list[str], progress: Progress) -> dict[str, Any]:
-    for warning in warnings:
-        progress.note(f"Warning: {warning}")
     results = {"rows": drift.rows, "unknown_share": drift.unknown_share(), "columns": drift.shares()}
-    return {**results, "warnings": warnings} if warnings else results
+    return with_warnings(results, warnings, progress)
 
 
 def measure(

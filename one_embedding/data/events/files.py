@@ -14,7 +14,7 @@ from ..chunks import Chunk, DataError, Source, folded
 from ..columns import is_text, plain
 from ..kept import in_common_types
 from ..schema import Schema
-from ..sources import find_column, listed
+from ..sources import find_column, first_warnings, listed
 
 
 class Ids(NamedTuple):
@@ -77,7 +77,7 @@ class EventFiles:
         self._spellings = [[find_column(source, name) for name in self._names] for source in self.sources]
 
     def warnings(self) -> list[str]:
-        return [warning for source in self.sources for warning in source.warnings()][:5]
+        return first_warnings(self.sources)
 
     def read(self) -> Iterator[Events]:
         has_dates = None

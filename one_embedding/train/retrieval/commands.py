@@ -16,6 +16,7 @@ from ...data.output import PREDICTION_FORMATS, check_not_an_input, write_tables
 from ...data.ragged import places_in
 from ...data.sources import Data, find_inputs, listed, open_sources
 from ...data.values import keys
+from ..figures import with_warnings
 from ..run import Run
 from ..stored_model import StoredModel
 from .metrics import TopKMetrics
@@ -64,12 +65,6 @@ def _histories(asking: Asking, run: Run, progress: Progress) -> tuple[Histories,
     return group_by_user(events()), users.result(), files.warnings()
 
 
-def _with_warnings(results: dict[str, Any], warnings: list[str], progress: Progress) -> dict[str, Any]:
-    for warning in warnings:
-        progress.note(f"Warning: {warning}")
-    return {**results, "warnings": warnings} if warnings else results
-
-
 def recommend(folder: Path, asking: Asking, out: Path, progress: Progress) -> dict[str, Any]:
     check_not_an_input(out, find_inputs(asking.events) if asking.events else [])
     stored = StoredModel.open(folder, progress)
@@ -95,7 +90,7 @@ def recommend(folder: Path, asking: Asking, out: Path, progress: Progress) -> di
         warnings.append(
             f"{counts['popular_users']:,} user(s) have no item that the model knows, and got the popular ones."
         )
-    return _with_warnings({**counts, "out": str(out)}, warnings, progress)
+    return with_warnings({**counts, "out": str(out)}, warnings, progress)
 
 
 def _measure(
@@ -124,14 +119,14 @@ def _measure(
             f"{repeats / test.rows:.0%} of these items are in their users' histories, and so count as misses. If users "
             "return to items, pass --include-seen."
         )
-    return _with_warnings({**results, "users_without_history": left_out}, warnings, progress)
+    return with_warnings({**results, "users_without_history": left_out}, warnings, progress)
 
 
 def evaluate(folder: Path, data: Data, asking: Asking, progress: Progress) -> dict[str, Any]:
     stored = StoredModel.open(folder, progress)
     test = asking.open(data, stored.run, needs_time=False)
     histories, users, warnings = _histories(asking, stored.run, progress)
-    _with_warnings({}, warnings, progress)
+    progress.warn(warnings)
     if len(test.sources) > 1:  # a second file after --events counts as one of these
         progress.note(f"The events to predict are those of {listed(test.sources)}.")
     return _measure(Recommender(stored, asking.exact), asking, histories, users.keys, test, progress)

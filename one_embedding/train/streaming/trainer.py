@@ -8,7 +8,7 @@ import dataclasses
 import math
 import time
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -107,14 +107,13 @@ class StreamTrainer:
         self._counts, self._figures = stored["counts"], stored["figures"]
         self._published_step = self._committed_step = self._measured_step = self.state.step
 
-    def warn(self, warnings: Iterable[str]) -> None:
-        for warning in warnings:
-            self._progress.note(f"Warning: {warning}")
-            self.state.warnings = [*self.state.warnings, warning][-_MOST_WARNINGS:]
+    def warn(self, warnings: list[str]) -> None:
+        self._progress.warn(warnings)
+        self.state.warnings = [*self.state.warnings, *warnings][-_MOST_WARNINGS:]
 
     def take(self, portions: list[Portion]) -> None:
         """Train on these rows, if there are any, and do what is due."""
-        self.warn(warning for portion in portions for warning in portion.warnings)
+        self.warn([warning for portion in portions for warning in portion.warnings])
         if bad_rows := [row for portion in portions for row in portion.bad_rows]:
             assert self._job.control.bad_rows is not None
             append_bad_rows(self._job.control.bad_rows, bad_rows)
