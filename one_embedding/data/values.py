@@ -109,16 +109,22 @@ def weights(chunk: Chunk, name: str) -> np.ndarray:
     return values
 
 
-def instants(chunk: Chunk, name: str) -> times.Instants:
-    column, expected = plain(chunk.columns[name]), "a time: ISO text, as in 2024-03-04 18:30, or an epoch number"
+def dates_and_numbers(chunk: Chunk, name: str, expected: str) -> tuple[times.Instants, np.ndarray]:
+    """Read a column of times. Return those that are dates, and the others as numbers, which are NaN for the dates."""
+    column = plain(chunk.columns[name])
     if times.is_instant(column):
-        return times.of_timestamps(column)
+        return times.of_timestamps(column), np.full(len(column), np.nan)
     if not is_text(column):
-        return times.of_numbers(numbers(chunk, name, expected))
+        return times.of_numbers(np.full(len(column), np.nan)), numbers(chunk, name, expected)
     texts = pc.ascii_trim_whitespace(column.cast(pa.string()))
     written = times.of_texts(texts)
     others = Chunk(pa.table({name: pc.if_else(written.valid, None, texts)}), chunk.place, chunk.decimal_comma)
-    counted = times.of_numbers(numbers(others, name, expected))
+    return written, numbers(others, name, expected)
+
+
+def instants(chunk: Chunk, name: str) -> times.Instants:
+    written, others = dates_and_numbers(chunk, name, "a time: ISO text, as in 2024-03-04 18:30, or an epoch number")
+    counted = times.of_numbers(others)
     return times.Instants(*(np.where(written.valid, a, b) for a, b in zip(written, counted, strict=True)))
 
 

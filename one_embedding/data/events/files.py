@@ -5,13 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from ...embedding.keys import missing_key
 from ...store.index import KeyIndex
-from .. import times, values
+from .. import values
 from ..chunks import Chunk, DataError, Source, folded
-from ..columns import is_text, plain
+from ..columns import plain
 from ..kept import in_common_types
 from ..schema import Schema
 from ..sources import find_column, first_warnings, listed
@@ -51,17 +50,10 @@ def read_ids(chunk: Chunk, spelled: str, name: str, rules: int) -> Ids:
 
 def _read_times(chunk: Chunk, name: str) -> tuple[np.ndarray, np.ndarray]:
     """Return numbers that order the rows, and which of them were dates."""
-    column, expected = plain(chunk.columns[name]), "a number, or ISO text as in 2024-03-04 18:30"
-    order, is_date = np.zeros(len(column)), np.zeros(len(column), np.bool_)
-    if times.is_instant(column) or is_text(column):
-        text = pc.ascii_trim_whitespace(column.cast(pa.string())) if is_text(column) else None
-        dates = times.of_timestamps(column) if text is None else times.of_texts(text)
-        order, is_date = dates.seconds + dates.nanoseconds / 1e9, dates.valid
-        column = pa.nulls(len(column)) if text is None else pc.if_else(is_date, None, text)
-    others = Chunk(pa.table({name: column}), chunk.place, chunk.decimal_comma)
-    order = np.where(is_date, order, values.numbers(others, name, expected))
+    dates, others = values.dates_and_numbers(chunk, name, "a number, or ISO text as in 2024-03-04 18:30")
+    order = np.where(dates.valid, dates.seconds + dates.nanoseconds / 1e9, others)
     chunk.refuse(name, np.isnan(order), "but every event needs a time")
-    return order, is_date
+    return order, dates.valid
 
 
 class EventFiles:
