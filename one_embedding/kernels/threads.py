@@ -175,7 +175,7 @@ def read_in_parts(read: Callable[[list[Any]], list[Any]], places: list[Any], lea
     return list(itertools.chain.from_iterable(part.result() for part in started))
 
 
-def read_ahead(read: Callable[[Any], Any], places: Iterable[Any]) -> Iterator[Any]:
+def map_ahead(read: Callable[[Any], Any], places: Iterable[Any]) -> Iterator[Any]:
     """Like `map`, with the next few reads under way while the caller works."""
     started: deque[Future[Any]] = deque()
     for place in places:

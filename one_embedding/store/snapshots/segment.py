@@ -17,7 +17,7 @@ import xxhash
 from ..._io.documents import check_version
 from ..._io.errors import DamagedFileError
 from ..._io.files import new_id, write_at
-from ...kernels.threads import read_ahead, start_transfer
+from ...kernels.threads import map_ahead, start_transfer
 from ..rows import BATCH_BYTES, RowLayout, Rows
 from . import direct, records
 
@@ -127,7 +127,7 @@ class Segment(SegmentFile):
     def batches(self) -> Iterator[tuple[int, np.ndarray]]:
         """Yield each batch of records with its first one's number, then check the whole file's digest."""
         digest, starts = xxhash.xxh3_64(self.header), range(0, self.entry.records, self.layout.batch_rows)
-        reading = read_ahead(self._read_batch, starts) if len(starts) > 1 else map(self._read_batch, starts)
+        reading = map_ahead(self._read_batch, starts) if len(starts) > 1 else map(self._read_batch, starts)
         for start, batch in zip(starts, reading, strict=True):
             digest.update(batch.view(np.uint8).data)
             yield start, batch
