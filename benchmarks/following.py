@@ -5,10 +5,11 @@ import json
 import signal
 import subprocess
 import sys
-import time
 
 import pyarrow.csv
 import pyarrow.parquet
+
+from .commands import Running
 
 
 def land(table, path):
@@ -19,20 +20,10 @@ def land(table, path):
     draft.rename(path)
 
 
-class Training:
+class Training(Running):
     def __init__(self, process, run, log):
-        self.process, self.run, self._log = process, run, log
-
-    @property
-    def log(self):
-        return self._log.read_text()
-
-    def wait_for(self, condition, seconds=180):
-        deadline = time.monotonic() + seconds
-        while not (found := condition()):
-            assert self.process.poll() is None and time.monotonic() < deadline, self.log
-            time.sleep(0.02)
-        return found
+        super().__init__(process, log)
+        self.run = run
 
     def covered(self):
         with contextlib.suppress(FileNotFoundError):

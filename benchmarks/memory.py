@@ -1,22 +1,17 @@
 """Peak resident memory of a growing table."""
 
 import time
-from pathlib import Path
 
 import numpy as np
 
 import one_embedding as flow
 
 from .harness import isolated, print_header, print_row
+from .usage import status
 from .workload import oe
 
 ROWS, DIM, BATCH = 20_000_000, 16, 65536
 OPTIMIZERS = {"SGD": (flow.optim.SGD, 1), "Adagrad": (flow.optim.Adagrad, 2), "Adam": (flow.optim.Adam, 3)}
-
-
-def status(field):
-    line = next(line for line in Path("/proc/self/status").read_text().splitlines() if line.startswith(field))
-    return int(line.split()[1]) * 1024
 
 
 def peak_bytes():

@@ -14,13 +14,14 @@ import one_embedding as flow
 from . import dlrm
 from .harness import STEPS, WARM_UP, median_ms, print_header, print_row
 from .launching import PYTHON, output
+from .usage import status
 from .workload import oe
 
 RANK, SIZE = flow.env.get_rank(), flow.env.get_world_size()
 
 
 def resident_mb():
-    return int(Path("/proc/self/statm").read_text().split()[1]) * 4096 / 1e6
+    return status("VmRSS") / 1e6
 
 
 def mean_over_ranks(values):

@@ -15,14 +15,14 @@ from one_embedding.train.retrieval.approximate import ApproximateSearch
 from one_embedding.train.retrieval.top_k import ExactSearch
 
 from .harness import isolated, print_header, print_row
+from .usage import status
 
 _REQUESTS = 300
 
 
 def resident_mb():
     """Return the process's own memory, and that of the files which it has mapped and which other processes share."""
-    status = dict(line.split(":") for line in Path("/proc/self/status").read_text().splitlines())
-    return [int(status[name].split()[0]) // 1024 for name in ("RssAnon", "RssFile")]
+    return [status(name) // 2**20 for name in ("RssAnon", "RssFile")]
 
 
 def make_run(_, run, items, users):

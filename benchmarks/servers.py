@@ -7,8 +7,9 @@ import re
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
+
+from .commands import Running
 
 _SCRIPT = """
 wrk.method = "POST"
@@ -24,23 +25,13 @@ end
 _MILLISECONDS = {"us": 1e-3, "ms": 1, "s": 1e3}
 
 
-class Server:
+class Server(Running):
     def __init__(self, process, log):
-        self.process, self._log = process, log
+        super().__init__(process, log)
         self.wait_for(lambda: "Serving" in self.log)
         self.port = int(re.search(r"Serving .*:(\d+)", self.log)[1])
         self.url = f"http://127.0.0.1:{self.port}"
         assert self.is_live(), "The server gave its address before it could answer."
-
-    @property
-    def log(self):
-        return self._log.read_text()
-
-    def wait_for(self, condition, seconds=180):
-        deadline = time.monotonic() + seconds
-        while not condition():
-            assert self.process.poll() is None and time.monotonic() < deadline, self.log
-            time.sleep(0.05)
 
     def is_live(self):
         with contextlib.suppress(OSError):

@@ -10,7 +10,8 @@ import numpy as np
 
 import one_embedding as flow
 from benchmarks.harness import isolated
-from benchmarks.memory import peak_bytes, status
+from benchmarks.memory import peak_bytes
+from benchmarks.usage import status
 
 _ODD, _RATE = 0x2545F4914F6CDD1D, 0.5
 

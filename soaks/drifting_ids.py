@@ -1,13 +1,12 @@
 """Train a bounded table through 30 days of drifting ids, on every store. Fail if memory or disk keep growing."""
 
 import argparse
-from pathlib import Path
 
 import numpy as np
 
 import one_embedding as flow
 from benchmarks.harness import isolated, print_header, print_row
-from benchmarks.memory import status
+from benchmarks.usage import disk_bytes, status
 from one_embedding.data.synthetic import power_law_ranks
 
 oe = flow.one_embedding
@@ -18,18 +17,6 @@ STORES = {
     "cached_ssd": lambda path: oe.make_cached_ssd_store_options(16, path),
     "rocksdb": lambda path: oe.make_cached_ssd_store_options(16, path, engine="rocksdb"),
 }
-
-
-def disk_bytes(folder):
-    """Count a file with several links once."""
-    sizes = {}
-    for path in Path(folder).rglob("*"):
-        try:
-            found = path.stat()
-        except FileNotFoundError:  # compaction runs meanwhile
-            continue
-        sizes[found.st_ino] = 512 * found.st_blocks
-    return sum(sizes.values())
 
 
 def month(folder, store):

@@ -1,9 +1,6 @@
 """A writer, a trainer that follows its folder and is often killed, and a server that is asked all the while."""
 
 import argparse
-import contextlib
-import os
-import re
 import tempfile
 import threading
 import time
@@ -15,6 +12,7 @@ import pyarrow as pa
 
 from benchmarks.following import land, training
 from benchmarks.servers import serving
+from benchmarks.usage import disk_bytes, open_files, status
 from one_embedding import cli, hash_keys
 from one_embedding.export.index import is_export
 from one_embedding.export.version import Version
@@ -62,26 +60,15 @@ def ask(server, stopping):
     """Return the number of requests, of which none may fail, and of the versions that answered."""
     requests, versions = 0, set()
     while not stopping.wait(0.02):
-        status, reply = server.call("/predict", {"slot": requests % _SLOTS, "user": requests, "price": 0.5})
-        assert status == 200 and 0 < reply["prediction"][0] < 1, reply
+        code, reply = server.call("/predict", {"slot": requests % _SLOTS, "user": requests, "price": 0.5})
+        assert code == 200 and 0 < reply["prediction"][0] < 1, reply
         requests += 1
         versions.add(reply["version"])
     return requests, len(versions)
 
 
 def usage_of(process):
-    megabytes = int(re.search(r"RssAnon:\s*(\d+)", Path(f"/proc/{process}/status").read_text())[1]) / 1024
-    return megabytes, len(list(Path(f"/proc/{process}/fd").iterdir()))
-
-
-def disk_megabytes(folder):
-    sizes = {}
-    for parent, _, names in os.walk(folder):
-        for name in names:
-            with contextlib.suppress(FileNotFoundError):
-                status = Path(parent, name).stat()
-                sizes[status.st_ino] = status.st_size
-    return sum(sizes.values()) / 2**20
+    return status("RssAnon", process) / 2**20, open_files(process)
 
 
 def check_flat(samples):
@@ -124,9 +111,8 @@ def soak(folder, minutes, kills):
                     while (age := time.monotonic() - began) < seconds:
                         assert trainer.process.poll() is None, trainer.log
                         if age > 10:  # it has started
-                            samples.append(
-                                [*usage_of(trainer.process.pid), *usage_of(*server.workers()), disk_megabytes(folder)]
-                            )
+                            processes = [*usage_of(trainer.process.pid), *usage_of(*server.workers())]
+                            samples.append([*processes, disk_bytes(folder) / 2**20])
                         time.sleep(min(1, seconds - age))
                     assert "Warning" not in trainer.log, trainer.log
         finally:

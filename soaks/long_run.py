@@ -5,10 +5,8 @@ files must stay flat, over the whole run and within its longest life.
 """
 
 import argparse
-import contextlib
 import logging
 import multiprocessing
-import os
 import signal
 import tempfile
 import time
@@ -18,6 +16,7 @@ import numpy as np
 
 import one_embedding as flow
 from benchmarks.harness import print_header, print_row
+from benchmarks.usage import disk_bytes, open_files, status
 from one_embedding.store.snapshots import catalog
 
 MAX_ROWS, DIM, BATCH, SPAN, DRIFT = 500_000, 16, 8192, 2_000_000, 200
@@ -85,14 +84,7 @@ class PlainTable:
 
 
 def measure(process, path):
-    sizes = {}
-    for folder, _, names in os.walk(path):
-        for name in names:
-            with contextlib.suppress(FileNotFoundError):
-                status = Path(folder, name).stat()
-                sizes[status.st_ino] = status.st_size
-    resident = int(Path(f"/proc/{process}/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
-    return resident / 1e6, sum(sizes.values()) / 1e6, len(os.listdir(f"/proc/{process}/fd"))
+    return status("VmRSS", process) / 1e6, disk_bytes(path) / 1e6, open_files(process)
 
 
 def live(path, seconds, acknowledged, plain):

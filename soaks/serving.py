@@ -6,7 +6,6 @@ It needs the program `wrk`, and `pip install schemathesis`.
 import argparse
 import itertools
 import os
-import re
 import signal
 import subprocess
 import sys
@@ -20,6 +19,7 @@ import pyarrow.parquet as pq
 
 from benchmarks.servers import serving
 from benchmarks.serving import export, requests_of
+from benchmarks.usage import status
 from one_embedding import cli, train
 from one_embedding.export import deltas
 from one_embedding.export.version import Version
@@ -51,16 +51,12 @@ def check_replies(server, log, expected, until):
     while time.monotonic() < until:
         rows = random.choice([1, 1, 1, 500])
         start = random.integers(len(log) - rows)
-        status, reply = server.call("/predict", log.slice(start, rows).to_pydict())
-        assert status == 200, reply
+        code, reply = server.call("/predict", log.slice(start, rows).to_pydict())
+        assert code == 200, reply
         np.testing.assert_allclose(reply["prediction"], expected[reply["version"]][start : start + rows], 0, 1e-6)
         versions.append(reply["version"])
         time.sleep(0.02)
     return len(versions), sum(before != after for before, after in itertools.pairwise(versions))
-
-
-def megabytes(worker):
-    return int(re.search(r"RssAnon:\s*(\d+)", Path(f"/proc/{worker}/status").read_text())[1]) / 1024
 
 
 def under_deltas(server, folder, log, expected, seconds):
@@ -70,7 +66,7 @@ def under_deltas(server, folder, log, expected, seconds):
         checks = pool.submit(check_replies, server, log, expected, began + seconds)
         for second in range(seconds):
             deltas.apply(folder / "live", folder / f"delta-{second % _VERSIONS}")
-            memory.append(megabytes(worker))
+            memory.append(status("RssAnon", worker) / 2**20)
             time.sleep(max(began + second + 1 - time.monotonic(), 0))
     (rate, median, tail, failures), (compared, changes) = load.result(), checks.result()
     peaks = [round(part.max()) for part in np.array_split(memory, 5)]

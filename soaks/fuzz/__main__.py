@@ -12,7 +12,7 @@ import time
 import traceback
 from pathlib import Path
 
-from benchmarks.memory import status
+from benchmarks.usage import status
 
 from . import models, stored, text
 
