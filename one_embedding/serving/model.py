@@ -15,7 +15,7 @@ from ..export.index import is_export
 from ..export.served_model import ServedModel
 from ..kernels.forks import delaying_forks
 from ..train.models import Network
-from ..train.run import FinishedRun, is_run
+from ..train.run import ONLY_PREDICTS, ONLY_RECOMMENDS, FinishedRun, is_run
 from ..train.stored_model import StoredModel, served_model
 from .loaded import LoadedModel
 from .recommending import LoadedRecommender, Recommendations, Wish
@@ -86,12 +86,12 @@ class Model:
 
     def _predicting(self) -> LoadedModel:
         if not isinstance(loaded := self._current(), LoadedModel):
-            raise ValueError(f"{self._folder} recommends items, and predicts no label. Use `recommend`.")
+            raise ValueError(f"{self._folder} {ONLY_RECOMMENDS}")
         return loaded
 
     def _recommending(self) -> LoadedRecommender:
         if not isinstance(loaded := self._current(), LoadedRecommender):
-            raise ValueError(f"{self._folder} predicts labels. To recommend items, train with --user and --item.")
+            raise ValueError(f"{self._folder} {ONLY_PREDICTS}")
         return loaded
 
     @property

@@ -25,6 +25,8 @@ from .tasks import Task, task_for
 from .tasks.retrieval import RetrievalTask
 from .tasks.task import OwnLoss, TrainingTask
 
+ONLY_RECOMMENDS = "recommends items, and predicts no label. Use `recommend`."
+ONLY_PREDICTS = "predicts labels. To recommend items, train with --user and --item."
 VERSION = 3
 SNAPSHOT = "final"
 DENSE, CHECKPOINT = "dense", "checkpoint"
@@ -111,11 +113,11 @@ class Run:
 
     def check_predicts(self) -> None:
         if self.is_retrieval:
-            raise ValueError(f"{self.folder} recommends items, and predicts no label. Use `recommend`.")
+            raise ValueError(f"{self.folder} {ONLY_RECOMMENDS}")
 
     def check_recommends(self) -> None:
         if not self.is_retrieval:
-            raise ValueError(f"{self.folder} predicts labels. To recommend items, train with --user and --item.")
+            raise ValueError(f"{self.folder} {ONLY_PREDICTS}")
 
     @functools.cached_property
     def training_task(self) -> TrainingTask:
