@@ -13,6 +13,7 @@ IMAGES = np.random.default_rng(0).normal(size=(2, 3, 4, 6, 4)).astype(np.float32
 LIKE_PYTORCH = {
     "logaddexp": lambda lib, x: lib.logaddexp(x * 100, x[0]),
     "cross": lambda lib, x: lib.linalg.cross(x[..., :3], x[..., 1:]),
+    "tril_": lambda lib, x: (x * 1).tril_(-1),
     "triu_": lambda lib, x: (x * 1).triu_(1),
     "distance": lambda lib, x: lib.nn.PairwiseDistance(3, keepdim=True)(x[0], x[1]),
     "logspace": lambda lib, x: lib.logspace(-1, 2, 4, 3.0) * x,
