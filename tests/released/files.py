@@ -13,6 +13,7 @@ from unittest import mock
 import numpy as np
 
 import one_embedding as flow
+from benchmarks.following import training
 from one_embedding import train
 from one_embedding.data.synthetic_events import synthetic_events, synthetic_items
 from one_embedding.train.models import MODELS, RETRIEVERS
@@ -22,6 +23,8 @@ KEYS = np.array([*range(40), 2**55 - 1, 2**55])
 TRAINING = {"model": "fm", "dim": 4, "multi": "tags", "epochs": 1, "batch_size": 32, "valid": 0, "lr": 0.05}
 EVENTS = {"user": "user", "item": "item", "time": "step"}
 STREAMING = "train - --out stream --resume --publish published --model fm --dim 4 --multi tags --batch-size 32"
+FOLLOWING = ["--follow", "--model", "fm", "--dim", 4, "--multi", "tags", "--batch-size", 32]
+TUNING = {"model": "fm", "dim": 4, "multi": "tags", "epochs": 1, "valid": 0.25}
 _INITIALIZERS = flow.make_uniform_initializer(-1, 1), flow.make_normal_initializer(0, 1)
 # By folder: the optimizer, the store that wrote it, and the module's options.
 TABLES = {
@@ -133,6 +136,20 @@ def write_changing_runs(folder):
     shutil.rmtree(folder / "narrower")
 
 
+def write_tools_files(folder):
+    """A search, a run that followed a folder, and a graph for other languages."""
+    train.tune(folder / "monday.csv", folder / "tuned", trials=2, **TUNING)
+    (folder / "logs").mkdir()
+    shutil.copy(folder / "monday.csv", folder / "logs")
+    with training(folder / "logs", folder / "followed", *FOLLOWING) as trainer:
+        trainer.wait_for(lambda: trainer.rows_trained() == 192)
+        trainer.stop()
+    export = "export monday --out onnx --format onnx"
+    subprocess.run([sys.executable, "-m", "one_embedding", *export.split()], check=True, cwd=folder)
+    for name in ("followed.log", "followed/covered.txt"):  # which name this machine's paths
+        (folder / name).unlink()
+
+
 def recommendations(path):
     """Return the items and scores for a known user, a history, a user who has only columns, and a stranger."""
     model = flow.load_model(path)
@@ -177,6 +194,7 @@ def main(target):
     folder = Path()  # a table's state dict records its path as it was given
     expected = dict([*(pair for name in TABLES for pair in write_table(folder, name)), *write_runs(folder)])
     expected |= dict([*write_retrieval_runs(folder), *write_changing_runs(folder)])
+    write_tools_files(folder)
     for name in MODELS:
         expected[f"model/{name}/shapes"], expected[f"model/{name}/logits"] = model_output(name)
     np.savez_compressed(folder / "expected.npz", **expected)

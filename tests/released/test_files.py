@@ -1,6 +1,7 @@
 """What earlier releases stored opens whole, and predicts the same."""
 
 import dataclasses
+import json
 import shutil
 import subprocess
 import sys
@@ -11,6 +12,7 @@ import numpy as np
 import pytest
 
 import one_embedding as flow
+from benchmarks.following import training
 from one_embedding import train
 from one_embedding._io.progress import Progress
 from one_embedding.export import deltas, importing
@@ -91,6 +93,40 @@ def test_a_stream_and_a_run_that_gained_a_column_predict_the_same_and_go_on(fold
     subprocess.run(command, input=(stored / "tuesday.csv").read_bytes(), check=True, cwd=stored)
     assert Run.read(stored / "stream").results["train_rows"] == 2 * 192
     assert_close(predictions(stored, "published"), predictions(stored, "stream"))
+
+
+@pytest.mark.parametrize("folder", sorted(Path(__file__).parent.glob("v*/followed")), ids=lambda path: path.parent.name)
+def test_a_followed_folder_goes_on_after_the_files_that_it_has_read(folder, tmp_path):
+    stored = shutil.copytree(folder.parent, tmp_path / "stored")
+    shutil.copy(stored / "tuesday.csv", stored / "logs")
+    with training(stored / "logs", stored / "followed", *files.FOLLOWING) as trainer:
+        trainer.wait_for(lambda: trainer.rows_trained() >= 2 * 192)
+        results = trainer.stop()
+    assert results["train_rows"] == 2 * 192 and results["resumed_from_step"] > 0
+    assert len(trainer.covered()) == 2
+
+
+@pytest.mark.parametrize("folder", sorted(Path(__file__).parent.glob("v*/tuned")), ids=lambda path: path.parent.name)
+def test_a_search_goes_on_and_its_best_options_train(folder, tmp_path, command):
+    pytest.importorskip("optuna")
+    stored = shutil.copytree(folder.parent, tmp_path / "stored")
+    command("train", stored / "monday.csv", "--config", stored / "tuned/best.toml", "--out", stored / "best")
+    assert_close(predictions(stored, "best"), predictions(stored, "tuned"))
+    earlier = json.loads((folder / ".search/trials.json").read_text())["trials"]
+    trials = train.tune(stored / "monday.csv", stored / "tuned", trials=3, resume=True, **files.TUNING)["trials"]
+    assert len(trials) == 3
+    assert [(one["settings"], one["seconds"]) for one in trials[:2]] == [
+        (one["values"], round(one["seconds"], 1)) for one in earlier
+    ]
+
+
+@pytest.mark.parametrize("folder", sorted(Path(__file__).parent.glob("v*/onnx")), ids=lambda path: path.parent.name)
+def test_an_onnx_export_still_takes_its_models_inputs(folder, tmp_path):
+    runtime = pytest.importorskip("onnxruntime")
+    stored = shutil.copytree(folder.parent, tmp_path / "stored")
+    feed = flow.load_model(stored / "monday").onnx_inputs(files.columns(stored / "tuesday.csv"))
+    (scores,) = runtime.InferenceSession(stored / "onnx/model.onnx").run(["prediction"], feed)
+    assert_close(scores, np.load(stored / "expected.npz")["monday"])
 
 
 def test_a_run_resumes_and_another_starts_from_it(stored, expected):
