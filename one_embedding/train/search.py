@@ -12,11 +12,20 @@ import optuna
 from optuna.trial import TrialState
 
 from .._io import documents
+from .._io.errors import DamagedFileError
 from .search_space import SearchSpace, Values
 
 _KIND, _VERSION = "one-embedding search", 1
 _REPORTS_PER_EPOCH = 4
 _TRIALS_BEFORE_PRUNING = 3
+_TRIAL_MEMBERS = {
+    "values": dict[str, str | bool | float],
+    "state": str,
+    "watched": list[list[float]],
+    "figures": dict[str, float | dict | None],
+    "seconds": float,
+    "error": str | None,
+}
 
 
 @dataclass
@@ -37,17 +46,30 @@ def _step(epochs: float) -> int:
     return round(epochs * _REPORTS_PER_EPOCH)
 
 
+def _read(path: Path) -> dict[str, Any]:
+    body = documents.read_document(path, _KIND, _VERSION)
+    documents.check_members(path, body, {"subject": dict[str, Any], "trials": [_TRIAL_MEMBERS]})
+    return body
+
+
 def stored_subject(path: Path) -> dict[str, Any] | None:
     """Return what the search in this file is for, if there is one."""
-    return documents.read_document(path, _KIND, _VERSION)["subject"] if path.exists() else None
+    return _read(path)["subject"] if path.exists() else None
 
 
 class Search:
     def __init__(self, path: Path, subject: dict[str, Any], space: SearchSpace, seed: int, goes_on: bool) -> None:
         self._path, self._subject, self._space, self._seed = path, subject, space, seed
-        stored = documents.read_document(path, _KIND, _VERSION)["trials"] if goes_on else []
-        self.trials = [Trial(**trial) for trial in stored]
+        self.trials = [self._restored(stored) for stored in _read(path)["trials"]] if goes_on else []
         self._save()
+
+    def _restored(self, stored: dict[str, Any]) -> Trial:
+        trial = Trial(**{name: stored[name] for name in _TRIAL_MEMBERS})
+        try:
+            self._for_optuna(trial)
+        except (ValueError, OverflowError) as error:
+            raise DamagedFileError(f"{self._path} is damaged: it holds an impossible trial. {error}") from None
+        return trial
 
     def _save(self) -> None:
         body = {"subject": self._subject, "trials": [asdict(trial) for trial in self.trials]}
