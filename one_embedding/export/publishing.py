@@ -74,6 +74,9 @@ class Publisher:
         is_alike = last is not None and (last.dim, last.totals_dim) == (index.dim, index.totals_dim)
         return is_alike and last is not None and can_add_a_file(last, index)
 
+    def _is_at(self, index: ExportIndex) -> bool:
+        return self._last is not None and self._last.snapshot_id == index.snapshot_id
+
     def keys_unlike(self, checkpoint_id: str, index: ExportIndex) -> np.ndarray | None:
         """Go on from a checkpoint. Return the keys in which the export may differ from it, or None if any may."""
         last, journal = self._last, self._journal(checkpoint_id)
@@ -133,7 +136,7 @@ class Publisher:
             if changes is None:
                 rows = rows_to_store(table, totals, index, folder / INCOMING, progress)
                 commit_version(folder, index, rows, table.rows, model.dense, None, model.attachments)
-            else:
+            elif len(changes.keys) or not self._is_at(index):  # a command that is repeated has nothing to add
                 commit_version(folder, index, [changes], len(changes.keys), model.dense, self._last, model.attachments)
             self._last = ExportIndex.read(folder)
         self.note_checkpoint(index.snapshot_id)

@@ -66,7 +66,9 @@ def test_a_run_with_an_end_publishes_its_model_and_the_next_one_only_its_changes
     options = {**COUNTING, "publish": tmp_path / "live", "epochs": 1}
     train.fit(wide_log(3000, 0), tmp_path / "0", **options)
     train.fit(wide_log(40, 1), tmp_path / "1", init_from=tmp_path / "0", **options)
-    assert len(ExportIndex.read(tmp_path / "live").files) == 2
+    assert len((published := ExportIndex.read(tmp_path / "live")).files) == 2
+    train.fit(wide_log(40, 1), tmp_path / "1", init_from=tmp_path / "0", resume=True, **options)
+    assert ExportIndex.read(tmp_path / "live") == published
     assert_is_export_of(tmp_path / "live", tmp_path / "1", command)
     with pytest.raises(FileExistsError, match="not a whole serving export"):
         train.fit(wide_log(40, 1), tmp_path / "2", publish=tmp_path / "0")
