@@ -29,6 +29,7 @@ from one_embedding.store.snapshots import discovery
 
 _CHANGES = ("os.rename", "os.remove", "os.rmdir", "os.mkdir", "os.link", "os.truncate", "fcntl.flock")
 _TRAIN = "--model lr --epochs 1 --valid 0 --batch-size 32 --lr 0.1 --checkpoint-every 3"
+_EVENTS = "--user user --item item --dim 4 --history-length 4 --negatives 8 --epochs 1 --valid 0"
 _REQUEST = {"item": [f"i{number}" for number in range(2000)]}
 _COUNT_FILE, _COPY, _UNFINISHED = "operations", "copy.mdb", "unfinished"
 
@@ -48,15 +49,22 @@ SCENARIOS = {
         "run", f"train ../new.csv --out out {_TRAIN} --overwrite --resume --store cached_ssd", has_hard_links=False
     ),
     "train --init-from": Scenario("empty", "train ../new.csv --out out --init-from ../run --resume"),
+    "train --publish": Scenario("serving", "train ../new.csv --out run --init-from ../run --resume --publish out"),
+    "train a recommender --overwrite": Scenario("shop", f"train ../new-events.csv --out out {_EVENTS} --overwrite"),
     "export parquet": Scenario("rows.parquet", "export ../next --out out --format parquet --overwrite"),
     "export oneflow": Scenario("oneflow", "export ../next --out out --format oneflow --overwrite"),
     "export lmdb": Scenario(None, "export ../next --out out --format lmdb"),
     "export lmdb --overwrite": Scenario("lmdb", "export ../next --out out --format lmdb --overwrite"),
     "export serving": Scenario("empty", "export ../next --out out --format serving"),
     "export serving --overwrite": Scenario("serving", "export ../next --out out --format serving --overwrite"),
+    "export a recommender --overwrite": Scenario(
+        "shop-serving", "export ../next-shop --out out --format serving --overwrite"
+    ),
+    "export onnx --overwrite": Scenario("onnx", "export ../next --out out --format onnx --overwrite"),
     "export --since": Scenario(None, "export ../next --out out --since ../serving"),
     "apply lmdb, no links": Scenario("lmdb", "table apply out ../lmdb-delta", has_hard_links=False),
     "apply serving": Scenario("serving", "table apply out ../serving-delta"),
+    "apply to a recommender": Scenario("shop-serving", "table apply out ../shop-delta"),
     "apply serving, as an overlay": Scenario("large-serving", "table apply out ../large-delta"),
 }
 
@@ -119,11 +127,18 @@ def rows_of(source) -> dict[int, bytes]:
     return {int(key): row.tobytes() for rows in source.scan() for key, row in zip(rows.keys, rows.values, strict=True)}
 
 
+def answers_of(out: Path, is_recommender: bool) -> object:
+    model = flow.load_model(out)
+    return list(model.recommend("u1")) if is_recommender else model.predict(_REQUEST).tobytes()
+
+
 def observe(out: Path) -> object:
     """Return what readers get from `out`, or raise if that is not whole."""
     if not out.exists() or out.is_file():
         return out.read_bytes() if out.exists() else None
-    error = run_command(f"table verify {out}")
+    if (out / "model.onnx").exists():
+        return {path.name: path.read_bytes() for path in out.iterdir()}
+    error, is_recommender = run_command(f"table verify {out}"), any(out.rglob("*.arrow"))
     if error and "has not finished" in error:
         if not (out / "checkpoint/checkpoint.json").exists():
             return None
@@ -137,7 +152,7 @@ def observe(out: Path) -> object:
         return None
     assert error is None, error
     if (out / "run.json").exists():
-        return flow.load_model(out).predict(_REQUEST).tobytes()
+        return answers_of(out, is_recommender)
     if not (out / "data.mdb").exists():
         return rows_of(discovery.open_any_format(out, None))
     copy = shutil.copy(out / "data.mdb", _COPY)  # LMDB opens a file once in a process
@@ -147,7 +162,7 @@ def observe(out: Path) -> object:
         ours = flow.open_table(out).lookup(flow.hash_keys("item", _REQUEST["item"]))[0].tobytes()
     except ValueError:  # a delta
         return seen_by_others
-    return seen_by_others, ours, any(out.glob("dense-*")) and flow.load_model(out).predict(_REQUEST).tobytes()
+    return seen_by_others, ours, any(out.glob("dense-*")) and answers_of(out, is_recommender)
 
 
 def listing() -> list[str]:
@@ -162,7 +177,13 @@ def write_log(name: str, rows: int, items: int, seed: int) -> None:
     Path(name).write_text("label,item\n" + "".join(lines))
 
 
+def write_events(name: str, seed: int) -> None:
+    pairs = np.random.default_rng(seed).integers(0, [10, 30], (60, 2))
+    Path(name).write_text("user,item\n" + "".join(f"u{user},i{item}\n" for user, item in pairs))
+
+
 def prepare() -> None:
+    write_events("old-events.csv", 0), write_events("new-events.csv", 1)
     write_log("old.csv", 224, 40, 0), write_log("new.csv", 128, 50, 1), write_log("large.csv", 16000, 8000, 2)
     for line in (
         f"train old.csv --out run {_TRAIN} --eval old.csv",
@@ -171,10 +192,14 @@ def prepare() -> None:
         "train large.csv --out large --model lr --epochs 1",
         "train new.csv --out large-next --init-from large",
         "export run --out rows.parquet",
-        *(f"export run --out {kind} --format {kind}" for kind in ("oneflow", "lmdb", "serving")),
+        *(f"export run --out {kind} --format {kind}" for kind in ("oneflow", "lmdb", "serving", "onnx")),
         *(f"export next --out {kind}-delta --since {kind}" for kind in ("lmdb", "serving")),
         "export large --out large-serving --format serving",
         "export large-next --out large-delta --since large-serving",
+        f"train old-events.csv --out shop {_EVENTS}",
+        "train new-events.csv --out next-shop --init-from shop",
+        "export shop --out shop-serving --format serving",
+        "export next-shop --out shop-delta --since shop-serving",
     ):
         assert (error := run_command(line)) is None, error
     Path("empty").mkdir()
