@@ -1,6 +1,7 @@
 """Fuzz each parser under caps on time and memory. A case is made from its number alone, so `--case` repeats it."""
 
 import argparse
+import functools
 import logging
 import multiprocessing
 import random
@@ -10,18 +11,21 @@ import signal
 import tempfile
 import time
 import traceback
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from benchmarks.usage import status
 
-from . import models, stored, text
+from . import models, requests, stored, text
 
 PARSERS = {
     case.__name__: case
     for case in (
         *(stored.segment, stored.manifest, stored.delta, stored.checkpoint),
         *(stored.oneflow_table, stored.oneflow_checkpoint, stored.torch_checkpoint, text.libsvm, text.libffm),
-        *(text.delimited, text.json_lines, models.run, models.serving_export, models.request),
+        *(text.delimited, text.json_lines, text.cells, text.events),
+        *(models.run, models.serving_export, models.search, models.config, models.stream),
+        *(requests.request, requests.inference, requests.recommendation),
     )
 }
 SECONDS_PER_CASE, MORE_MEMORY, WARM_UP_CASES = 10, 2 << 30, 20
@@ -80,6 +84,7 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m soaks.fuzz", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=PARSERS, default=list(PARSERS))
     parser.add_argument("--seconds", type=float, default=600, help="for each parser")
+    parser.add_argument("--jobs", type=int, help="how many parsers at once; by default, one for each core")
     parser.add_argument("--cases", type=int, default=2**62, help="stop a parser after so many")
     parser.add_argument("--first", type=int, default=0, help="the number to count cases from")
     parser.add_argument("--case", type=int, help="run this case alone, and keep its files")
@@ -87,8 +92,10 @@ def main():
     if options.case is not None:
         print(scratch := Path(tempfile.mkdtemp()))
         print("refused" if run_case(options.only[0], options.case, scratch) else "read")
-    elif sum(fuzz(name, options) for name in options.only):
-        raise SystemExit(1)
+        return
+    with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("fork")) as pool:
+        if sum(pool.map(functools.partial(fuzz, options=options), options.only)):
+            raise SystemExit(1)
 
 
 if __name__ == "__main__":

@@ -1,14 +1,20 @@
-"""Cases for stored models, and for requests to them. Damage must be refused or change nothing."""
+"""Cases for stored models, and for the commands that go on with them. Damage must be refused or change nothing."""
 
+import contextlib
 import functools
 import json
 import shutil
+import tomllib
+from unittest import mock
 
 import numpy as np
 
 import one_embedding as flow
+from one_embedding import train
 from one_embedding._io.progress import Progress
 from one_embedding.export import maintenance
+from one_embedding.train.run import Run
+from soaks.file_operations import run_command
 from tests.released import files
 
 from .mutations import changed_bytes, forge_document, sign_entries
@@ -55,18 +61,38 @@ def serving_export(random, scratch):
     return answers is REFUSED
 
 
-_model = functools.cache(flow.load_model)
+def search(random, scratch):
+    """The trials of `tune`. One more is run, so that the sampler reads them too."""
+    path = shutil.copytree(NEWEST / "tuned", scratch / "case")
+    trials = path / ".search/trials.json"
+    is_forged = random.random() < 0.8
+    forge_document(random, trials) if is_forged else damage(random, [trials])
+    tuning = functools.partial(train.tune, trials=3, resume=True, **files.TUNING)
+    results = attempt(tuning, NEWEST / "monday.csv", path)
+    assert is_forged or results is REFUSED or len(results["trials"]) == 3
+    return results is REFUSED
 
 
-def request(random, _):
-    """An export and its run must agree on what they take, and on its scores."""
-    columns = {name: values[:3] for name, values in files.columns(NEWEST / "tuesday.csv").items()}
-    columns |= {"price": [0.5, None, 2], "item": [1, 2.0, "3"]}
-    try:
-        asked = json.loads(changed_bytes(random, json.dumps(columns).encode()))
-    except (ValueError, RecursionError):
-        return True
-    quick, general = (attempt(_model(NEWEST / name).predict, asked) for name in ("serving", "monday"))
-    assert (quick is REFUSED) == (general is REFUSED)
-    assert quick is REFUSED or np.allclose(quick, general, atol=1e-5)
-    return quick is REFUSED
+def config(random, scratch):
+    """The data is absent, so options that are accepted train nothing."""
+    (scratch / "case").mkdir()
+    sound = (NEWEST / "tuned/best.toml").read_text()
+    name, sound = random.choice([("best.toml", sound), ("best.json", json.dumps(tomllib.loads(sound)))])
+    (path := scratch / "case" / name).write_bytes(changed_bytes(random, sound.encode()))
+    error = run_command(f"train {scratch}/absent.csv --config {path} --out {scratch}/case/run")
+    assert error
+    return "absent.csv" not in error
+
+
+def stream(random, scratch):
+    """A stream's run and the export that it publishes. After a resume, they must agree."""
+    (scratch / "case").mkdir()
+    run, export = (shutil.copytree(NEWEST / name, scratch / "case" / name) for name in ("stream", "published"))
+    harmed = damage(random, [*run.rglob("*"), *export.glob(".publishing/*"), export / "export.json"])
+    with (NEWEST / "tuesday.csv").open() as rows, mock.patch("sys.stdin", rows), contextlib.chdir(scratch / "case"):
+        if run_command(files.STREAMING):
+            return True
+    assert Run.read(run).results["train_rows"] == 2 * 192, harmed
+    scores = (np.frombuffer(_answers(path), np.float32) for path in (run, export))
+    assert np.allclose(*scores, atol=1e-5), harmed
+    return False

@@ -9,6 +9,8 @@ import numpy as np
 
 from one_embedding.data import inference, sources
 from one_embedding.data.dataset import Dataset
+from one_embedding.data.events.files import EventFiles, event_schema
+from one_embedding.data.events.histories import group_by_user
 from one_embedding.data.reading import Reading
 from one_embedding.data.roles import Roles
 from one_embedding.train.options import Settings
@@ -57,9 +59,9 @@ def _rows(path):
     return source.form.fields, "label" in source.names, [(row.pop("label", None), [*row.values()]) for row in rows]
 
 
-def _examples(path):
+def _examples(path, **roles):
     files = _open(path)
-    schema = inference.infer_schema(files, Roles(), Reading(), CLICKS)[0]
+    schema = inference.infer_schema(files, Roles(**roles), Reading(), CLICKS)[0]
     return list(Dataset(files, schema, CLICKS, training=True).read())
 
 
@@ -99,6 +101,12 @@ def _chunks(source):
     return [piece.parse().columns.to_pylist() for piece in source.pieces(source.names)]
 
 
+def _check_sound(examples):
+    for part in examples:
+        assert np.isfinite(part.dense).all() and np.isfinite(part.bags.scales).all()
+        assert (abs(part.labels - 0.5) <= 0.5).all()
+
+
 def _table_case(random, scratch, name, sound):
     """Blocks that are read by their places, once counted, must be those that were streamed."""
     (scratch / "case").mkdir()
@@ -111,7 +119,7 @@ def _table_case(random, scratch, name, sound):
 
     attempt(read_twice)
     if (examples := attempt(_examples, path)) is not REFUSED:
-        assert all(np.isfinite(part.dense).all() and (abs(part.labels - 0.5) <= 0.5).all() for part in examples)
+        _check_sound(examples)
     return examples is REFUSED
 
 
@@ -127,3 +135,57 @@ def json_lines(random, scratch):
     nested = {"tags": [1, 2], "device": {"os": "x"}}
     lines = (json.dumps(record | (nested if random.random() < 0.5 else {})) + "\n" for record in _records(random))
     return _table_case(random, scratch, "log.jsonl", "".join(lines))
+
+
+_DATES = ["2024-03-04", "2024-03-04 18:30", "2024-02-29T23:59:59.123456789Z", "1999-12-31 00:00:00 -03:30"]
+_LISTS = ["a|b", "", "[1, 2]", "['a', \"b,c\", None]", "[1 2 3]", "[np.int64(7), Decimal('2.50')]", "[]", "['\\u00e9']"]
+
+
+def _write_changed_cells(random, path, rows):
+    """The file stays well formed, so that its values reach their parsers."""
+    row = random.choice(rows)
+    name = random.choice(list(row))
+    row[name] = changed_bytes(random, row[name].encode()).decode(errors="replace")
+    path.parent.mkdir()
+    with path.open("w", newline="") as file:
+        writer = csv.DictWriter(file, list(row))
+        writer.writeheader()
+        writer.writerows(rows)
+
+
+def cells(random, scratch):
+    """Times, lists and vectors, as text."""
+    rows = [
+        {
+            "label": random.choice("01"),
+            "at": random.choice([*_DATES, "1709577000", "1709577000123"]),
+            "tags": random.choice(_LISTS),
+            "taste": random.choice(["[0.5, -1e-3]", "[1. 2.]"]),
+            "user": random.choice(_CELLS + _DATES),
+        }
+        for _ in range(random.randint(1, 8))
+    ]
+    _write_changed_cells(random, path := scratch / "case/log.csv", rows)
+    examples = attempt(lambda: _examples(path, time="at", multi=["tags"], dense=["taste"]))
+    if examples is not REFUSED:
+        _check_sound(examples)
+        assert sum(map(len, examples)) == len(rows)
+    return examples is REFUSED
+
+
+def events(random, scratch):
+    """Every event that is accepted must end in its user's history."""
+    times = random.choice([_DATES, ["1", "-2.5", "3e9"]])
+    rows = [
+        {"user": random.choice(["u1", "7", " é "]), "item": random.choice(["a", "2.50"]), "at": random.choice(times)}
+        for _ in range(random.randint(1, 8))
+    ]
+    _write_changed_cells(random, path := scratch / "case/events.csv", rows)
+
+    def read():
+        files = _open(path)
+        return group_by_user(EventFiles(files, event_schema(files[0], "user", "item"), "at").read())
+
+    if (histories := attempt(read)) is not REFUSED:
+        assert sum(len(block.items.values) for block in histories.blocks()) == len(rows)
+    return histories is REFUSED
