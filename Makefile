@@ -60,15 +60,17 @@ bench-more: $(VENV)/.tools
 	$(BIN)/python -m benchmarks.search
 	$(BIN)/python -m benchmarks.freshness
 
-soak: $(VENV)/.tools
+SOAKS := tests long_run following file_operations kills big_table drifting_ids two_hosts serving
+
+soak: $(SOAKS:%=soak-%)
+
+soak-tests: $(VENV)/.tools
 	$(PYTEST) --long
-	$(BIN)/python -m soaks.file_operations
-	$(BIN)/python -m soaks.kills
-	$(BIN)/python -m soaks.big_table
-	$(BIN)/python -m soaks.drifting_ids
-	$(BIN)/python -m soaks.two_hosts
-	$(BIN)/python -m soaks.long_run
-	$(BIN)/python -m soaks.following
+
+soak-%: $(VENV)/.tools
+	$(BIN)/python -m soaks.$*
+
+soak-serving: $(VENV)/.tools
 	$(BIN)/pip install --quiet schemathesis
 	$(BIN)/python -m soaks.serving
 
