@@ -9,6 +9,7 @@ import tempfile
 import time
 import tomllib
 from pathlib import Path
+from urllib.parse import quote
 
 ROOT = Path(__file__).parents[1]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
@@ -132,7 +133,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--python", default=sys.executable, help="the interpreter to install for")
     parser.add_argument("--only", nargs="+", choices=WAYS, default=WAYS)
-    options, url = parser.parse_args(), f"git+{ROOT.as_uri()}"
+    options = parser.parse_args()
+    url = f"git+file://localhost{quote(str(ROOT))}"  # older pips take extras only before a URL that has a host
     with tempfile.TemporaryDirectory() as scratch:
         subprocess.run([sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "-w", scratch, url], check=True)
         wheel = next(Path(scratch).glob("*.whl"))
