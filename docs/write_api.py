@@ -126,8 +126,9 @@ def page():
 
 def option_row(declared):
     usage = " ".join(filter(None, [declared.flag, declared.metavar]))
-    meaning = re.sub(r"--[\w-]+|\S+\|\S+(?=,)", r"`\g<0>`", declared.help).replace("|", "\\|")
-    return f"| `{usage}` | {declared.default_text} | {meaning} |"
+    meaning = re.sub(r"--[\w-]+|\S+\|\S+(?=,)", r"`\g<0>`", declared.help)
+    cells = (cell.replace("|", "\\|") for cell in (f"`{usage}`", declared.default_text, meaning))
+    return f"| {' | '.join(cells)} |"
 
 
 def table(header, rows):
@@ -145,11 +146,14 @@ def options_page():
 def model_section(name, network, settings):
     defaults = {"hidden": getattr(network, "hidden", None), "cross_layers": getattr(network, "cross_layers", None)}
     defaults |= {key: getattr(settings, key) for key in ("dim", "hidden", "blocks", "heads") if getattr(settings, key)}
+    if name == "lr":
+        del defaults["dim"]  # its rows are one weight wide
     flags = [f"`{flag(key)} {','.join(map(str, np.atleast_1d(value)))}`" for key, value in defaults.items() if value]
     weights = dict(network.named_parameters())
     rows = [f"| `{key}` | {' x '.join(map(str, x.shape))} |" for key, x in weights.items() if x.ndim > 1]
     total = sum(x.numel() for x in weights.values())
-    text = f"{' '.join(inspect.getdoc(network).split())} Defaults: {', '.join(flags)}. Dense weights: {total:,}."
+    sizes = [f"Defaults: {', '.join(flags)}."] if flags else []
+    text = " ".join([*inspect.getdoc(network).split(), *sizes, f"Dense weights: {total:,}."])
     return f"## `{name}`\n\n{text}\n\n{table(['Matrix', 'Outputs x inputs'], rows)}"
 
 

@@ -28,7 +28,7 @@ class Roles:
         task="ranking",
     )
     user: str | None = option(None, "For sasrec and two_tower: the column of each event's user.", task="retrieval")
-    item: str | None = option(None, "For those too: the column of each event's item.", task="retrieval")
+    item: str | None = option(None, "For sasrec and two_tower: the column of each event's item.", task="retrieval")
     dense: Sequence[str] = option((), "Columns to read as numbers, or as vectors of them.")
     sparse: Sequence[str] = option((), "Columns to read as ids.")
     multi: Sequence[str] = option((), "Columns of lists, as in a|b|c, whose rows are averaged.")
