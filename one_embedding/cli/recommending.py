@@ -41,7 +41,7 @@ def recommend(
 
 
 def similar(
-    run: RunFolder, items: Annotated[list[str], Argument(metavar="ITEM...", help="Their ids.")], k: K = None,
+    run: RunFolder, items: Annotated[list[str], Argument(metavar="ITEM", help="Their ids.")], k: K = None,
     as_json: AsJson = False,
 ) -> None:  # fmt: skip
     """Show the items that are most like each of these."""

@@ -20,7 +20,7 @@ from .recommending import READING_OPTIONS, Events, Exact, IncludeSeen, K, OutFil
 Data = Annotated[
     list[Path],
     Argument(
-        metavar="DATA...",
+        metavar="DATA",
         help="CSV, TSV, JSON lines, Parquet, libsvm or libffm files, folders or globs, local or at s3://.",
     ),
 ]
