@@ -74,7 +74,7 @@ def run_command(line: str) -> str | None:
     sys.argv = ["one-embedding", *line.split()]
     with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
         try:
-            cli.main()
+            cli.execute()
         except SystemExit as stop:
             return str(stop.code) if stop.code else None
 

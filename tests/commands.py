@@ -21,7 +21,7 @@ class Command:
             contextlib.redirect_stderr(err),
             pytest.raises(SystemExit) as stop,
         ):
-            cli.main()
+            cli.execute()
         return stop.value.code, out.getvalue(), err.getvalue()
 
     def text(self, *args):

@@ -1,5 +1,6 @@
 """The `one-embedding` command. Commands import what they need when they run, so that `--help` is quick."""
 
+import gc
 from typing import Annotated
 
 import typer
@@ -47,10 +48,16 @@ def _options(
         raise typer.Exit  # the first rank does these alone
 
 
-def main() -> None:
+def execute() -> None:
+    """Run the command in `sys.argv`, and turn a mistake into a message."""
     try:
         app(prog_name="one-embedding")
     except (OSError, ValueError, FloatingPointError, OverflowError, MemoryError, ImportError) as error:
         from .output import printable
 
         fail("Error: " + printable(" ".join([str(error) or type(error).__name__, *getattr(error, "__notes__", ())])))
+
+
+def main() -> None:
+    gc.freeze()  # the imports' objects stay until the end, and collecting among them is a tenth of a short command
+    execute()
