@@ -60,7 +60,7 @@ bench-more: $(VENV)/.tools
 	$(BIN)/python -m benchmarks.search
 	$(BIN)/python -m benchmarks.freshness
 
-SOAKS := tests long_run following file_operations kills big_table drifting_ids two_hosts serving
+SOAKS := file_operations tests long_run following kills big_table drifting_ids two_hosts serving
 
 soak: $(SOAKS:%=soak-%)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import secrets
+import os
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -22,22 +22,34 @@ __all__ = [
 _STATE_BYTES = 80
 
 
+def _unpredictable_seed() -> int:
+    return int.from_bytes(os.urandom(8)) >> 1
+
+
 class Generator:
     """A stream of random numbers that is independent of the default one."""
 
     def __init__(self, device: devices.DeviceLike | None = None) -> None:
         self.device = devices.device("cpu" if device in (None, "auto") else device)  # a stream serves every device
-        self.seed()
+        self._seed = _unpredictable_seed()
+        self._stream: np.random.Generator | None = None
+
+    @property
+    def _numbers(self) -> np.random.Generator:
+        """Made on first use, so that importing the package does not import NumPy's generators."""
+        if self._stream is None:
+            self._stream = np.random.default_rng(self._seed)
+        return self._stream
 
     def manual_seed(self, seed: int) -> Generator:
         """Start the stream of a seed."""
         self._seed = int(seed) % 2**64
-        self._numbers = np.random.default_rng(self._seed)
+        self._stream = np.random.default_rng(self._seed)
         return self
 
     def seed(self) -> int:
         """Start again from an unpredictable seed, and return it."""
-        return self.manual_seed(secrets.randbits(63))._seed
+        return self.manual_seed(_unpredictable_seed())._seed
 
     def initial_seed(self) -> int:
         """Return the seed that the stream started from."""

@@ -132,7 +132,8 @@ def test_doctor_runs_a_kernel(command):
 
 
 def test_importing_the_package_loads_no_heavy_library():
-    script = "import sys, one_embedding.cli; print(*{'numba', 'pyarrow', 'scipy', 'torch'} & sys.modules.keys())"
+    heavy = {"numba", "numpy.random", "pyarrow", "scipy", "torch"}
+    script = f"import sys, one_embedding.cli; print(*{heavy} & sys.modules.keys())"
     assert subprocess.check_output([sys.executable, "-c", script]).strip() == b""
 
 
