@@ -77,6 +77,9 @@ class Publisher:
     def _is_at(self, index: ExportIndex) -> bool:
         return self._last is not None and self._last.snapshot_id == index.snapshot_id
 
+    def has_later_model(self, model: ServedModel) -> bool:
+        return self._last is not None and self._last.table.get("created", 0) > model.snapshot.description.created
+
     def keys_unlike(self, checkpoint_id: str, index: ExportIndex) -> np.ndarray | None:
         """Go on from a checkpoint. Return the keys in which the export may differ from it, or None if any may."""
         last, journal = self._last, self._journal(checkpoint_id)

@@ -67,7 +67,8 @@ def train(job: Job, progress: Progress) -> dict[str, Any]:
         else:
             trainer, first_step = None, run.results["steps"]
         if job.control.publish is not None:
-            group.on_one_rank("publishing", lambda: _publish(run, job.control.publish or Path(), progress))
+            export, is_repeat = job.control.publish, trainer is None
+            group.on_one_rank("publishing", lambda: _publish(run, export, is_repeat, progress))
         if job.trials:
             folder.record_search(_as_toml(job))
             folder.update_results(run, report.with_trials(report.read_records(run.folder), job.trials))
@@ -82,10 +83,15 @@ def train(job: Job, progress: Progress) -> dict[str, Any]:
     return {**(run.results or {}), **resumed, "run": str(job.out)}
 
 
-def _publish(run: Run, export: Path, progress: Progress) -> None:
+def _publish(run: Run, export: Path, is_repeat: bool, progress: Progress) -> None:
     """A run that has an end publishes only then: until validation has chosen, no model is the one to serve."""
     with publishing(export) as publisher:
-        publisher.publish_model(served_model(FinishedRun.open(run.folder)), progress)
+        model = served_model(FinishedRun.open(run.folder))
+        if is_repeat and publisher.has_later_model(model):  # a scheduler's late retry must not take the servers back
+            way_back = f"export {run.folder} --format serving --out {export} --overwrite"
+            progress.warn([f"{export} holds a later model than this one, and keeps it. To go back, run `{way_back}`."])
+        else:
+            publisher.publish_model(model, progress)
 
 
 def _options(job: Job) -> dict[str, Any]:

@@ -1,17 +1,22 @@
 """Deltas from an ancestor, merging an export's files, and watching a run that has an end."""
 
 import json
+from unittest import mock
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from one_embedding import train
+from one_embedding._io.progress import Progress
 from one_embedding.export import commit, deltas, index, merging
 from one_embedding.export.index import ExportIndex
 from one_embedding.export.publishing import publishing
 from one_embedding.export.version import Version
 from one_embedding.store.rows import Rows
-from one_embedding.train import watching
+from one_embedding.train import api, job, watching
+from one_embedding.train.run import FinishedRun
 from one_embedding.train.trainer import Trainer
 from tests.streaming.conftest import COUNTING, assert_is_export_of, make_log
 
@@ -78,6 +83,22 @@ def test_a_run_with_an_end_publishes_its_model_and_the_next_one_only_its_changes
         publishing(tmp_path / "live"),
     ):
         pass
+
+
+def test_repeating_an_earlier_days_command_never_takes_the_export_back(command, tmp_path):
+    live, options = tmp_path / "live", {**COUNTING, "epochs": 1, "resume": True}
+    for day in range(2):
+        pq.write_table(pa.table(wide_log(300, day)), tmp_path / f"{day}.parquet")
+    train.fit(tmp_path / "0.parquet", tmp_path / "0", publish=live, **options)
+    train.fit(tmp_path / "1.parquet", tmp_path / "1", init_from=tmp_path / "0", **options)
+    train.fit(tmp_path / "1.parquet", tmp_path / "1", init_from=tmp_path / "0", publish=live, **options)
+    assert_is_export_of(live, tmp_path / "1", command)  # a finished run that is the later one is published
+    latest, progress = ExportIndex.read(live), mock.Mock(wraps=Progress())
+    job.train(api.make_job(tmp_path / "0.parquet", tmp_path / "0", {**options, "publish": live}), progress)
+    assert ExportIndex.read(live) == latest
+    (warning,) = progress.warn.call_args.args[0]
+    command(*warning.split("`")[1].split())
+    assert ExportIndex.read(live).snapshot_id == FinishedRun.open(tmp_path / "0").snapshot.description.snapshot_id
 
 
 @pytest.mark.parametrize("first_rows", [300, 60_000])
