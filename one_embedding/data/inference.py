@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+import textwrap
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
@@ -28,7 +29,10 @@ def _labels_of(source: Source, roles: Roles) -> dict[str, str | list[str] | None
     found = [name for name in source.names if folded(name) in LABEL_NAMES]
     if len(found) != 1:
         problem = f"several label columns ({', '.join(found)})" if found else f"no label ({', '.join(LABEL_NAMES)})"
-        raise DataError(f"{source.path} has {problem}. Name the label with --label, or the columns with --names.")
+        columns = textwrap.shorten(", ".join(source.names), 300, placeholder=" ...")
+        raise DataError(
+            f"{source.path} has {problem}. Name the label with --label, or the columns with --names. It has {columns}."
+        )
     return {found[0]: None}
 
 

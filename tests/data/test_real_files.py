@@ -160,7 +160,7 @@ def test_a_stray_quote_swallows_no_rows(text, line, run, file, predict):
         ("log.jsonl", "".join(f'{{"k{n}": 1}}\n' for n in range(100_000)), "over 4,096 keys"),
         ("log.jsonl", JSON_LINES + json.dumps({"user": "u" * (3 << 20)}), "line 101: a line is limited to 2 MiB"),
         ("log.csv", "label,user\n1,a\n" + "\ufefflabel,user\n0,b\n", "line 3: the header is repeated"),
-        ("log.csv", "is_click,user\n1,a\n", "has no label"),
+        ("log.csv", "is_click,user\n1,a\n", "has no label.*It has is_click, user"),
     ],
     ids=range(15),
 )
