@@ -54,7 +54,8 @@ def _library() -> Any:
 
 
 def _unavailable(cause: str) -> RuntimeError:
-    return RuntimeError(f'No CUDA device is available: {cause}. Or use the device "cpu".')
+    on_cpu = 'Or use the device "cpu", which `one-embedding run --cpu` does for a whole script.'
+    return RuntimeError(f"No CUDA device is available: {cause}. {on_cpu}")
 
 
 def cupy(gpu: int | None = None) -> Any:
