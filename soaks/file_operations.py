@@ -7,7 +7,9 @@ over, and the user's own files must be there throughout.
 import argparse
 import contextlib
 import errno
+import functools
 import io
+import multiprocessing
 import os
 import re
 import shutil
@@ -16,6 +18,7 @@ import sys
 import tempfile
 import traceback
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -276,9 +279,10 @@ def main() -> None:
     options, total, harmful = parser.parse_args(), 0, 0
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         prepare()
-        for name in SCENARIOS:
-            if name.startswith(options.only):
-                count, failures = check(name, options.every)
+        names = [name for name in SCENARIOS if name.startswith(options.only)]
+        with ProcessPoolExecutor(mp_context=multiprocessing.get_context("fork")) as pool:
+            results = pool.map(functools.partial(check, every=options.every), names)
+            for name, (count, failures) in zip(names, results, strict=True):
                 total, harmful = total + count, harmful + failures
                 print(f"{name}: {count} faults", flush=True)
     print(f"Of {total} faults, {harmful} did harm.")
