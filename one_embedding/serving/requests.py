@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..data import values
-from ..data.chunks import Chunk, check_names, folded, id_column
+from ..data.chunks import Chunk, DataError, check_names, folded, id_column
 from ..data.columns import is_list, is_text, matches, plain
 from ..data.examples import Examples, convert, find_columns, time_keys
 from ..data.frames import Frame, as_array, columns_of
@@ -57,6 +57,17 @@ def _check_repeats(arrays: dict[str, Any], singles: set[str], rows: int) -> None
         )
 
 
+def _check_flat_lists(arrays: dict[str, Any], singles: set[str], schema: Schema) -> None:
+    """A flat list has a value for each row, which is easily taken for one list that all rows share."""
+    lengths = {name: len(array) for name, array in arrays.items() if name not in singles}
+    for name in schema.bags:
+        if name in lengths and not is_list(arrays[name]) and len(set(lengths.values())) > 1:
+            raise DataError(
+                f"The columns differ in length: {', '.join(f'{one} has {size}' for one, size in lengths.items())}. "
+                f'To give every row the same {name}, put that list in another, as in [["a", "b"]].'
+            )
+
+
 def _with_singles_repeated(columns: dict[str, Any], schema: Schema, is_limited: bool) -> dict[str, Any]:
     singles = {name for name, column in columns.items() if _is_single(column)}
     arrays = {name: as_array(name, [column] if name in singles else column) for name, column in columns.items()}
@@ -69,6 +80,7 @@ def _with_singles_repeated(columns: dict[str, Any], schema: Schema, is_limited: 
         if len(arrays[name]) == 1:
             singles.add(name)
     rows = next((len(array) for name, array in arrays.items() if name not in singles), 1)
+    _check_flat_lists(arrays, singles, schema)
     if is_limited:
         _check_repeats(arrays, singles, rows)
     first = np.zeros(rows, np.int64)

@@ -45,6 +45,7 @@ def test_one_record_is_one_row(model):
     [
         (pd.DataFrame(RECORDS).to_dict(), "is a dict, not a list"),
         ({**USER, **ITEMS, "price": [1.5, 2.5]}, "differ in length"),
+        ({**USER, **ITEMS, "tags": ["t1", "t2"]}, "tags has 2.*put that list in another"),
         ({**USER, "items": ["a"], "tags": "t1", "price": 1}, "no column 'item'. The nearest is 'items'"),
         ({**USER, **ITEMS, "ITEM": "a"}, "two columns named"),
         ([1, 2], "must hold records"),
