@@ -80,9 +80,9 @@ def _with_singles_repeated(columns: dict[str, Any], schema: Schema, is_limited: 
         if len(arrays[name]) == 1:
             singles.add(name)
     rows = next((len(array) for name, array in arrays.items() if name not in singles), 1)
-    _check_flat_lists(arrays, singles, schema)
     if is_limited:
         _check_repeats(arrays, singles, rows)
+    _check_flat_lists(arrays, singles, schema)
     first = np.zeros(rows, np.int64)
     repeated = {name: array.take(first) for name, array in arrays.items() if name in singles}
     return repeated | {name: array for name, array in arrays.items() if name not in singles}  # a message names the last
