@@ -65,6 +65,13 @@ def _examples(path, **roles):
     return list(Dataset(files, schema, CLICKS, training=True).read())
 
 
+def _check_sound(examples):
+    """A label is 0, 1 or a share between them."""
+    for part in examples:
+        assert np.isfinite(part.dense).all() and np.isfinite(part.bags.scales).all()
+        assert ((part.labels >= 0) & (part.labels <= 1)).all()
+
+
 def _case(random, scratch, ending):
     data = changed_bytes(random, _sample(random, ending == "libffm"))
     data = b"\n".join(data.split(b"\n")[:_MOST_LINES])
@@ -72,7 +79,7 @@ def _case(random, scratch, ending):
     for path in (scratch / "case" / f"log.{ending}", scratch / "case/log.txt"):  # the second's kind is guessed
         path.write_bytes(data)
         if (examples := attempt(_examples, path)) is not REFUSED:
-            assert all(np.isfinite(part.bags.scales).all() and np.isin(part.labels, (0, 1)).all() for part in examples)
+            _check_sound(examples)
     if (found := attempt(_rows, scratch / "case" / f"log.{ending}")) is not REFUSED:
         fields, is_labelled, rows = found
         assert rows == [(label if is_labelled else None, bags) for label, bags in _plain_rows(data, fields)]
@@ -99,12 +106,6 @@ def _records(random):
 
 def _chunks(source):
     return [piece.parse().columns.to_pylist() for piece in source.pieces(source.names)]
-
-
-def _check_sound(examples):
-    for part in examples:
-        assert np.isfinite(part.dense).all() and np.isfinite(part.bags.scales).all()
-        assert (abs(part.labels - 0.5) <= 0.5).all()
 
 
 def _table_case(random, scratch, name, sound):
