@@ -75,7 +75,7 @@ soak-serving: $(VENV)/.tools
 	$(BIN)/python -m soaks.serving
 
 fuzz: $(VENV)/.tools
-	$(BIN)/python -m soaks.fuzz
+	$(BIN)/python -m soaks.fuzz $(if $(JOBS),--jobs $(JOBS))
 
 install-check:
 	$(PYTHON) -m soaks.installs
