@@ -112,7 +112,9 @@ def check_floors(place, wheel):
     wanted = *PROJECT["dependencies"], *extras["rocksdb"], *extras["mpi"], *extras["serve"], *extras["ann"]
     wanted += *extras["tune"], *extras["tensorboard"]
     floors = [line.replace(">=", "==") for line in wanted]
-    place.install(wheel, *floors, "pytest", "hypothesis")
+    place.install(
+        wheel, *floors, "pytest", "hypothesis", *(line for line in extras["test"] if line.startswith("torch"))
+    )
     place.run("one-embedding", "demo", *SMALL)
     place.run("mpiexec", "-n", "2", "one-embedding", "demo", *SMALL)
     copy = place.folder / "project"
