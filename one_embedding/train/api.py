@@ -3,7 +3,6 @@
 import importlib.util
 import inspect
 import os
-import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -102,10 +101,7 @@ def _show_options_of_fit() -> None:
     lines = [inspect.getdoc(fit) or ""]
     for title, options in options_by_topic().items():
         lines += ["", f"{title}:"]
-        for _, one in options:
-            lines += textwrap.wrap(
-                f"{one.name}: {one.description}", 112, initial_indent="    ", subsequent_indent=" " * 8
-            )
+        lines += [f"    {one.name}: {one.description}" for _, one in options]
     fit.__doc__ = "\n".join(lines)
 
 
