@@ -7,6 +7,7 @@ import shutil
 import signal
 import socket
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -210,9 +211,11 @@ def test_a_servers_life(live, command, tmp_path):
         running.wait_for(lambda: answer()["version"] == version)
         first = running.workers()
         assert len(first) == 2
+        os.kill(first[0], signal.SIGSTOP)
+        time.sleep(1)  # so that it dies while the supervisor waits for its answer to a ping
         for worker in first:
             os.kill(worker, signal.SIGKILL)
-        running.wait_for(lambda: len(set(running.workers()) - set(first)) == 2)
+        running.wait_for(lambda: len(set(running.workers()) - set(first)) == 2, server._SECONDS_TO_HANG / 2)
         running.wait_for(
             lambda: all(own.name + "/data" in Path(f"/proc/{pid}/maps").read_text() for pid in running.workers())
         )

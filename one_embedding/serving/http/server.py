@@ -100,6 +100,14 @@ def _bind(host: str, port: int) -> socket.socket:
     return bound
 
 
+class _Supervisor(Multiprocess):
+    def keep_subprocess_alive(self) -> None:
+        # While we hold a worker's end of its pipe, a worker that dies during a ping is awaited for `_SECONDS_TO_HANG`.
+        for worker in self.processes:
+            worker.child_conn.close()
+        super().keep_subprocess_alive()
+
+
 def _announce_when_listening(bound: socket.socket, message: str) -> None:
     with contextlib.suppress(OSError):  # the socket is closed if no worker could start
         while not bound.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN):
@@ -130,7 +138,7 @@ def serve(served: Served, host: str, port: int, workers: int) -> None:
             log_config={**LOGGING_CONFIG, "loggers": {**LOGGING_CONFIG["loggers"], **own_log}},
             timeout_graceful_shutdown=_SECONDS_TO_FINISH, timeout_worker_healthcheck=_SECONDS_TO_HANG,
         )  # fmt: skip
-        supervisor = Multiprocess(config, sockets=[bound])  # also for one worker, so that it is replaced if it dies
+        supervisor = _Supervisor(config, sockets=[bound])  # also for one worker, so that it is replaced if it dies
         shown = f"[{address}]" if ":" in address else address
         message = f"Serving {served.folder} at http://{shown}:{port}"
         threading.Thread(target=_announce_when_listening, args=(bound, message), daemon=True).start()
