@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import sys
 import types
 import typing
 from collections.abc import Callable, Mapping, Sequence
@@ -95,7 +96,9 @@ def _fits(value: Any, kind: Any) -> bool:
         return isinstance(value, dict) and all(name in value and _fits(value[name], kind[name]) for name in kind)
     if isinstance(kind, list):
         return isinstance(value, list) and all(_fits(item, kind[0]) for item in value)
-    return kind is Any or type(value) is kind or (kind is float and type(value) is int)
+    if kind is float and type(value) is int:
+        return abs(value) <= sys.float_info.max
+    return kind is Any or type(value) is kind
 
 
 def check_members(path: Path, body: Mapping[str, Any], kinds: Mapping[str, Any]) -> None:

@@ -78,7 +78,7 @@ def _read_config(context: Context, path: Path | None) -> None:
         return
     try:
         entries = (json.loads if path.suffix == ".json" else tomllib.loads)(path.read_text("utf-8-sig"))
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise ValueError(f"{path} is not TOML, or JSON under a name that ends in .json: {error}") from error
     known = {parameter.opts[0].lstrip("-").replace("-", "_"): parameter for parameter in context.command.params}
     context.default_map = {}

@@ -174,5 +174,16 @@ def test_a_header_that_pythons_csv_refuses_gets_a_message(first_line, tmp_path):
         train.fit(tmp_path / "log.csv", tmp_path / "run")
 
 
+def test_a_config_that_nests_without_end_gets_a_message(command, tmp_path):
+    (tmp_path / "deep.toml").write_text("dim = " + "[" * 100_000)
+    assert "is not TOML" in command.error("train", "log.csv", "--out", tmp_path, "--config", tmp_path / "deep.toml")
+
+
+def test_an_integer_that_no_float_can_hold_is_no_float(tmp_path):
+    documents.check_members(tmp_path, {"seconds": 3}, {"seconds": float})
+    with pytest.raises(OSError, match="'seconds' is missing or malformed"):
+        documents.check_members(tmp_path, {"seconds": 10**400}, {"seconds": float})
+
+
 def test_a_little_fuzzing_finds_nothing():
     subprocess.run([sys.executable, "-m", "soaks.fuzz", "--cases", "60"], check=True, cwd=ROOT)
