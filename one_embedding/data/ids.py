@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..embedding.keys import as_texts, hash_spans, hash_texts, text_buffers
+from ..embedding.keys import as_texts, hash_spans, hash_texts, spell_floats, text_buffers
 from ..kernels import backend
 from ..kernels.codes import Spelling
 from . import times
@@ -83,13 +83,8 @@ def _float_texts(name: str, numbers: np.ndarray) -> Any:
             f"{name!r} holds the float {numbers[is_rounded][0]}, and floats from 2**{bits} on have lost digits. "
             "Store these ids as integers or text, or name the column with --dense if it holds amounts."
         )
-    is_whole = numbers == np.floor(numbers)
-    texts = pa.array(np.where(is_whole, numbers, 0).astype(np.int64), mask=~is_whole).cast(pa.string())
-    has_fraction = ~is_whole & ~np.isnan(numbers)
     # A column with fractions is ids only on request, as for half stars, and then has few values.
-    distinct, which = np.unique(numbers[has_fraction], return_inverse=True)
-    fractions = pa.array(map(np.format_float_positional, distinct), pa.string())
-    return pc.replace_with_mask(texts, has_fraction, fractions.take(which))
+    return spell_floats(numbers, lambda fractions: map(np.format_float_positional, fractions))
 
 
 def _instant_texts(instants: times.Instants, otherwise: Any) -> Any:

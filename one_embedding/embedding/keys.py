@@ -1,5 +1,6 @@
 """Keys from raw feature values. Saved tables depend on these rules, so they never change."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -71,18 +72,24 @@ def as_texts(feature: str, column: Any) -> Any:
 
 
 def _float_texts(feature: str, numbers: np.ndarray) -> Any:
-    import pyarrow as pa
-    import pyarrow.compute as pc
-
     if (too_large := np.abs(numbers.astype(np.float64)) > _LARGEST_EXACT_FLOAT).any():
         raise ValueError(
             f"{feature!r} holds the float {numbers[too_large][0]}, and floats past 2**53 have lost digits. "
             "Store these ids as integers or strings."
         )
-    whole = numbers == np.floor(numbers)
-    texts = pa.array(np.where(whole, numbers, 0).astype(np.int64), mask=~whole).cast(pa.string())
-    fractional = ~whole & ~np.isnan(numbers)
-    return pc.replace_with_mask(texts, fractional, pa.array(numbers[fractional].astype(str), pa.string()))
+    return spell_floats(numbers, lambda fractions: fractions.astype(str))
+
+
+def spell_floats(numbers: np.ndarray, spell_fractions: Callable[[np.ndarray], Any]) -> Any:
+    """Write whole numbers as integers, and NaN as null. `spell_fractions` is given the distinct values that remain."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    is_whole = numbers == np.floor(numbers)
+    texts = pa.array(np.where(is_whole, numbers, 0).astype(np.int64), mask=~is_whole).cast(pa.string())
+    has_fraction = ~is_whole & ~np.isnan(numbers)
+    distinct, which = np.unique(numbers[has_fraction], return_inverse=True)
+    return pc.replace_with_mask(texts, has_fraction, pa.array(spell_fractions(distinct), pa.string()).take(which))
 
 
 def text_buffers(texts: Any) -> tuple[np.ndarray, np.ndarray]:
