@@ -46,21 +46,21 @@ def _step(epochs: float) -> int:
     return round(epochs * _REPORTS_PER_EPOCH)
 
 
-def _read(path: Path) -> dict[str, Any]:
+def read_search(path: Path) -> tuple[dict[str, Any] | None, list[dict[str, Any]]]:
+    """Return what the search in this file is for, if there is one, and its stored trials."""
+    if not path.exists():
+        return None, []
     body = documents.read_document(path, _KIND, _VERSION)
     documents.check_members(path, body, {"subject": dict[str, Any], "trials": [_TRIAL_MEMBERS]})
-    return body
-
-
-def stored_subject(path: Path) -> dict[str, Any] | None:
-    """Return what the search in this file is for, if there is one."""
-    return _read(path)["subject"] if path.exists() else None
+    return body["subject"], body["trials"]
 
 
 class Search:
-    def __init__(self, path: Path, subject: dict[str, Any], space: SearchSpace, seed: int, goes_on: bool) -> None:
+    def __init__(
+        self, path: Path, subject: dict[str, Any], space: SearchSpace, seed: int, stored_trials: list[dict[str, Any]]
+    ) -> None:
         self._path, self._subject, self._space, self._seed = path, subject, space, seed
-        self.trials = [self._restored(stored) for stored in _read(path)["trials"]] if goes_on else []
+        self.trials = [self._restored(stored) for stored in stored_trials]
         self._save()
 
     def _restored(self, stored: dict[str, Any]) -> Trial:

@@ -16,7 +16,7 @@ from .job import train
 from .options import Control
 from .plans import Job, Plan
 from .run_folder import SEARCH, RunFolder
-from .search import Search, Trial, is_poor, stored_subject
+from .search import Search, Trial, is_poor, read_search
 from .search_space import SearchSpace, Values
 
 _DEFAULT_TRIALS = 20
@@ -58,7 +58,7 @@ def _subject(job: Job, plan: Plan) -> dict[str, Any]:
 def _open_search(job: Job, progress: Progress) -> tuple[Search, Plan]:
     """Go on with the stored search, if it is this one."""
     path, control = job.out / SEARCH / "trials.json", job.control
-    stored = None if control.overwrite and not control.resume else stored_subject(path)
+    stored, trials = (None, []) if control.overwrite and not control.resume else read_search(path)
     RunFolder(job.out, control.overwrite, control.resume, job.group).check_tunable(has_search=stored is not None)
     plan = planning.plan(job, [], progress)
     if not plan.validation:
@@ -69,7 +69,7 @@ def _open_search(job: Job, progress: Progress) -> tuple[Search, Plan]:
         raise ValueError(
             f"{job.out} holds a search that differs in {', '.join(changed)}. Start afresh with --overwrite."
         )
-    search = Search(path, subject, SearchSpace(job, plan), plan.run.settings.seed, goes_on=stored == subject)
+    search = Search(path, subject, SearchSpace(job, plan), plan.run.settings.seed, trials if stored == subject else [])
     if search.trials:
         progress.note(f"Going on after {len(search.trials)} trial(s).")
     return search, plan
