@@ -6,12 +6,11 @@ import builtins
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from ..core.recording import needs_grad
 from .boundary import ShapeError, op
 from .common import integers_only
 from .gathering import gather
 from .indexing import getitem, index_put
-from .inplace import setitem
+from .inplace import is_part_of_trained_leaf, setitem
 
 if TYPE_CHECKING:
     from .._tensor import Tensor
@@ -67,7 +66,7 @@ def slice(input: Tensor, slice_tup_list: Ranges) -> Tensor:
 
 @op
 def slice_update(input: Tensor, update: Tensor, slice_tup_list: Ranges) -> Tensor:
-    """Write `update` over that part, in place, and return the tensor. One that needs a gradient is copied first."""
-    target = input.clone() if needs_grad(input) else input
+    """Write `update` over that part, in place, and return the tensor. A leaf that needs a gradient is copied."""
+    target = input.clone() if is_part_of_trained_leaf(input) else input
     setitem(target, _index_of(slice_tup_list), update)
     return target

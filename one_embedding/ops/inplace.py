@@ -25,10 +25,14 @@ if TYPE_CHECKING:
     from .._tensor import Tensor
 
 
+def is_part_of_trained_leaf(x: Tensor) -> bool:
+    view = checked(x)._view
+    owner = x if view is None else view.base
+    return needs_grad(owner) and owner.is_leaf
+
+
 def _check_writable(target: Tensor) -> None:
-    view = checked(target)._view
-    owner = target if view is None else view.base
-    if needs_grad(owner) and owner.is_leaf:
+    if is_part_of_trained_leaf(target):
         raise RuntimeError(
             "A leaf tensor that requires grad, or a view of one, cannot be changed in place. "
             "Do it under no_grad(), or use the out-of-place form."

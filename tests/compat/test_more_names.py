@@ -88,6 +88,14 @@ def test_coordinates_and_ranges(device):
             mistake()
 
 
+def test_slice_update_writes_in_place_in_training_too():
+    weight, update = floats([1, 1, 1]).requires_grad_(), floats([5]).requires_grad_()
+    hidden = weight * 2
+    flow.slice_update(hidden, update, [(1, 2, 1)])
+    hidden.sum().backward()
+    assert (hidden.tolist(), weight.grad.tolist(), update.grad.tolist()) == ([2, 5, 2], [2, 0, 2], [1])
+
+
 def test_import_star_leaves_pythons_slice_alone():
     exec("from one_embedding import *", names := {})
     assert "slice" not in names and "slice_update" in names
