@@ -9,25 +9,9 @@ from typing import Any
 import numpy as np
 
 __all__ = [
-    "bfloat16",
-    "bool",
-    "complex64",
-    "complex128",
-    "convert_oneflow_dtype_to_numpy_dtype",
-    "dtype",
-    "finfo",
-    "float16",
-    "float32",
-    "float64",
-    "get_default_dtype",
-    "iinfo",
-    "int8",
-    "int16",
-    "int32",
-    "int64",
-    "promote_types",
-    "set_default_dtype",
-    "uint8",
+    "bfloat16", "bool", "complex64", "complex128", "convert_oneflow_dtype_to_numpy_dtype", "dtype", "finfo", "float16",
+    "float32", "float64", "get_default_dtype", "iinfo", "int8", "int16", "int32", "int64", "promote_types",
+    "set_default_dtype", "uint8",
 ]  # fmt: skip
 _BY_NAME: dict[str, "dtype"] = {}
 _CATEGORIES = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}

@@ -177,7 +177,8 @@ class Page:
         body = table(["Part", "Seconds"], [(part, f"{value:,.1f}") for part, value in times.items()], [*times.values()])
         if len(tiers := self._of_kind("tier")) > 1:
             rows = [
-                (tier["tier"] + " cache" * ("budget_bytes" in tier), tier["rows"], tier["hit_rate"]) for tier in tiers
+                (f"{tier['tier']} cache" if "budget_bytes" in tier else tier["tier"], tier["rows"], tier["hit_rate"])
+                for tier in tiers
             ]
             body += "<br>" + table(["Tier", "Rows", "Hit rate"], rows)
         yield section("Time", body)
