@@ -5,6 +5,7 @@ This module is imported for `--help`, so it and the declarations must stay light
 """
 
 import dataclasses
+import sys
 import types
 import typing
 from collections.abc import Callable, Collection, Sequence
@@ -129,4 +130,9 @@ def each(check: Check) -> Check:
 
 
 def number(is_allowed: Callable[[float], bool], wanted: str) -> Check:
-    return lambda value: None if is_allowed(value) else wanted
+    def check(value: Any) -> str | None:
+        if isinstance(value, int) and abs(value) > sys.float_info.max:
+            return "a number that a float can hold"
+        return None if is_allowed(value) else wanted
+
+    return check

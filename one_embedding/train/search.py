@@ -22,7 +22,7 @@ _TRIAL_MEMBERS = {
     "values": dict[str, str | bool | float],
     "state": str,
     "watched": list[list[float]],
-    "figures": dict[str, float | dict | None],
+    "figures": dict[str, Any],
     "seconds": float,
     "error": str | None,
 }
@@ -65,6 +65,8 @@ class Search:
 
     def _restored(self, stored: dict[str, Any]) -> Trial:
         trial = Trial(**{name: stored[name] for name in _TRIAL_MEMBERS})
+        numbers = {name: float | None for name in trial.figures if name != "labels"}
+        documents.check_members(self._path, trial.figures, numbers)
         try:
             self._for_optuna(trial)
         except (ValueError, OverflowError) as error:

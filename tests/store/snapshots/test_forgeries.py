@@ -19,6 +19,7 @@ from one_embedding._io.errors import DamagedFileError
 from one_embedding.data.formats.sparse_text import looks_sparse
 from one_embedding.export import deltas, lmdb_file
 from one_embedding.store.rows import Rows
+from tests.released.files import TUNING
 
 ROOT = Path(__file__).parents[3]
 
@@ -183,6 +184,22 @@ def test_an_integer_that_no_float_can_hold_is_no_float(tmp_path):
     documents.check_members(tmp_path, {"seconds": 3}, {"seconds": float})
     with pytest.raises(OSError, match="'seconds' is missing or malformed"):
         documents.check_members(tmp_path, {"seconds": 10**400}, {"seconds": float})
+
+
+@pytest.mark.parametrize("name", ["init_std", "lr", "weight_decay", "table_l2", "clip_norm", "cache_mb"])
+def test_an_option_that_no_float_can_hold_is_refused(name, tmp_path):
+    with pytest.raises(ValueError, match="a number that a float can hold"):
+        train.fit(tmp_path / "log.csv", tmp_path / "run", **{name: 10**400})
+
+
+def test_a_trial_whose_figure_is_no_number_is_refused(tmp_path):
+    released = ROOT / "tests/released/v3"
+    path = shutil.copytree(released / "tuned", tmp_path / "tuned") / ".search/trials.json"
+    body = documents.read_document(path, "one-embedding search", 1)
+    body["trials"][0]["figures"]["logloss"] = {"auc": 0.5}
+    documents.write_document(path, "one-embedding search", 1, body)
+    with pytest.raises(DamagedFileError, match="'logloss' is missing or malformed"):
+        train.tune(released / "monday.csv", tmp_path / "tuned", trials=3, resume=True, **TUNING)
 
 
 def test_a_little_fuzzing_finds_nothing():
