@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -56,6 +55,13 @@ class Environment:
         done = subprocess.run(command, cwd=self.folder, env=environment, capture_output=True, text=True)
         assert bool(done.returncode) == fails, (command, done.stdout[-3000:], done.stderr[-3000:])
         return done.stdout + done.stderr, time.perf_counter() - began
+
+    def run_tests(self, files, *options):
+        """Return pytest's summary."""
+        copy = self.folder / "project"
+        subprocess.run(["git", "clone", "--quiet", ROOT, copy], check=True)
+        (copy / "one_embedding").rename(copy / "unused")  # so that the tests meet the installed package
+        return self.run("pytest", "--quiet", *options, *(copy / file for file in files))[0].splitlines()[-1]
 
     def report_speed(self, title):
         first, second = (self.run("one-embedding", "demo")[1] for _ in range(2))
@@ -117,18 +123,13 @@ def check_floors(place, wheel):
     )
     place.run("one-embedding", "demo", *SMALL)
     place.run("mpiexec", "-n", "2", "one-embedding", "demo", *SMALL)
-    copy = place.folder / "project"
-    subprocess.run(["git", "clone", "--quiet", ROOT, copy], check=True)
-    (copy / "one_embedding").rename(copy / "unused")  # so that the tests meet the installed package
-    output, _ = place.run("pytest", "--quiet", *(copy / test for test in FLOOR_TESTS))
-    print(f"With the lowest versions allowed: {output.splitlines()[-1]}", flush=True)
+    print(f"With the lowest versions allowed: {place.run_tests(FLOOR_TESTS)}", flush=True)
 
 
 def check_cuda(place, wheel, extra):
     place.install(f"one-embedding[{extra}] @ {wheel.as_uri()}", "pytest")
-    tests = shutil.copy(ROOT / "tests/cuda/test_sources.py", place.folder)
-    output, _ = place.run("pytest", "--quiet", "--disable-warnings", tests)
-    print(f"Compiling the kernels with {extra}'s NVRTC: {output.splitlines()[-1]}", flush=True)
+    summary = place.run_tests(["tests/cuda/test_sources.py"], "--noconftest")  # which would need the test tools
+    print(f"Compiling the kernels with {extra}'s NVRTC: {summary}", flush=True)
 
 
 def main():
